@@ -1,0 +1,21 @@
+# One Makefile builds everything. Each folder's part is in its Makefile.inc.
+ACLOCAL_AMFLAGS = -I m4
+ARFLAGS = cr
+
+AM_CPPFLAGS = -I$(srcdir)/include -I$(srcdir)/src -I$(srcdir)/tests $(LIBFABRIC_CPPFLAGS) $(CLI11_CPPFLAGS) \
+  $(GTEST_CPPFLAGS)
+AM_CXXFLAGS = -Wall -Wextra -pthread -fPIC -fvisibility=hidden $(RAILYARD_FLAGS)
+
+noinst_HEADERS = include/nccl/common.hpp include/nccl/net.hpp
+noinst_LIBRARIES =
+noinst_PROGRAMS =
+check_LIBRARIES =
+check_PROGRAMS =
+TESTS =
+EXTRA_DIST = LICENSE README.md autogen.sh docs scripts
+PHONY_TARGETS =
+
+include src/Makefile.inc
+include tests/Makefile.inc
+
+.PHONY: $(PHONY_TARGETS)

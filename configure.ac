@@ -1,0 +1,67 @@
+AC_PREREQ([2.69])
+AC_INIT([Railyard], [0.1.0], [], [railyard])
+AC_CONFIG_SRCDIR([src/plugin/net_tables.cpp])
+AC_CONFIG_AUX_DIR([build-aux])
+AC_CONFIG_MACRO_DIRS([m4])
+AC_CONFIG_HEADERS([config.h])
+AM_INIT_AUTOMAKE([1.15 foreign subdir-objects tar-ustar])
+AM_SILENT_RULES([yes])
+
+AC_LANG([C++])
+AC_PROG_CXX
+AM_PROG_AR
+AC_PROG_RANLIB
+AC_PROG_LN_S
+
+CXX="$CXX -std=c++20"
+AC_MSG_CHECKING([for C++20])
+AC_COMPILE_IFELSE(
+  [AC_LANG_PROGRAM([[#include <bit>
+                     #include <span>]], [[return std::bit_cast<int>(0U);]])],
+  [AC_MSG_RESULT([yes])],
+  [AC_MSG_ERROR([$CXX does not support C++20. Use g++ 11, clang++ 14, or later.])])
+
+AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat warnings as errors])])
+AS_IF([test "$enable_werror" = yes], [RAILYARD_FLAGS="-Werror"])
+AC_ARG_ENABLE([sanitizers], [AS_HELP_STRING([--enable-sanitizers=LIST], [build with -fsanitize=LIST])])
+AS_CASE([$enable_sanitizers],
+  ["" | no], [],
+  [yes], [AC_MSG_ERROR([--enable-sanitizers needs a list, such as address,undefined or thread])],
+  [RAILYARD_FLAGS="$RAILYARD_FLAGS -fsanitize=$enable_sanitizers -fno-sanitize-recover=all -fno-omit-frame-pointer"])
+AC_SUBST([RAILYARD_FLAGS])
+AC_ARG_ENABLE([compat-links],
+  [AS_HELP_STRING([--disable-compat-links], [do not install libnccl-net.so and aws-ofi-nccl's other names as links])])
+AM_CONDITIONAL([COMPAT_LINKS], [test "$enable_compat_links" != no])
+
+RAILYARD_PACKAGE([libfabric], [LIBFABRIC], [rdma/fabric.h], [-lfabric],
+  [static_assert(FI_VERSION(FI_MAJOR_VERSION, FI_MINOR_VERSION) >= FI_VERSION(1, 17)); return fi_version();],
+  [the plugin needs 1.17 or later])
+AS_IF([test "$have_libfabric" = no],
+  [AC_MSG_ERROR([libfabric 1.17 or later is needed. Install libfabric-dev, or give --with-libfabric=DIR.])])
+
+RAILYARD_PACKAGE([hwloc], [HWLOC], [hwloc.h], [-lhwloc], [return hwloc_get_api_version();], [for the benchmark])
+
+AC_ARG_VAR([MPIRUN], [Open MPI's launcher, for the functional tests])
+RAILYARD_PACKAGE([mpi], [MPI], [mpi.h], [-lmpi], [return MPI_Finalize();], [Open MPI, for the functional tests],
+  [MPI_CPPFLAGS=`mpicc --showme:compile 2>/dev/null | sed 's/^-I/-isystem /; s/ -I/ -isystem /g'`
+   MPI_LIBS=`mpicc --showme:link 2>/dev/null`],
+  [-DOMPI_SKIP_MPICXX])
+AC_PATH_PROG([MPIRUN], [mpirun], [mpirun], [$with_mpi/bin:$PATH])
+
+AS_IF([test "${with_cuda-yes}" = yes && test -f /usr/local/cuda/include/cuda_runtime_api.h], [with_cuda=/usr/local/cuda])
+RAILYARD_PACKAGE([cuda], [CUDA], [cuda_runtime_api.h], [-lcudart], [return cudaDeviceSynchronize();],
+  [for the GPU tests; the plugin does not link it])
+
+dnl The GPU tests load NCCL at run time, so only its header is needed.
+RAILYARD_PACKAGE([nccl], [NCCL], [nccl.h], [], [return sizeof(ncclUniqueId);], [for the GPU tests], [], [$CUDA_CPPFLAGS])
+
+RAILYARD_PACKAGE([gtest], [GTEST], [gmock/gmock.h], [-lgmock -lgtest -pthread], [testing::InitGoogleMock();],
+  [GoogleTest and GoogleMock, for the tests])
+
+RAILYARD_PACKAGE([cli11], [CLI11], [CLI/Version.hpp], [], [return CLI11_VERSION_MAJOR;],
+  [for the options of the tests and the benchmark])
+
+AC_CONFIG_FILES([Makefile])
+AC_OUTPUT
+
+AC_MSG_NOTICE([besides the plugin, found: gtest $have_gtest, cli11 $have_cli11, mpi $have_mpi, hwloc $have_hwloc, cuda $have_cuda, nccl $have_nccl])

@@ -1,0 +1,41 @@
+# RAILYARD_PACKAGE(name, PREFIX, header, libraries, statement, purpose, [flags if no path is given], [extra flags])
+#
+# Adds --with-name[=DIR] and checks that `statement` compiles and links. Sets PREFIX_CPPFLAGS, PREFIX_LIBS, have_name
+# and the Automake conditional HAVE_PREFIX. A package that was asked for and is unusable is an error.
+AC_DEFUN([RAILYARD_PACKAGE], [
+  AC_ARG_WITH([$1], [AS_HELP_STRING([--with-$1=DIR], [where $1 is installed; $6])], [], [with_$1=check])
+  have_$1=no
+  $2_CPPFLAGS=
+  $2_LIBS=
+  AS_CASE([$with_$1],
+    [no], [],
+    [yes | check], [$7],
+    [AS_IF([test -d "$with_$1"], [], [AC_MSG_ERROR([--with-$1=$with_$1 is not a directory])])
+     railyard_root=`cd "$with_$1" && pwd`
+     AS_IF([test -f "$railyard_root/include/$3"],
+       [AS_IF([test "$railyard_root" != /usr], [$2_CPPFLAGS="-isystem $railyard_root/include"])],
+       [AS_IF([test "$railyard_root" = /usr], [$7],
+          [AC_MSG_ERROR([--with-$1=$with_$1 has no include/$3. Give the prefix that $1 was installed to.])])])
+     for railyard_dir in "$railyard_root/lib64" "$railyard_root/lib"; do
+       AS_IF([test -d "$railyard_dir" && test "$railyard_root" != /usr],
+         [$2_LIBS="$$2_LIBS -L$railyard_dir -Wl,--enable-new-dtags,-rpath,$railyard_dir"])
+     done])
+  AS_IF([test "$with_$1" != no], [
+    $2_CPPFLAGS="$$2_CPPFLAGS $8"
+    $2_LIBS="$$2_LIBS $4"
+    railyard_cppflags=$CPPFLAGS
+    railyard_libs=$LIBS
+    CPPFLAGS="$CPPFLAGS $$2_CPPFLAGS"
+    LIBS="$$2_LIBS $LIBS"
+    AC_MSG_CHECKING([for $1])
+    AC_LINK_IFELSE([AC_LANG_PROGRAM([[#include <$3>]], [[$5]])], [have_$1=yes])
+    AC_MSG_RESULT([$have_$1])
+    CPPFLAGS=$railyard_cppflags
+    LIBS=$railyard_libs
+    AS_IF([test "$have_$1" = no && test "$with_$1" != check],
+      [AC_MSG_ERROR([--with-$1 was given, but a program that includes $3 does not build. See config.log.])])])
+  AS_IF([test "$have_$1" = no], [$2_CPPFLAGS= $2_LIBS=])
+  AC_SUBST([$2_CPPFLAGS])
+  AC_SUBST([$2_LIBS])
+  AM_CONDITIONAL([HAVE_$2], [test "$have_$1" = yes])
+])

@@ -1,0 +1,91 @@
+# The modules that need no libfabric, which the unit tests link too.
+noinst_LIBRARIES += src/libcore.a
+src_libcore_a_SOURCES = \
+  src/base/environment.cpp src/base/environment.hpp \
+  src/base/list.hpp \
+  src/base/log.cpp src/base/log.hpp \
+  src/base/ordered_copy.hpp \
+  src/base/pool.hpp \
+  src/base/result.hpp \
+  src/base/settings.cpp src/base/settings.hpp src/base/settings_table.cpp \
+  src/base/spinlock.hpp \
+  src/base/text.cpp src/base/text.hpp \
+  src/platform/devices.cpp src/platform/devices.hpp \
+  src/platform/protocols.cpp src/platform/protocols.hpp \
+  src/platform/sysfs.cpp src/platform/sysfs.hpp \
+  src/proto/config.hpp \
+  src/proto/connection.hpp \
+  src/proto/connection_table.hpp \
+  src/proto/eager_window.hpp \
+  src/proto/engine.hpp \
+  src/proto/fabric.hpp \
+  src/proto/grants.hpp \
+  src/proto/handshake.hpp \
+  src/proto/peer.hpp \
+  src/proto/peer_table.hpp \
+  src/proto/port.hpp \
+  src/proto/receiver.hpp \
+  src/proto/sender.hpp \
+  src/proto/streams.hpp \
+  src/proto/stripe.hpp \
+  src/wire/handle.cpp src/wire/handle.hpp \
+  src/wire/immediate.hpp \
+  src/wire/packet.hpp
+
+noinst_LIBRARIES += src/libofi.a
+src_libofi_a_SOURCES = \
+  src/ofi/domains.cpp src/ofi/domains.hpp \
+  src/ofi/handles.hpp \
+  src/ofi/ofi_fabric.cpp src/ofi/ofi_fabric.hpp \
+  src/ofi/provider.cpp src/ofi/provider.hpp \
+  src/ofi/region_cache.cpp src/ofi/region_cache.hpp
+
+# NCCL opens the plugin by name and nothing links it, so it is built as a program and needs no Libtool.
+# It is never unloaded, because NCCL before 2.28 closes it with no call that could stop its thread.
+PLUGIN = libnccl-net-railyard.so
+execplugindir = $(libdir)
+execplugin_PROGRAMS = libnccl-net-railyard.so
+libnccl_net_railyard_so_SOURCES = \
+  src/plugin/comm.hpp \
+  src/plugin/control_calls.cpp \
+  src/plugin/data_calls.cpp \
+  src/plugin/discovery.cpp src/plugin/discovery.hpp \
+  src/plugin/engine_set.cpp src/plugin/engine_set.hpp \
+  src/plugin/helper.cpp src/plugin/helper.hpp \
+  src/plugin/locked_engine.cpp src/plugin/locked_engine.hpp \
+  src/plugin/net_calls.hpp \
+  src/plugin/net_tables.cpp \
+  src/plugin/process.cpp src/plugin/process.hpp \
+  src/plugin/runtime.cpp src/plugin/runtime.hpp
+libnccl_net_railyard_so_LDFLAGS = -shared -Wl,-soname,$(PLUGIN) -Wl,-z,nodelete \
+  -Wl,--version-script,$(srcdir)/src/plugin/exports.map
+libnccl_net_railyard_so_LDADD = src/libofi.a src/libcore.a $(LIBFABRIC_LIBS)
+EXTRA_libnccl_net_railyard_so_DEPENDENCIES = src/plugin/exports.map
+EXTRA_DIST += src/plugin/exports.map
+
+if COMPAT_LINKS
+PLUGIN_LINKS = libnccl-net.so libnccl-net-ofi.so libnccl-net-aws-ofi.so
+endif
+
+# A name that another plugin has in this folder stays that plugin's.
+install-exec-hook:
+	@cd "$(DESTDIR)$(libdir)" && for name in $(PLUGIN_LINKS); do \
+	  if test ! -e $$name && test ! -L $$name; then $(LN_S) $(PLUGIN) $$name || exit 1; \
+	  elif test "`readlink $$name`" != $(PLUGIN); then \
+	    echo "note: $(libdir)/$$name is another library and was left alone. Set NCCL_NET_PLUGIN=railyard."; \
+	  fi; \
+	done
+
+uninstall-hook:
+	@for name in $(PLUGIN_LINKS); do \
+	  link="$(DESTDIR)$(libdir)/$$name"; \
+	  if test "`readlink "$$link"`" = $(PLUGIN); then rm -f "$$link"; fi; \
+	done
+
+noinst_PROGRAMS += src/settings_page
+src_settings_page_SOURCES = src/base/settings_page.cpp
+src_settings_page_LDADD = src/libcore.a
+
+PHONY_TARGETS += settings-page
+settings-page: src/settings_page
+	src/settings_page >$(srcdir)/docs/settings.md

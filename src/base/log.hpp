@@ -1,0 +1,27 @@
+// Logging, to a sink that the plugin points at NCCL's logger.
+#pragma once
+
+#include <string>
+
+namespace railyard::log {
+
+enum class Level { warning, info };
+
+struct Place {
+  const char* file;
+  int line;
+  static constexpr Place here(const char* file = __builtin_FILE(), int line = __builtin_LINE()) { return {file, line}; }
+};
+
+using Sink = void (*)(Level level, Place place, const char* text);
+
+// With no sink, messages are dropped.
+void set_sink(Sink sink);
+
+void info(const std::string& text, Place place = Place::here());
+void warn(const std::string& text, Place place = Place::here());
+
+// A warning that also goes to standard error, for what a user must see although NCCL hides warnings by default.
+void alert(const std::string& text, Place place = Place::here());
+
+}  // namespace railyard::log

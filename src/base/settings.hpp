@@ -1,0 +1,78 @@
+// The OFI_NCCL_ variables. One table (settings_table.cpp) gives their parsing, their checks and their page in the docs.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "base/result.hpp"
+
+namespace railyard {
+
+struct Settings {
+  std::string devices;
+  std::string exclude_tcp_if;
+  bool use_ipv6_tcp{};
+  std::int64_t force_num_rails{};
+  std::int64_t nic_dup_conns{};
+  std::int64_t eager_max_size{};
+  std::int64_t min_stripe_size{};
+  double net_latency{};
+  double peer_timeout{};
+  bool abort_on_error{};
+  bool mr_cache_disable{};
+  std::int64_t cq_size{};
+  std::int64_t cq_read_count{};
+  std::int64_t posted_receives{};
+};
+
+inline constexpr std::string_view kSettingPrefix = "OFI_NCCL_";
+
+struct Setting {
+  // A null member means that the value is checked and then has no effect.
+  struct Flag {
+    bool Settings::*member = nullptr;
+  };
+  struct Integer {
+    std::int64_t Settings::*member = nullptr;
+    std::int64_t least = 0;
+    std::int64_t most = 1 << 30;
+  };
+  struct Real {
+    double Settings::*member;
+    double least;
+    double most;
+  };
+  struct Text {
+    std::string Settings::*member = nullptr;
+  };
+  struct Choice {
+    std::string_view words;  // Parted by commas.
+  };
+
+  std::string_view name;  // Without the prefix.
+  std::variant<Flag, Integer, Real, Text, Choice> type;
+  std::string_view default_value;
+  std::string_view meaning;
+
+  bool has_effect() const;
+  std::string allowed() const;
+};
+
+std::span<const Setting> all_settings();
+
+struct LoadedSettings {
+  Settings values;
+  std::vector<std::string> changed;   // NAME=value, for each one that the user set and that has an effect.
+  std::vector<std::string> ignored;   // The names of those that have none.
+  std::vector<std::string> warnings;  // About names that are not ours.
+  Status status;                      // Names every bad value.
+};
+
+// Reads NAME=value entries, as in `environ`.
+LoadedSettings load_settings(const std::vector<std::string>& environment);
+
+}  // namespace railyard

@@ -1,0 +1,49 @@
+// Prints docs/settings.md.
+#include <iostream>
+
+#include "base/settings.hpp"
+
+int main() {
+  using railyard::all_settings;
+  using railyard::kSettingPrefix;
+
+  std::cout << R"(# Settings
+
+<!-- Written by `make settings-page` from src/base/settings_table.cpp. -->
+
+Settings are environment variables, read when NCCL first initialises the plugin. Letter case, surrounding spaces and
+quotes do not matter. An integer may end in `k`, `m` or `g` (also `KB`, `KiB` and so on), all powers of 1024.
+
+A bad value fails `init`, with a message on standard error that says what is allowed. NCCL then falls back to its own
+transports unless `NCCL_NET=Libfabric` is set. An unknown name gets a warning with the nearest real one.
+
+| Variable | Default | Allowed | Meaning |
+|---|---|---|---|
+)";
+  for (const auto& setting : all_settings()) {
+    if (!setting.has_effect()) continue;
+    std::cout << "| `" << kSettingPrefix << setting.name << "` | "
+              << (setting.default_value.empty() ? "unset" : railyard::concat("`", setting.default_value, "`")) << " | "
+              << setting.allowed() << " | " << setting.meaning << " |\n";
+  }
+  std::cout << R"(
+## Variables of libfabric and NCCL
+
+| Variable | Use |
+|---|---|
+| `FI_PROVIDER` | The provider. Unset, it is `efa`; on a host without one the plugin declines. |
+| `NCCL_NET_PLUGIN` | `railyard`, with the library's folder on `LD_LIBRARY_PATH`. |
+| `NCCL_NET` | `Libfabric` makes a failed `init` an error. `AWS Libfabric` and `OFI` work too. |
+| `NCCL_PROTO` | Narrowed to the [protocols that are safe](architecture.md#ll-and-ll128). Naming an unsafe one fails `init`. |
+
+## Accepted, with no effect
+
+These settings of aws-ofi-nccl are checked, and listed at `NCCL_DEBUG=INFO` when set.
+
+| Variable | Why it has no effect |
+|---|---|
+)";
+  for (const auto& setting : all_settings()) {
+    if (!setting.has_effect()) std::cout << "| `" << kSettingPrefix << setting.name << "` | " << setting.meaning << " |\n";
+  }
+}

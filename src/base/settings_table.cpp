@@ -1,0 +1,89 @@
+#include "base/settings.hpp"
+
+namespace railyard {
+namespace {
+
+using Flag = Setting::Flag;
+using Integer = Setting::Integer;
+using Real = Setting::Real;
+using Text = Setting::Text;
+using Choice = Setting::Choice;
+
+constexpr std::string_view kHostMemory = "Only host memory is offered to NCCL.";
+constexpr std::string_view kOnePool = "One pool of posted receives serves all packets.";
+constexpr std::string_view kNoPlatforms = "There are no per-platform defaults or checks.";
+constexpr std::string_view kNoTuner = "There is no tuner.";
+constexpr std::string_view kNoGin = "GPU-initiated networking is not offered.";
+
+// `make settings-page` writes docs/settings.md from this table.
+constexpr Setting kTable[] = {
+    {"DEVICES", Text{&Settings::devices}, "",
+     "The devices that NCCL sees. Commas part devices and `+` joins up to 4 rails into one, as in `a0+a1,b0+b1`. Names "
+     "are libfabric domains, which on `tcp` are interfaces; a name may repeat. Unset, each domain is one device."},
+    {"EXCLUDE_TCP_IF", Text{&Settings::exclude_tcp_if}, "lo,docker0",
+     "Interfaces that `tcp` leaves out, unless `OFI_NCCL_DEVICES` names them. Loopback is used if there is no other."},
+    {"USE_IPV6_TCP", Flag{&Settings::use_ipv6_tcp}, "0",
+     "Lets `tcp` use an IPv6 address on an interface that has no IPv4 address. Link-local ones are never used."},
+    {"FORCE_NUM_RAILS", Integer{&Settings::force_num_rails, 0, 4}, "0",
+     "Rails of each device. Fewer than it has takes the first ones; more must be a multiple, and repeats them. "
+     "0 changes nothing."},
+    {"NIC_DUP_CONNS", Integer{&Settings::nic_dup_conns, 0, 16}, "0",
+     "Shows each device to NCCL this many times, so that it opens more connections. 0 is the same as 1."},
+    {"EAGER_MAX_SIZE", Integer{&Settings::eager_max_size, -1, 256 << 10}, "8k",
+     "The largest message, in bytes, that is sent before the receiver is ready. -1 turns that off. A connection uses "
+     "the lower value of its two ends, and no more than one packet of the provider holds."},
+    {"MIN_STRIPE_SIZE", Integer{&Settings::min_stripe_size, 128, 1 << 30}, "128k",
+     "A message of more bytes than this is striped: one piece for each such amount, up to one for each rail."},
+    {"NET_LATENCY", Real{&Settings::net_latency, 0, 100000}, "0",
+     "The latency, in microseconds, that NCCL's cost model is told."},
+    {"PEER_TIMEOUT", Real{&Settings::peer_timeout, 0.1, 86400}, "30",
+     "Seconds until a peer that cannot be reached is an error. Also the longest that finalize and exit wait for a "
+     "peer to confirm finished sends."},
+    {"ABORT_ON_ERROR", Flag{&Settings::abort_on_error}, "0",
+     "Aborts the process where a call after `init` would return an error, which some NCCL releases ignore."},
+    {"MR_CACHE_DISABLE", Flag{&Settings::mr_cache_disable}, "0",
+     "Registers a range anew each time, where it would share a live registration."},
+    {"CQ_SIZE", Integer{&Settings::cq_size, 0, 1 << 20}, "0",
+     "Entries in each completion queue. 0 takes 2k where the queue grows when full (`tcp`), and otherwise 64k."},
+    {"CQ_READ_COUNT", Integer{&Settings::cq_read_count, 1, 64}, "16", "Completions that one read of a queue takes."},
+    {"RDMA_MAX_POSTED_EAGER_BUFFERS", Integer{&Settings::posted_receives, 1, 4096}, "64",
+     "Receives kept posted on each rail, within the provider's limit."},
+
+    {"PROTOCOL", Choice{"SENDRECV,RDMA"}, "", "There is one protocol, on RDMA writes."},
+    {"PROGRESS_MODEL", Choice{"UNSPEC,AUTO,MANUAL"}, "", "Every provider is polled, by a thread if need be."},
+    {"MR_KEY_SIZE", Integer{}, "", "Keys take the provider's full size."},
+    {"EARLY_COMPLETION", Flag{}, "", "A receive never completes before its data has arrived."},
+    {"DISABLE_CLOSE_MESSAGE", Flag{}, "", "Close messages are always sent, and never awaited without a bound."},
+    {"RR_CTRL_MSG", Flag{}, "", "Each connection keeps its packets on one rail; connections take turns."},
+    {"SCHED_MAX_SMALL_RR_SIZE", Integer{}, "", "A write of any size takes the rail with the least queued."},
+    {"USE_LOW_LATENCY_TC", Flag{}, "", "Packets and writes share an endpoint."},
+    {"DISABLE_NATIVE_RDMA_CHECK", Flag{}, "", "Emulated writes are accepted."},
+    {"ERRORCHECK_MUTEX", Flag{}, "", "The data path has no mutex."},
+    {"ENDPOINT_PER_COMM", Flag{}, "", "Each communicator has its own endpoints."},
+    {"NVTX_TRACE_DIMENSION", Choice{"PER_COMM,PER_DEV"}, "", "There are no NVTX ranges."},
+    {"RDMA_MIN_POSTED_EAGER_BUFFERS", Integer{}, "", "A receive is posted again as soon as it completes."},
+    {"RDMA_MIN_POSTED_CONTROL_BUFFERS", Integer{}, "", kOnePool},
+    {"RDMA_MAX_POSTED_CONTROL_BUFFERS", Integer{}, "", kOnePool},
+    {"RDMA_MIN_POSTED_BOUNCE_BUFFERS", Integer{}, "", kOnePool},
+    {"RDMA_MAX_POSTED_BOUNCE_BUFFERS", Integer{}, "", kOnePool},
+    {"CM_NUM_RX_BUFFERS", Integer{}, "", kOnePool},
+    {"DISABLE_DMABUF", Flag{}, "", kHostMemory},
+    {"GDR_FLUSH_DISABLE", Flag{}, "", kHostMemory},
+    {"CUDA_FLUSH_ENABLE", Flag{}, "", kHostMemory},
+    {"DISABLE_GDR_REQUIRED_CHECK", Flag{}, "", kHostMemory},
+    {"PLATFORM", Text{}, "", kNoPlatforms},
+    {"FORCE_PRODUCT_NAME", Text{}, "", kNoPlatforms},
+    {"SKIP_NICS_WITHOUT_ACCEL_AT_SAME_PCI_LEVEL", Flag{}, "", kNoPlatforms},
+    {"TUNER_TYPE", Choice{"REGION,MODEL,INTERNAL"}, "", kNoTuner},
+    {"TUNER_NUM_CHANNELS", Integer{}, "", kNoTuner},
+    {"TUNER_NET_LATENCY", Integer{}, "", kNoTuner},
+    {"TUNER_NET_COMP_OVERHEAD", Integer{}, "", kNoTuner},
+    {"GIN_CQ_PROCESS_MAX_ITER", Integer{}, "", kNoGin},
+    {"GDAKI_EFA_HW_COUNTER", Choice{"AUTO,ON,OFF"}, "", kNoGin},
+};
+
+}  // namespace
+
+std::span<const Setting> all_settings() { return kTable; }
+
+}  // namespace railyard

@@ -1,0 +1,48 @@
+// Choosing the libfabric provider, and what is known of its ways.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/result.hpp"
+#include "base/settings.hpp"
+#include "ofi/handles.hpp"
+
+namespace railyard::ofi {
+
+// What libfabric has no attribute for. The defaults are the cautious ones.
+struct Quirks {
+  // It runs on TCP sockets: bytes land in stream order, by the CPU, and only while the target polls. All endpoints
+  // of a domain progress together, registering costs nothing, and a completion queue grows when it is full.
+  bool is_tcp = false;
+  bool places_in_hardware = false;
+  std::size_t largest_send = std::numeric_limits<std::size_t>::max();
+};
+
+struct Interface {
+  std::string name;
+  std::string pci_address;
+  int speed_mbps = 0;
+  bool has_ip_address = false;
+  bool is_loopback = false;
+  Info info;
+};
+
+struct Provider {
+  std::string name;
+  std::string library_version;
+  Quirks quirks;
+  std::vector<Interface> interfaces;  // Each domain once. Empty if the provider has none on this host.
+};
+
+// Whether FI_PROVIDER has this value because the user wants a certain provider, and not merely to exclude some.
+bool names_a_provider(const std::optional<std::string>& fi_provider);
+
+// The provider that FI_PROVIDER names, or else efa.
+Result<Provider> find_provider(const std::optional<std::string>& fi_provider, const Settings& settings);
+
+}  // namespace railyard::ofi

@@ -1,0 +1,99 @@
+#include "platform/devices.hpp"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+namespace railyard::platform {
+namespace {
+
+using Group = std::vector<std::size_t>;
+
+constexpr std::size_t kMaxRails = 4;
+constexpr int kAssumedMbps = 10000;  // As NCCL assumes.
+
+std::vector<std::string> names_of(const std::vector<Nic>& nics) {
+  std::vector<std::string> names;
+  std::ranges::transform(nics, std::back_inserter(names), &Nic::name);
+  return names;
+}
+
+Result<std::vector<Group>> named_groups(const std::vector<Nic>& nics, const std::string& list) {
+  const auto refuse = [&](const auto&... why) {
+    return make_error(Fault::usage, "OFI_NCCL_DEVICES=\"", printable(list), "\" ", why...);
+  };
+  std::vector<Group> groups;
+  for (const std::string& device : split(list, ',')) {
+    Group& group = groups.emplace_back();
+    for (const std::string& name : split(device, '+')) {
+      if (name.empty()) return refuse("has an empty name. Write it like a0+a1,b0+b1");
+      auto nic = std::ranges::find(nics, name, &Nic::name);
+      if (nic == nics.end()) nic = std::ranges::find(nics, upper(name), [](const Nic& one) { return upper(one.name); });
+      if (nic == nics.end()) {
+        return refuse("names the unknown device \"", printable(name), "\". The provider offers: ",
+                      join(names_of(nics), ", "));
+      }
+      group.push_back(static_cast<std::size_t>(nic - nics.begin()));
+    }
+    if (group.size() > kMaxRails) {
+      return refuse("gives a device ", group.size(), " rails. The most is ", kMaxRails, ": part them with a comma");
+    }
+  }
+  return groups;
+}
+
+Result<std::vector<Group>> default_groups(const std::vector<Nic>& nics, const std::string& exclusions) {
+  const std::vector<std::string> excluded = split(upper(exclusions), ',');
+  std::vector<Group> groups;
+  for (std::size_t i = 0; i < nics.size(); ++i) {
+    if (!nics[i].is_interface || std::ranges::count(excluded, upper(nics[i].name)) == 0) groups.push_back({i});
+  }
+  if (!groups.empty()) return groups;
+  const auto loopback = std::ranges::find_if(nics, &Nic::is_loopback);
+  if (loopback != nics.end()) return std::vector<Group>{{static_cast<std::size_t>(loopback - nics.begin())}};
+  return make_error(Fault::usage, "OFI_NCCL_EXCLUDE_TCP_IF=\"", printable(exclusions), "\" leaves none of ",
+                    join(names_of(nics), ", "), ". Shorten it, or name an interface in OFI_NCCL_DEVICES");
+}
+
+Status force_rails(Group& group, std::size_t rails) {
+  const std::size_t have = group.size();
+  if (rails > have && rails % have != 0) {
+    return make_error(Fault::usage, "OFI_NCCL_FORCE_NUM_RAILS=", rails, " is not a multiple of a device's ", have,
+                      " rails. Give a multiple, or at most ", have);
+  }
+  group.resize(rails);
+  for (std::size_t rail = have; rail < rails; ++rail) group[rail] = group[rail % have];
+  return {};
+}
+
+DevicePlan describe(const Group& group, const std::vector<Nic>& nics) {
+  DevicePlan plan{"", group, nics[group[0]].pci_path, 0};
+  for (const std::size_t nic : group) plan.name += (plan.name.empty() ? "" : "+") + nics[nic].name;
+  for (const std::size_t nic : std::set(group.begin(), group.end())) {
+    plan.speed_mbps += nics[nic].speed_mbps > 0 ? nics[nic].speed_mbps : kAssumedMbps;
+  }
+  return plan;
+}
+
+}  // namespace
+
+Result<std::vector<DevicePlan>> plan_devices(const std::vector<Nic>& nics, const Settings& settings) {
+  auto groups =
+      settings.devices.empty() ? default_groups(nics, settings.exclude_tcp_if) : named_groups(nics, settings.devices);
+  if (!groups) return groups.error();
+
+  std::vector<DevicePlan> plans;
+  std::map<std::string, int> uses;
+  for (Group& group : *groups) {
+    if (settings.force_num_rails > 0) {
+      if (Status forced = force_rails(group, settings.force_num_rails); !forced) return forced.error();
+    }
+    for (std::int64_t copy = 0; copy < std::max<std::int64_t>(settings.nic_dup_conns, 1); ++copy) {
+      DevicePlan& plan = plans.emplace_back(describe(group, nics));
+      if (const int use = ++uses[plan.name]; use > 1) plan.name += concat(".", use);
+    }
+  }
+  return plans;
+}
+
+}  // namespace railyard::platform

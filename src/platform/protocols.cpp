@@ -1,0 +1,76 @@
+#include "platform/protocols.hpp"
+
+#include <algorithm>
+#include <cstdlib>
+#include <vector>
+
+namespace railyard::platform {
+namespace {
+
+// NCCL_PROTO is entries parted by semicolons. Each is an optional "collective:", then the protocols to enable, or ^ and
+// the protocols to disable. An entry resets all that it covers. Only the first may, and need not, cover all collectives.
+struct Entry {
+  std::string collective;
+  bool negated = false;
+  std::vector<std::string> protocols;
+
+  bool lists(const std::string& protocol) const {
+    return std::ranges::any_of(protocols, [&](const auto& listed) { return same_ignoring_case(listed, protocol); });
+  }
+  std::string text() const {
+    return concat(collective, collective.empty() ? "" : ":", negated ? "^" : "", join(protocols, ","));
+  }
+};
+
+std::vector<Entry> parse(const std::string& value) {
+  std::vector<Entry> entries;
+  for (const std::string& text : split(value, ';')) {
+    std::vector<std::string> halves = split(text, ':');
+    std::erase(halves, "");
+    if (halves.empty()) continue;
+    Entry& entry = entries.emplace_back();
+    if (halves.size() > 1) entry.collective = halves[0];
+    const std::string& list = halves[halves.size() > 1 ? 1 : 0];
+    entry.negated = list.starts_with('^');
+    entry.protocols = split(list.substr(entry.negated ? 1 : 0), ',');
+    std::erase(entry.protocols, "");
+  }
+  return entries;
+}
+
+}  // namespace
+
+Result<std::optional<std::string>> safe_protocols(const ProtocolSettings& user, Ordering ordering,
+                                                  const std::string& provider) {
+  std::vector<std::string> unsafe;
+  if (ordering < Ordering::words) unsafe.emplace_back("LL");
+  if (ordering < Ordering::lines) unsafe.emplace_back("LL128");
+  const auto refuse = [&](const char* variable, const std::string& value, const std::string& protocol) {
+    return make_error(Fault::usage, variable, "=\"", printable(value), "\" asks for ", protocol, ", but the ", provider,
+                      " provider does not keep the order of bytes that it needs, and results would be wrong. Unset ",
+                      variable, ", or use only ", ordering == Ordering::none ? "Simple" : "LL and Simple");
+  };
+  if (ordering < Ordering::words && user.p2p_ll && std::strtoll(user.p2p_ll->c_str(), nullptr, 0) == 1) {
+    return refuse("NCCL_ALLOC_P2P_NET_LL_BUFFERS", *user.p2p_ll, "LL");
+  }
+
+  std::vector<Entry> entries = parse(user.protocols.value_or(""));
+  if (entries.empty() || !entries[0].collective.empty()) entries.insert(entries.begin(), Entry{"", true, {}});
+  bool changed = false;
+  std::vector<std::string> texts;
+  for (Entry& entry : entries) {
+    for (const std::string& protocol : unsafe) {
+      if (!entry.negated && entry.lists(protocol)) return refuse("NCCL_PROTO", *user.protocols, protocol);
+      if (!entry.negated || entry.lists(protocol)) continue;
+      entry.protocols.push_back(protocol);
+      changed = true;
+    }
+    if (!unsafe.empty() && entry.negated && entry.lists("LL") && entry.lists("Simple")) {
+      return refuse("NCCL_PROTO", *user.protocols, ordering == Ordering::none ? "LL or LL128" : "LL128");
+    }
+    texts.push_back(entry.text());
+  }
+  return changed ? std::optional(join(texts, ";")) : std::nullopt;
+}
+
+}  // namespace railyard::platform

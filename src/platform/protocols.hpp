@@ -1,0 +1,28 @@
+// Keeps NCCL to the protocols that the network cannot tear. NCCL has no property for that, only NCCL_PROTO.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "base/result.hpp"
+
+namespace railyard::platform {
+
+// What order a provider places the bytes of one write in. Each promises all that the one before it does.
+enum class Ordering {
+  none,
+  words,  // An aligned 8-byte word's second half never shows before its first: enough for LL.
+  lines,  // The same for an aligned 128-byte line's last word: enough for LL128.
+};
+
+struct ProtocolSettings {
+  std::optional<std::string> protocols;  // NCCL_PROTO
+  std::optional<std::string> p2p_ll;     // NCCL_ALLOC_P2P_NET_LL_BUFFERS, which NCCL_PROTO does not govern.
+};
+
+// What NCCL_PROTO must be set to, or nothing if it is safe as it is. An unsafe protocol that is merely left enabled
+// is taken out. One that the user asks for by name is an error.
+Result<std::optional<std::string>> safe_protocols(const ProtocolSettings& user, Ordering ordering,
+                                                  const std::string& provider);
+
+}  // namespace railyard::platform

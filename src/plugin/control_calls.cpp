@@ -1,0 +1,161 @@
+// The calls that set up and tear down.
+#include <cstdio>
+
+#include "plugin/net_calls.hpp"
+
+namespace railyard::plugin {
+namespace {
+
+template <class Body>
+nccl::Result guarded(const char* call, Body body) noexcept {
+  try {
+    const Status status = body();
+    return status ? nccl::Result::success : report(call, status.error());
+  } catch (...) {
+    return report_exception(call);
+  }
+}
+
+template <class T>
+Status hand_out(const Result<T*>& made, void** out) {
+  if (!made) return made.error();
+  *out = *made;
+  return {};
+}
+
+Error wrong_comm(Comm::Kind wanted) {
+  constexpr std::array kMakers{"listen", "connect", "accept"};
+  return make_error(Fault::argument, "the comm is not one that ", kMakers.at(static_cast<std::size_t>(wanted)),
+                    " returned");
+}
+
+Error missing(const char* what) { return make_error(Fault::argument, "the ", what, " is null"); }
+
+Error inherited() {
+  return make_error(Fault::usage, "the comm belongs to the process that this one was forked from. Make a new one");
+}
+
+nccl::Result close(const char* call, void* pointer, Comm::Kind kind) noexcept {
+  return guarded(call, [&]() -> Status {
+    if (pointer == nullptr) return {};
+    Comm* comm = as_comm(pointer, kind);
+    if (comm == nullptr) return wrong_comm(kind);
+    return comm->engine->is_inherited() ? Status{} : comm->runtime->close(*comm);
+  });
+}
+
+}  // namespace
+
+nccl::Result report_exception(const char* call) noexcept {
+  try {
+    try {
+      throw;
+    } catch (const std::bad_alloc&) {
+      return report(call, {Fault::system, "out of memory"});
+    } catch (const std::exception& exception) {
+      return report(call, {Fault::system, exception.what()});
+    }
+  } catch (...) {
+    std::fprintf(stderr, "railyard: %s failed, and so did reporting why: probably out of memory\n", call);
+    return nccl::Result::internal_error;
+  }
+}
+
+nccl::Result report_wrong_comm(const char* call, Comm::Kind wanted) { return report(call, wrong_comm(wanted)); }
+
+nccl::Result init(nccl::Logger logger, void** context) noexcept {
+  try {
+    if (context != nullptr) *context = nullptr;
+    const Result<ContextId> opened = open_context(logger, context != nullptr);
+    if (!opened) return result_code(opened.error().fault);
+    if (context != nullptr) *context = std::bit_cast<void*>(*opened);
+    return nccl::Result::success;
+  } catch (...) {
+    return report_exception("init");
+  }
+}
+
+nccl::Result finalize(void* context) noexcept {
+  return guarded("finalize", [&] { return close_context(reinterpret_cast<ContextId>(context)); });
+}
+
+nccl::Result count_devices(int* count) noexcept {
+  return guarded("devices", [&]() -> Status {
+    *count = 0;
+    const auto runtime = find_runtime();
+    if (!runtime) return runtime.error();
+    *count = static_cast<int>((*runtime)->host().devices.size());
+    return {};
+  });
+}
+
+nccl::Result describe_device(int device, DeviceProperties* properties) noexcept {
+  return guarded("getProperties", [&]() -> Status {
+    const auto runtime = find_runtime();
+    if (!runtime) return runtime.error();
+    if (Status known = (*runtime)->check_device(device); !known) return known;
+    const Host& host = (*runtime)->host();
+    *properties = {&host.devices[device], !ofi::Domains::are_private(host.provider.quirks),
+                   static_cast<float>(host.settings.net_latency)};
+    return {};
+  });
+}
+
+nccl::Result listen(ContextId context, int device, void* handle, void** listen_comm) noexcept {
+  return guarded("listen", [&]() -> Status {
+    *listen_comm = nullptr;
+    if (handle == nullptr) return missing("handle");
+    const auto runtime = find_runtime(context);
+    if (!runtime) return runtime.error();
+    return hand_out((*runtime)->listen(context, device, static_cast<std::byte*>(handle)), listen_comm);
+  });
+}
+
+nccl::Result connect(ContextId context, int device, void* handle, void** send_comm) noexcept {
+  return guarded("connect", [&]() -> Status {
+    *send_comm = nullptr;
+    if (handle == nullptr) return missing("handle");
+    const auto runtime = find_runtime(context);
+    if (!runtime) return runtime.error();
+    return hand_out((*runtime)->connect(context, device, static_cast<std::byte*>(handle)), send_comm);
+  });
+}
+
+nccl::Result accept(void* listen_comm, void** receive_comm) noexcept {
+  return guarded("accept", [&]() -> Status {
+    *receive_comm = nullptr;
+    Comm* listener = as_comm(listen_comm, Comm::Kind::listen);
+    if (listener == nullptr) return wrong_comm(Comm::Kind::listen);
+    if (listener->engine->is_inherited()) return inherited();
+    return hand_out(listener->runtime->accept(*listener), receive_comm);
+  });
+}
+
+nccl::Result register_memory(void* comm, void* data, std::size_t size, int type, void** memory) noexcept {
+  return guarded("regMr", [&]() -> Status {
+    *memory = nullptr;
+    if (comm == nullptr) return missing("comm");
+    if (type != nccl::kPointerHost) {
+      return make_error(Fault::argument, "pointer type ", type, " is not offered: only host memory can be registered");
+    }
+    Comm& owner = *static_cast<Comm*>(comm);
+    if (owner.engine->is_inherited()) return inherited();
+    return hand_out(owner.runtime->register_memory(owner, data, size), memory);
+  });
+}
+
+nccl::Result deregister_memory(void* comm, void* memory) noexcept {
+  return guarded("deregMr", [&]() -> Status {
+    if (memory == nullptr) return {};
+    if (comm == nullptr) return missing("comm");
+    Comm& owner = *static_cast<Comm*>(comm);
+    if (owner.engine->is_inherited()) return {};
+    return owner.runtime->deregister_memory(owner, static_cast<ofi::Region*>(memory));
+  });
+}
+
+nccl::Result close_send(void* comm) noexcept { return close("closeSend", comm, Comm::Kind::send); }
+nccl::Result close_receive(void* comm) noexcept { return close("closeRecv", comm, Comm::Kind::receive); }
+nccl::Result close_listen(void* comm) noexcept { return close("closeListen", comm, Comm::Kind::listen); }
+
+}  // namespace railyard::plugin

@@ -1,0 +1,120 @@
+// The calls of NCCL's progress thread. Each takes its engine's lock once, and allocates nothing in steady state.
+#include "plugin/net_calls.hpp"
+
+namespace railyard::plugin {
+namespace {
+
+// An empty buffer's address and handle may be anything.
+bool is_registered(const Comm& comm, const proto::Buffer& buffer) {
+  const auto* region = static_cast<const ofi::Region*>(buffer.memory);
+  return buffer.size == 0 ||
+         (region != nullptr && region->domains == comm.engine->domains() && region->contains(buffer.data, buffer.size));
+}
+
+proto::Buffer make_buffer(void* data, std::size_t size, int tag, void* memory) {
+  return {static_cast<std::byte*>(data), size, static_cast<std::uint32_t>(tag),
+          size == 0 ? nullptr : static_cast<const ofi::Region*>(memory)};
+}
+
+[[gnu::cold, gnu::noinline]] nccl::Result refuse_unregistered(const char* call, const Comm& comm, proto::Buffer buffer) {
+  const auto* region = static_cast<const ofi::Region*>(buffer.memory);
+  const std::string why =
+      region == nullptr                           ? "have no memory handle"
+      : region->domains != comm.engine->domains() ? "have the memory handle of another communicator or device"
+                                                  : concat("are outside their handle's ", region->size, " bytes at ",
+                                                           std::bit_cast<void*>(region->begin));
+  return report(call, make_error(Fault::argument, static_cast<std::ptrdiff_t>(buffer.size), " bytes at ",
+                                 static_cast<void*>(buffer.data), " ", why, ". Register them on this comm with regMr"));
+}
+
+[[gnu::cold, gnu::noinline]] nccl::Result refuse_size(std::size_t size) {
+  return report("isend", make_error(Fault::argument, "a message of ", static_cast<std::ptrdiff_t>(size),
+                                    " bytes is not between 0 and the limit of ", wire::kMaxMessageBytes, ". Split it"));
+}
+
+[[gnu::cold, gnu::noinline]] nccl::Result refuse_group(int count) {
+  return report("irecv",
+                make_error(Fault::argument, "a group of ", count, " buffers is not between 1 and ", proto::kMaxGroup));
+}
+
+[[gnu::cold, gnu::noinline]] nccl::Result refuse_null_request() {
+  return report("test", {Fault::argument, "the request is null. Repeat an isend or irecv that returned none"});
+}
+
+}  // namespace
+
+[[gnu::flatten]] nccl::Result isend(void* comm, void* data, std::size_t size, int tag, void* memory,
+                                    void** request) noexcept try {
+  *request = nullptr;
+  Comm* sender = as_comm(comm, Comm::Kind::send);
+  if (sender == nullptr) [[unlikely]] {
+    return report_wrong_comm("isend", Comm::Kind::send);
+  }
+  if (size > wire::kMaxMessageBytes) [[unlikely]] {
+    return refuse_size(size);
+  }
+  const proto::Buffer message = make_buffer(data, size, tag, memory);
+  if (!is_registered(*sender, message)) [[unlikely]] {
+    return refuse_unregistered("isend", *sender, message);
+  }
+
+  auto& connection = static_cast<proto::SendConnection&>(*sender->connection);
+  const auto engine = sender->engine->access();
+  *request = engine->send(connection, message);
+  if (*request == nullptr && connection.error) [[unlikely]] {
+    return report("isend", *connection.error);
+  }
+  return nccl::Result::success;
+} catch (...) {
+  return report_exception("isend");
+}
+
+// NCCL's hint that completion is optional, a 1 in `*request`, is ignored: the GPU polls the data itself and gains
+// nothing, while a receive that ended early would let a late write land in a buffer that is in use again.
+[[gnu::flatten]] nccl::Result irecv(void* comm, int count, void** data, const std::size_t* sizes, const int* tags,
+                                    void** memories, void** request) noexcept try {
+  *request = nullptr;
+  Comm* receiver = as_comm(comm, Comm::Kind::receive);
+  if (receiver == nullptr) [[unlikely]] {
+    return report_wrong_comm("irecv", Comm::Kind::receive);
+  }
+  if (count < 1 || count > static_cast<int>(proto::kMaxGroup)) [[unlikely]] {
+    return refuse_group(count);
+  }
+  std::array<proto::Buffer, proto::kMaxGroup> buffers;
+  for (int i = 0; i < count; ++i) {
+    buffers[i] = make_buffer(data[i], sizes[i], tags[i], memories == nullptr ? nullptr : memories[i]);
+    if (!is_registered(*receiver, buffers[i])) [[unlikely]] {
+      return refuse_unregistered("irecv", *receiver, buffers[i]);
+    }
+  }
+
+  auto& connection = static_cast<proto::ReceiveConnection&>(*receiver->connection);
+  *request = receiver->engine->access()->receive(connection, std::span(buffers).first(count));
+  return nccl::Result::success;
+} catch (...) {
+  return report_exception("irecv");
+}
+
+[[gnu::flatten]] nccl::Result test(void* request, int* done, int* sizes) noexcept try {
+  *done = 0;
+  if (request == nullptr) [[unlikely]] {
+    return refuse_null_request();
+  }
+  auto& awaited = *static_cast<proto::Request*>(request);
+  const auto engine = static_cast<Comm*>(awaited.connection->user)->engine->access();
+  if (awaited.is_waiting()) engine->poll();
+  if (awaited.failed) [[unlikely]] {
+    return report("test", *awaited.connection->error);
+  }
+  if (awaited.pending == 0) {
+    for (unsigned i = 0; sizes != nullptr && i < awaited.count; ++i) sizes[i] = awaited.sizes[i];
+    engine->finish(awaited);
+    *done = 1;
+  }
+  return nccl::Result::success;
+} catch (...) {
+  return report_exception("test");
+}
+
+}  // namespace railyard::plugin

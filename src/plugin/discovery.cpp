@@ -1,0 +1,83 @@
+#include "plugin/discovery.hpp"
+
+#include "base/environment.hpp"
+#include "base/log.hpp"
+#include "config.h"
+#include "platform/protocols.hpp"
+#include "platform/sysfs.hpp"
+
+namespace railyard::plugin {
+namespace {
+
+Error alert(const Error& error) {
+  log::alert("cannot start: " + error.text +
+             ". Unless NCCL_NET=Libfabric is set, NCCL now falls back to another, probably slower, transport.");
+  return error;
+}
+
+// An image that is made for EFA also runs on hosts without it. Only there is declining no surprise.
+Error decline(const std::optional<std::string>& fi_provider, const Host& host) {
+  const std::string library = "libfabric " + host.provider.library_version;
+  if (ofi::names_a_provider(fi_provider)) {
+    return alert(make_error(Fault::usage, library, " has no usable device for FI_PROVIDER=\"", printable(*fi_provider),
+                            "\". `fi_info -l` lists its providers; on tcp, check FI_TCP_IFACE and the addresses"));
+  }
+  Error error = make_error(Fault::system, library,
+                           " finds no EFA device. On an EFA instance, check the driver and that /dev/infiniband is "
+                           "visible here (`fi_info -p efa`). To run over TCP, set FI_PROVIDER=tcp");
+  if (platform::has_efa_hardware() || !host.settings.devices.empty()) return alert(error);
+  log::info("declining: " + error.text);
+  return error;
+}
+
+std::vector<platform::Nic> nics_of(const ofi::Provider& provider) {
+  std::vector<platform::Nic> nics;
+  for (const ofi::Interface& interface : provider.interfaces) {
+    nics.push_back({interface.name, "", interface.speed_mbps, interface.has_ip_address, interface.is_loopback});
+    platform::locate(nics.back(), interface.pci_address);
+  }
+  return nics;
+}
+
+void announce(const Host& host, const LoadedSettings& loaded, const std::optional<std::string>& protocols) {
+  log::info(concat("Railyard ", PACKAGE_VERSION, " on libfabric ", host.provider.library_version, ", provider ",
+                   host.provider.name));
+  for (std::size_t number = 0; number < host.devices.size(); ++number) {
+    const platform::DevicePlan& device = host.devices[number];
+    log::info(concat("device ", number, ": ", device.name, ", ", device.rails.size(),
+                     device.rails.size() == 1 ? " rail, " : " rails, ", device.speed_mbps, " Mb/s"));
+  }
+  log::info("changed settings: " + (loaded.changed.empty() ? "none" : join(loaded.changed, " ")));
+  if (!loaded.ignored.empty()) log::info("accepted, with no effect in Railyard: " + join(loaded.ignored, " "));
+  if (protocols) log::info(concat("set NCCL_PROTO=", *protocols, " to keep NCCL to the protocols that are safe here"));
+}
+
+}  // namespace
+
+Result<Host> discover() {
+  const LoadedSettings loaded = load_settings(environment::entries());
+  for (const std::string& warning : loaded.warnings) log::alert(warning);
+  if (!loaded.status) return alert(loaded.status.error());
+
+  const auto fi_provider = environment::get("FI_PROVIDER");
+  auto provider = ofi::find_provider(fi_provider, loaded.values);
+  if (!provider) return alert(provider.error());
+  Host host{loaded.values, std::move(*provider), {}};
+  if (host.provider.interfaces.empty()) return decline(fi_provider, host);
+
+  auto devices = platform::plan_devices(nics_of(host.provider), host.settings);
+  if (!devices) return alert(devices.error());
+  host.devices = std::move(*devices);
+
+  // A byte stream puts a word's data before its flag, but may stop in the middle of a line and copy the rest backwards.
+  const auto ordering = host.provider.quirks.is_tcp ? platform::Ordering::words : platform::Ordering::none;
+  const auto protocols = platform::safe_protocols(
+      {environment::get("NCCL_PROTO"), environment::get("NCCL_ALLOC_P2P_NET_LL_BUFFERS")}, ordering, host.provider.name);
+  if (!protocols) return alert(protocols.error());
+  if (*protocols) environment::set("NCCL_PROTO", **protocols);
+
+  announce(host, loaded, *protocols);
+  return host;
+}
+
+}  // namespace railyard::plugin

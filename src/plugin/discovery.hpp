@@ -1,0 +1,22 @@
+// What the first `init` finds out: the settings, the provider and the devices.
+#pragma once
+
+#include <vector>
+
+#include "base/result.hpp"
+#include "base/settings.hpp"
+#include "ofi/provider.hpp"
+#include "platform/devices.hpp"
+
+namespace railyard::plugin {
+
+struct Host {
+  Settings settings;
+  ofi::Provider provider;
+  std::vector<platform::DevicePlan> devices;  // Their rails are positions among the provider's interfaces.
+};
+
+// Also narrows NCCL_PROTO and logs what it found. A failure has been logged as loudly as it deserves.
+Result<Host> discover();
+
+}  // namespace railyard::plugin

@@ -1,0 +1,77 @@
+// All engines of the process: one for each context and device, so that communicators neither contend nor abort together.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+#include "plugin/discovery.hpp"
+#include "plugin/helper.hpp"
+#include "plugin/locked_engine.hpp"
+
+namespace railyard::plugin {
+
+using ContextId = std::uintptr_t;
+
+// The context of every caller that has none: NCCL's ABIs before version 11. They get an engine for each thread.
+inline constexpr ContextId kNoContext = 1;
+
+class EngineSet {
+ public:
+  explicit EngineSet(const Host& host);
+
+  // The engine that a new comm is to use. Each `join` and `rejoin` is balanced by a `leave`.
+  Result<std::shared_ptr<LockedEngine>> join(ContextId context, std::size_t device);
+  void rejoin(const std::shared_ptr<LockedEngine>& engine);
+  Status leave(const std::shared_ptr<LockedEngine>& engine);
+
+  // Drops a reference to `region`. After the last one, nothing touches its memory.
+  Status release_region(LockedEngine& engine, const ofi::Region& region);
+
+  // Says bye on all of the context's connections, waits a bounded time for the peers to confirm what was sent, and
+  // closes the endpoints.
+  Status stop_context(ContextId context);
+  Status close_context(ContextId context);
+  Status close();
+
+  // Stops every engine in the same way but frees nothing, since NCCL's threads may still be running.
+  void stop_for_exit();
+
+ private:
+  struct Entry {
+    std::shared_ptr<LockedEngine> engine;
+    ContextId context;
+    std::thread::id thread;
+    std::size_t device;
+    std::size_t comms;
+  };
+  using Engines = std::vector<std::shared_ptr<LockedEngine>>;
+
+  Result<std::shared_ptr<Registrar>> registrar_for(std::size_t device);
+  template <class Predicate>
+  Engines select(Predicate wanted);
+  Status stop(const Engines& engines, const Error& why) const;
+  bool attend(bool tick);
+
+  const Host& host_;
+  std::mutex mutex_;
+  std::vector<std::shared_ptr<Registrar>> shared_registrars_;
+  std::vector<Entry> entries_;
+  Engines attended_;  // The helper's own copy, kept for its capacity.
+  Helper helper_;
+};
+
+// Exit may be called from a signal handler, by a thread that holds one of our locks and will never release it.
+template <class Lockable>
+bool becomes_free(Lockable& lock) {
+  constexpr int kTries = 5000;
+  for (int tries = 0; tries < kTries; ++tries) {
+    if (std::unique_lock(lock, std::try_to_lock)) return true;
+    std::this_thread::sleep_for(std::chrono::microseconds(100));
+  }
+  return false;
+}
+
+}  // namespace railyard::plugin

@@ -1,0 +1,110 @@
+// An engine on libfabric, with the lock that lets NCCL's threads and our helper share it, and the waits of closing.
+#pragma once
+
+#include <sys/types.h>
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+
+#include "base/spinlock.hpp"
+#include "ofi/ofi_fabric.hpp"
+#include "ofi/region_cache.hpp"
+#include "proto/engine.hpp"
+
+namespace railyard::plugin {
+
+using Engine = proto::Engine<ofi::OfiFabric>;
+
+// A device's domains, with the registrations in them.
+struct Registrar {
+  Registrar(std::unique_ptr<ofi::Domains> opened, bool caches) : domains(std::move(opened)), cache(*domains, caches) {}
+
+  std::unique_ptr<ofi::Domains> domains;
+  ofi::RegionCache cache;
+};
+
+class LockedEngine {
+ public:
+  // The engine, for as long as this lives.
+  class Access {
+   public:
+    explicit Access(LockedEngine& owner) : owner_(owner), lock_(owner.lock_) {
+      if (owner.signals_.load(std::memory_order_relaxed) != 0) [[unlikely]] {
+        owner.take_signals();
+      }
+    }
+    Engine* operator->() const { return &*owner_.engine_; }
+    Engine& operator*() const { return *owner_.engine_; }
+
+   private:
+    LockedEngine& owner_;
+    std::lock_guard<Spinlock> lock_;
+  };
+
+  // The longest that closing a comm or releasing memory waits for peers.
+  static constexpr proto::Time kPatience = std::chrono::milliseconds(500);
+
+  explicit LockedEngine(std::shared_ptr<Registrar> registrar);
+  Status open(const Settings& settings);
+  // Releases all that is the engine's alone. It must have been shut down.
+  Status close();
+
+  Access access() { return Access(*this); }
+  Spinlock& lock() { return lock_; }
+  const ofi::Domains* domains() const { return domains_; }
+  // A forked child sees its parent's engines, and must leave them alone.
+  bool is_inherited() const;
+
+  Result<ofi::Region*> acquire_region(void* data, std::size_t size);
+  std::unique_ptr<ofi::Region> release_region(const ofi::Region& region);
+  Status close_region(ofi::Region& region);
+
+  // Fails the requests in `region`, and sees to it that closing the region ends all access to it.
+  Status withdraw(const ofi::Region& region);
+
+  // Ends a connection. Within the engine's patience, waits for the peer to confirm its sends and stop its writes.
+  Status close_connection(proto::Connection& connection);
+
+  // Polls until `done` holds, or else until `deadline`.
+  template <class Done>
+  bool poll_until(proto::Time deadline, Done done) {
+    for (const proto::Time start = ofi::OfiFabric::now();; pause(ofi::OfiFabric::now() - start)) {
+      const Access engine(*this);
+      if (done(*engine)) return true;
+      engine->poll();
+      if (done(*engine)) return true;
+      if (ofi::OfiFabric::now() >= deadline) return false;
+    }
+  }
+
+  // A connection was made. Its peer may soon need quick answers, and waiting for it may be worth while again.
+  void note_connection();
+
+  // For the helper. Asks for a tick if `tick`, and does the work itself if nobody has come since its last call.
+  // Returns whether it should come again soon.
+  bool attend(bool tick);
+
+ private:
+  enum Signal : unsigned { unattended = 1, tick_due = 2 };
+
+  void take_signals();
+  static void pause(proto::Time waited);
+  template <class Done>
+  bool wait_patiently(Done done);
+  Status stop_transfers();
+  std::unique_lock<Spinlock> lock_private_domains();
+
+  Spinlock lock_;
+  std::atomic<unsigned> signals_{0};
+  std::atomic<bool> stirred_{false};
+  const std::shared_ptr<Registrar> registrar_;
+  const ofi::Domains* const domains_;
+  ofi::OfiFabric fabric_;
+  std::optional<Engine> engine_;
+  const pid_t process_;
+  proto::Time patience_ = kPatience;
+  proto::Time last_wait_{};
+};
+
+}  // namespace railyard::plugin

@@ -1,0 +1,155 @@
+#include "plugin/runtime.hpp"
+
+#include "wire/handle.hpp"
+
+namespace railyard::plugin {
+
+Status Runtime::check_device(int device) const {
+  if (device >= 0 && static_cast<std::size_t>(device) < host_.devices.size()) return {};
+  return make_error(Fault::argument, "there is no device ", device, ": they are numbered from 0 to ",
+                    host_.devices.size() - 1);
+}
+
+template <class Start>
+Result<Comm*> Runtime::open_comm(Comm::Kind kind, ContextId context, int device, Start start) {
+  if (Status known = check_device(device); !known) return known.error();
+  const auto engine = engines_.join(context, device);
+  if (!engine) return engine.error();
+  Comm& comm = keep({kind, *engine, nullptr, this, context});
+  const auto connection = start(*comm.engine->access());
+  if (!connection) return abandon(comm, connection.error());
+  comm.connection = *connection;
+  return &comm;
+}
+
+Comm& Runtime::keep(Comm comm) {
+  auto kept = std::make_unique<Comm>(std::move(comm));
+  Comm& reference = *kept;
+  const std::lock_guard lock(mutex_);
+  comms_.emplace(&reference, std::move(kept));
+  return reference;
+}
+
+Error Runtime::abandon(Comm& comm, const Error& why) {
+  Status status = why;
+  status.also(close(comm));
+  return status.error();
+}
+
+Result<Comm*> Runtime::listen(ContextId context, int device, std::byte* handle) {
+  wire::Handle contents;
+  auto comm = open_comm(Comm::Kind::listen, context, device, [&](Engine& engine) { return engine.listen(contents); });
+  if (comm) wire::encode_handle(contents, handle);
+  return comm;
+}
+
+Result<Comm*> Runtime::connect(ContextId context, int device, const std::byte* handle) {
+  const Result<wire::Handle> contents = wire::decode_handle(handle);
+  if (!contents) return contents.error();
+  const Attempt attempt(context, contents->listener);
+
+  std::unique_lock lock(mutex_);
+  auto pending = connecting_.extract(attempt);
+  lock.unlock();
+  auto opened = pending ? Result<Comm*>(pending.mapped())
+                        : open_comm(Comm::Kind::send, context, device,
+                                    [&](Engine& engine) { return engine.connect(*contents); });
+  if (!opened) return opened;
+
+  Comm& comm = **opened;
+  auto& connection = static_cast<proto::SendConnection&>(*comm.connection);
+  bool ready = false;
+  std::optional<Error> error;
+  {
+    const auto engine = comm.engine->access();
+    engine->poll();
+    connection.user = &comm;
+    ready = connection.is_ready();
+    error = connection.error;
+  }
+  // A peer that accepted and has closed since is no reason to fail: the first send will say so, if there is one.
+  if (ready) {
+    comm.engine->note_connection();
+    return &comm;
+  }
+  if (error) return abandon(comm, *error);
+  lock.lock();
+  connecting_.emplace(attempt, &comm);
+  return static_cast<Comm*>(nullptr);
+}
+
+Result<Comm*> Runtime::accept(Comm& listener) {
+  if (listener.connection == nullptr) {
+    return make_error(Fault::usage, "this listener has had its one connection. Call listen again for another");
+  }
+  auto& connection = static_cast<proto::ReceiveConnection&>(*listener.connection);
+  {
+    const auto engine = listener.engine->access();
+    engine->poll();
+    if (!connection.is_ready() && connection.error) return *connection.error;
+    if (!connection.is_ready()) return static_cast<Comm*>(nullptr);
+  }
+  Comm& comm = keep(listener);
+  comm.kind = Comm::Kind::receive;
+  listener.connection = nullptr;
+  connection.user = &comm;
+  engines_.rejoin(comm.engine);
+  comm.engine->note_connection();
+  return &comm;
+}
+
+Result<ofi::Region*> Runtime::register_memory(Comm& comm, void* data, std::size_t size) {
+  const auto begin = reinterpret_cast<std::uintptr_t>(data);
+  if ((data == nullptr && size > 0) || size > static_cast<std::size_t>(PTRDIFF_MAX) || begin + size < begin) {
+    return make_error(Fault::argument, static_cast<std::ptrdiff_t>(size), " bytes at ", data, " are not a range of memory");
+  }
+  auto region = comm.engine->acquire_region(data, size);
+  const std::lock_guard lock(mutex_);
+  if (region) ++comm.regions[*region];
+  return region;
+}
+
+Status Runtime::deregister_memory(Comm& comm, ofi::Region* region) {
+  {
+    const std::lock_guard lock(mutex_);
+    const auto held = comm.regions.find(region);
+    if (held == comm.regions.end()) {
+      return make_error(Fault::argument, "the memory handle ", static_cast<void*>(region),
+                        " is not registered on this comm. Release each handle once, on the comm that made it");
+    }
+    if (--held->second == 0) comm.regions.erase(held);
+  }
+  return engines_.release_region(*comm.engine, *region);
+}
+
+Status Runtime::close(Comm& comm) {
+  std::unique_lock lock(mutex_);
+  const auto owner = comms_.extract(&comm);
+  lock.unlock();
+
+  Status status;
+  if (comm.connection != nullptr) status = comm.engine->close_connection(*comm.connection);
+  for (const auto& [region, count] : comm.regions) {
+    for (std::size_t left = count; left > 0; --left) status.also(engines_.release_region(*comm.engine, *region));
+  }
+  status.also(engines_.leave(comm.engine));
+  return status;
+}
+
+// NCCL leaves half-made connections and their listeners for this to find.
+Status Runtime::close_context(ContextId context) {
+  std::vector<Comm*> left_open;
+  {
+    const std::lock_guard lock(mutex_);
+    std::erase_if(connecting_, [&](const auto& attempt) { return attempt.first.first == context; });
+    for (const auto& [key, comm] : comms_) {
+      if (comm->context == context) left_open.push_back(comm.get());
+    }
+  }
+  Status status = engines_.stop_context(context);
+  for (Comm* comm : left_open) status.also(close(*comm));
+  status.also(engines_.close_context(context));
+  return status;
+}
+
+}  // namespace railyard::plugin

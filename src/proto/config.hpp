@@ -1,0 +1,27 @@
+// An engine's limits and settings.
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <string>
+
+#include "proto/fabric.hpp"
+
+namespace railyard::proto {
+
+// Buffers in one receive.
+inline constexpr unsigned kMaxGroup = 8;
+// Requests, and receive buffers, that one connection may have open. NCCL counts on 32 groups of 8.
+inline constexpr unsigned kMaxOpen = 512;
+
+struct Config {
+  std::string host;
+  std::uint64_t seed = 0;           // For ids, which must differ from those of every other engine, past or present.
+  std::int32_t eager_limit = 8192;  // Bytes, or -1. The fabric's packets must hold it.
+  std::size_t eager_budget = 8192;  // Parked messages, over all connections.
+  std::size_t min_stripe = 128 << 10;
+  Time peer_timeout = std::chrono::seconds(30);
+};
+
+}  // namespace railyard::proto

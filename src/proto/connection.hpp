@@ -1,0 +1,154 @@
+// The state of connections and of the work that is open on them. The logic is in sender.hpp and receiver.hpp.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "base/list.hpp"
+#include "proto/config.hpp"
+#include "proto/eager_window.hpp"
+#include "proto/peer.hpp"
+
+namespace railyard::proto {
+
+struct Connection;
+
+// One message's source or destination. `memory` may be null if `size` is 0.
+struct Buffer {
+  std::byte* data;
+  std::size_t size;
+  std::uint32_t tag;
+  const Memory* memory;
+};
+
+// A send, or a group of receives.
+struct Request : Link<> {
+  Connection* connection = nullptr;
+  unsigned pending = 0;  // Pieces of a send, or buffers of a receive.
+  unsigned count = 0;    // Of sizes.
+  bool failed = false;   // The connection's error says why. It then stays with the connection until that closes.
+  std::array<int, kMaxGroup> sizes{};
+
+  bool is_waiting() const { return pending != 0 && !failed; }
+};
+
+// A copy of a packet that came before its turn, or of an eager payload that came before its receive.
+struct Stored : Link<> {
+  std::uint32_t key = 0;  // The packet's sequence number, or the payload's tag.
+  std::vector<std::byte> bytes;
+};
+
+struct Due;
+struct Connection : Link<Due> {
+  enum class Role : std::uint8_t { sender, receiver };
+
+  explicit Connection(Role role) : role(role) {}
+
+  // Whether the two ends have nothing more to tell each other.
+  bool has_parted() const { return peer == nullptr || peer->lost || (bye_sent && bye_received); }
+
+  const Role role;
+  std::uint8_t home_rail = 0;
+  bool greeted = false;  // Our hello or welcome is posted.
+  bool bye_sent = false;
+  bool bye_received = false;
+  bool released = false;  // Its user has closed it, and it stays only until the peer and the fabric are done with it.
+  unsigned open_requests = 0;
+  std::uint32_t next_sequence = wire::kFirstSerial;
+  std::uint32_t expected_sequence = wire::kFirstSerial;
+  std::uint64_t id = 0;
+  std::uint64_t remote_id = 0;
+  Peer* peer = nullptr;  // Null while it listens.
+  void* user = nullptr;
+  List<Request> requests;
+  List<Stored> early;
+  // Why it carries no new messages, be that an orderly close.
+  std::optional<Error> error;
+  wire::Reason bye_reason = wire::Reason::closed;
+};
+
+// A receive buffer that the sender knows of and has not used.
+struct HeldAdvert : Link<> {
+  wire::Advert advert{};
+  std::array<std::uint64_t, wire::kMaxRails> keys{};
+};
+
+// One write of a send.
+struct Piece : Write, Link<> {
+  Request* request = nullptr;
+  const Memory* memory = nullptr;  // Null once the piece is free, or its memory is withdrawn.
+};
+
+struct SendConnection : Connection {
+  SendConnection() : Connection(Role::sender) {}
+
+  bool is_ready() const { return welcomed; }
+  // Whether the fabric may yet read the user's memory.
+  bool holds_memory() const { return writes_in_flight > 0; }
+  // Whether all that was sent has arrived, or no longer can.
+  bool is_confirmed() const {
+    return bye_received || has_parted() || (window.is_all_seen() && pieces_landed == pieces_posted);
+  }
+
+  bool welcomed = false;
+  bool wants_adverts = true;
+  bool told_wants_adverts = true;
+  bool declined = false;  // A send was declined since the last survey.
+  bool aborted = false;   // It ended with requests in flight.
+  std::uint8_t listener_version = wire::kVersion;
+  std::int32_t eager_limit = -1;
+  unsigned small_run = 0;  // Sends in a row that could have gone eager.
+  unsigned writes_in_flight = 0;
+  unsigned held_adverts = 0;
+  std::uint32_t adverts_seen = wire::kFirstSerial;
+  std::uint32_t pieces_posted = wire::kFirstSerial;
+  std::uint32_t pieces_landed = wire::kFirstSerial;
+  List<HeldAdvert> adverts;
+  List<Piece> stalled;  // Pieces that the fabric has refused so far.
+  EagerWindow window;
+};
+
+// A receive buffer that awaits its message.
+struct Slot : Link<> {
+  std::uint32_t index = 0;
+  std::uint32_t generation = 0;
+  Buffer buffer{};  // Its `memory` is null once the slot is free, or that memory is withdrawn.
+  Request* request = nullptr;
+  std::uint8_t position = 0;    // In the request's group.
+  std::uint8_t granted = 0;     // Pieces that its advert allows. Not 0 exactly while it is advertised.
+  std::uint8_t reserved = 0;    // How many of them, 0 or 1, the connection's own reserve pays for.
+  std::uint8_t piece_mask = 0;  // Those that have landed.
+  std::size_t landed_bytes = 0;
+  std::uint64_t advert_number = 0;
+};
+
+struct Unreported;
+struct ReceiveConnection : Connection, Link<Unreported> {
+  ReceiveConnection() : Connection(Role::receiver) {}
+
+  bool is_ready() const { return greeted; }
+  // Whether the sender may yet write to the user's memory.
+  bool holds_memory() const { return !advertised.empty(); }
+  unsigned parked_count() const { return eager_seen - eager_delivered; }
+
+  bool adverts_wanted = true;
+  bool report_due = false;
+  unsigned window = 0;
+  unsigned open_slots = 0;
+  unsigned reserve_used = 0;
+  std::uint32_t eager_seen = wire::kFirstSerial;
+  std::uint32_t eager_delivered = wire::kFirstSerial;
+  std::uint32_t reported_delivered = wire::kFirstSerial;
+  std::uint32_t pieces_landed = wire::kFirstSerial;
+  std::uint32_t final_pieces = 0;  // From the sender's bye.
+  std::uint64_t adverts_sent = wire::kFirstSerial;
+  std::uint64_t listener_id = 0;
+  // Open slots in the order of posting: all advertised ones are older than all others.
+  List<Slot> advertised;
+  List<Slot> unadvertised;
+  List<Stored> parked;
+};
+
+}  // namespace railyard::proto

@@ -1,0 +1,58 @@
+// Owns an engine's connections of one role, and finds them by id.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+namespace railyard::proto {
+
+// An id is 40 random bits, then a position in the table. A stale id thus finds nothing, though positions are reused.
+template <class T>
+class ConnectionTable {
+ public:
+  // Another id for the position of `id`.
+  static std::uint64_t rename(std::uint64_t id, std::uint64_t random) { return random << kPositionBits | position(id); }
+
+  T& add(std::uint64_t random) {
+    if (free_.empty()) {
+      entries_.emplace_back();
+      free_.push_back(entries_.size() - 1);
+    }
+    auto& entry = entries_[free_.back()] = std::make_unique<T>();
+    entry->id = rename(free_.back(), random);
+    free_.pop_back();
+    return *entry;
+  }
+
+  void erase(const T& connection) {
+    free_.push_back(position(connection.id));
+    entries_[free_.back()].reset();
+  }
+
+  // Whatever has the position of `id` now.
+  T* occupant(std::uint64_t id) const { return position(id) < entries_.size() ? entries_[position(id)].get() : nullptr; }
+
+  T* find(std::uint64_t id) const {
+    T* connection = occupant(id);
+    return connection != nullptr && connection->id == id ? connection : nullptr;
+  }
+
+  template <class Visitor>
+  void for_each(Visitor visit) const {
+    for (const auto& entry : entries_) {
+      if (entry) visit(*entry);
+    }
+  }
+
+  std::size_t size() const { return entries_.size() - free_.size(); }
+
+ private:
+  static constexpr unsigned kPositionBits = 24;
+  static std::size_t position(std::uint64_t id) { return id & ((1U << kPositionBits) - 1); }
+
+  std::vector<std::unique_ptr<T>> entries_;
+  std::vector<std::size_t> free_;
+};
+
+}  // namespace railyard::proto

@@ -1,0 +1,338 @@
+// The protocol for one set of endpoints: the calls that its user makes, the poll loop, and the passing of time.
+// It has no thread, lock or clock of its own. Its user serialises all calls, and calls `tick` about every 10 ms.
+#pragma once
+
+#include <vector>
+
+#include "proto/handshake.hpp"
+#include "proto/receiver.hpp"
+#include "proto/sender.hpp"
+
+namespace railyard::proto {
+
+// What an engine has in use.
+struct Census {
+  std::size_t connections;
+  std::size_t peers;
+  std::size_t stored_packets;
+  std::size_t pooled_objects;
+  std::uint64_t dropped_packets;
+};
+
+template <Fabric F>
+class Engine {
+ public:
+  Engine(F& fabric, Config config)
+      : config_(std::move(config)),
+        streams_(fabric),
+        peers_(port()),
+        sender_(streams_, config_),
+        receiver_(streams_),
+        handshake_(streams_, peers_, connections_, config_),
+        open_rails_(port().traits().rails),
+        last_tick_(fabric.now()) {}
+
+  // A new connection is usable once it `is_ready`, which takes polling, unless it has an `error` by then.
+  Result<ReceiveConnection*> listen(wire::Handle& handle) {
+    if (shut_down_) return *shut_down_;
+    if (connections_.receiving.size() >= receiver_.max_connections()) {
+      return make_error(Fault::system, "the completion queues have room for ", receiver_.max_connections(),
+                        " receiving connections, and all are taken. Raise OFI_NCCL_CQ_SIZE");
+    }
+    return &handshake_.listen(handle);
+  }
+
+  Result<SendConnection*> connect(const wire::Handle& handle) {
+    if (shut_down_) return *shut_down_;
+    return handshake_.connect(handle);
+  }
+
+  // Null means not yet, unless the connection has an error.
+  Request* send(SendConnection& connection, const Buffer& message) {
+    for (bool polled = false;; polled = true) {
+      if (Request* request = sender_.try_send(connection, message)) return request;
+      if (polled) break;
+      poll();
+    }
+    connection.declined = true;
+    return nullptr;
+  }
+
+  // Null means not yet.
+  Request* receive(ReceiveConnection& connection, std::span<const Buffer> buffers) {
+    Request* request = receiver_.try_receive(connection, buffers);
+    if (request == nullptr) [[unlikely]] {
+      poll();
+    }
+    return request;
+  }
+
+  // Frees a request that has completed.
+  void finish(Request& request) { streams_.close_request(request); }
+
+  // One pass over the rails. Returns the number of completions.
+  [[gnu::noinline]] std::size_t poll() {
+    port().begin_round();
+    serve_due();
+    std::size_t completions = 0;
+    for (unsigned rail = 0; rail < open_rails_; ++rail) completions += port().fabric().poll(rail, *this);
+    if (completions > 0) serve_due();
+    return completions;
+  }
+
+  [[gnu::noinline]] void tick() {
+    if (shut_down_) return;
+    // Time in which this process did not run counts against no peer.
+    const Time now = port().fabric().now();
+    const Time elapsed = std::min<Time>(now - std::exchange(last_tick_, now), kLongestTick);
+    if ((since_survey_ += elapsed) >= kSurveyPeriod) survey();
+    port().tick(elapsed, config_.peer_timeout);
+    receiver_.tick();
+    if (port().take_lost_a_peer()) fail_connections_of_lost_peers();
+    if (!port().breakdown().empty()) {
+      const Status closed = shut_down(make_error(Fault::system, "the fabric has failed: ", port().breakdown()));
+      if (!closed) log::warn(closed.error().text);
+    }
+    serve_due();
+  }
+
+  // Ends a connection and tells the peer. It can be examined until it is released.
+  void hang_up(Connection& connection) { abort(connection, {Fault::usage, "the connection is closed"}, true); }
+
+  void hang_up_all(const Error& why) {
+    connections_.for_each([&](Connection& connection) { abort(connection, why, true); });
+  }
+
+  // The engine frees the connection and its requests when neither the peer nor the fabric can refer to them.
+  void release(Connection& connection) {
+    hang_up(connection);
+    connection.released = true;
+    serve_due();
+  }
+
+  // Fails the connections that have unfinished requests in `memory`, and returns their ids. The fabric may go on
+  // using it for as long as one of them `holds_memory`.
+  std::vector<std::uint64_t> withdraw(const Memory& memory) {
+    std::vector<std::uint64_t> ids;
+    const auto affected = [&](Connection& connection) {
+      abort(connection, {Fault::usage, "memory was deregistered while a request was using it"}, false);
+      if (std::ranges::find(ids, connection.id) == ids.end()) ids.push_back(connection.id);
+    };
+    sender_.withdraw(memory, affected);
+    receiver_.withdraw(memory, affected);
+    return ids;
+  }
+
+  bool holds_memory(std::uint64_t id) const {
+    const SendConnection* sending = connections_.sending.find(id);
+    const ReceiveConnection* receiving = connections_.receiving.find(id);
+    return (sending != nullptr && sending->holds_memory()) || (receiving != nullptr && receiving->holds_memory());
+  }
+
+  // Whether a send that was reported done, on a connection that was not aborted, might not have arrived yet.
+  bool owes_delivery() const {
+    bool owes = false;
+    connections_.sending.for_each([&](const SendConnection& one) { owes |= !one.aborted && !one.is_confirmed(); });
+    return owes && !shut_down_;
+  }
+
+  // Whether a peer that still has its end open is waiting for a packet that has not left.
+  bool owes_packets() {
+    const auto is_open = [](const Connection& connection) { return !connection.bye_received; };
+    return !shut_down_ && (port().has_sends_in_flight() || streams_.due().find(is_open) != nullptr);
+  }
+
+  // Closes the endpoints for good, which fails every connection and frees all memory from the fabric's use.
+  Status shut_down(const Error& why) {
+    if (shut_down_) return {};
+    shut_down_ = why;
+    open_rails_ = 0;
+    port().stop();
+    Status closed = port().fabric().close_endpoints();
+    connections_.for_each([&](Connection& connection) {
+      streams_.fail(connection, why);
+      connection.bye_sent = connection.bye_received = true;
+    });
+    connections_.sending.for_each([&](SendConnection& connection) { sender_.abandon_writes(connection); });
+    connections_.receiving.for_each([&](ReceiveConnection& connection) { receiver_.close_slots(connection); });
+    serve_due();
+    return closed;
+  }
+  bool is_shut_down() const { return shut_down_.has_value(); }
+
+  Census census() const {
+    return {connections_.sending.size() + connections_.receiving.size(), peers_.size(), streams_.stored_in_use(),
+            streams_.requests_in_use() + sender_.objects_in_use() + receiver_.objects_in_use(), streams_.dropped()};
+  }
+
+  // The fabric calls these from inside `poll`.
+  void on_completion(Operation& operation, std::size_t received_bytes) {
+    switch (operation.kind) {
+      case Operation::Kind::send: return port().retire_send(static_cast<Packet&>(operation));
+      case Operation::Kind::write: return sender_.on_written(static_cast<Piece&>(operation));
+      case Operation::Kind::receive:
+        auto& packet = static_cast<Packet&>(operation);
+        on_packet({packet.bytes, received_bytes});
+        return port().post_receive(packet);
+    }
+  }
+
+  void on_immediate(std::uint32_t immediate, std::size_t written_bytes) {
+    receiver_.on_immediate({immediate}, written_bytes);
+  }
+
+  [[gnu::cold]] void on_error(Operation& operation, const std::string& cause) {
+    if (operation.kind == Operation::Kind::write) return sender_.on_write_error(static_cast<Piece&>(operation), cause);
+    auto& packet = static_cast<Packet&>(operation);
+    if (operation.kind == Operation::Kind::send) {
+      port().lose(*packet.peer, packet.rail,
+                  "cannot be reached any more: " + cause + ". Its process may have ended: look at that rank's log");
+      port().retire_send(packet);
+    } else {
+      streams_.drop("it was too long or was cut short");
+      port().post_receive(packet);
+    }
+  }
+
+  void on_breakdown(const std::string& cause) { port().break_down(cause); }
+
+ private:
+  static constexpr Time kLongestTick = std::chrono::milliseconds(100);
+  static constexpr Time kSurveyPeriod = std::chrono::seconds(1);
+
+  Port<F>& port() { return streams_.port(); }
+
+  void on_packet(Bytes packet) {
+    if (packet.size() < sizeof(wire::Header)) [[unlikely]] {
+      return streams_.drop("it is shorter than a header");
+    }
+    const auto header = wire::get<wire::Header>(packet.data());
+    if (header.type == wire::Type::hello) [[unlikely]] {
+      return handshake_.on_hello(header, packet.subspan(sizeof header));
+    }
+    if (auto* receiving = connections_.receiving.find(header.connection); receiving && receiving->peer) {
+      return on_packet(*receiving, header, packet);
+    }
+    if (auto* sending = connections_.sending.find(header.connection)) return on_packet(*sending, header, packet);
+    on_stray(header, packet.subspan(sizeof header));
+  }
+
+  template <class End>
+  void on_packet(End& connection, const wire::Header& header, Bytes packet) {
+    if (!wire::is_well_formed(header, packet.subspan(sizeof header), connection.peer->rails)) [[unlikely]] {
+      constexpr const char* kWhat = "its version, type or size is wrong";
+      return streams_.awaits(connection, header.sequence) ? streams_.reject(connection, kWhat) : streams_.drop(kWhat);
+    }
+    streams_.receive(connection, header, packet, [&](Bytes next) {
+      dispatch(connection, wire::get<wire::Header>(next.data()), next.subspan(sizeof header));
+    });
+  }
+
+  // Pings name no connection, and packets may outlive theirs. Neither is a fault.
+  [[gnu::noinline]] void on_stray(const wire::Header& header, Bytes body) {
+    for (unsigned rails = 1; rails <= wire::kMaxRails; ++rails) {
+      if (wire::is_well_formed(header, body, rails)) return;
+    }
+    streams_.drop("it names no connection, and its version, type or size is wrong");
+  }
+
+  void dispatch(ReceiveConnection& connection, const wire::Header& header, Bytes body) {
+    switch (header.type) {
+      [[likely]] case wire::Type::eager : return receiver_.on_eager(connection, body);
+      case wire::Type::demand: return receiver_.on_demand(connection, body);
+      case wire::Type::bye: return receiver_.on_bye(connection, body);
+      default: return streams_.reject(connection, "its type is not one that a sender uses");
+    }
+  }
+
+  void dispatch(SendConnection& connection, const wire::Header& header, Bytes body) {
+    switch (header.type) {
+      [[likely]] case wire::Type::report : return sender_.on_report(connection, header.count, body);
+      case wire::Type::welcome: return handshake_.on_welcome(connection, body);
+      case wire::Type::bye: return sender_.on_bye(connection, body);
+      default: return streams_.reject(connection, "its type is not one that a receiver uses");
+    }
+  }
+
+  void serve_due() {
+    if (!streams_.due().empty()) serve_each_due();
+  }
+
+  [[gnu::noinline]] void serve_each_due() {
+    for (Connection& connection : streams_.due()) {
+      if (connection.role == Connection::Role::sender) {
+        serve(static_cast<SendConnection&>(connection));
+      } else {
+        serve(static_cast<ReceiveConnection&>(connection));
+      }
+    }
+  }
+
+  void serve(SendConnection& connection) {
+    if (!(connection.greeted || handshake_.say_hello(connection)) || !sender_.serve(connection)) return;
+    streams_.due().remove(connection);
+    if (!is_over(connection)) return;
+    sender_.dismantle(connection);
+    streams_.dismantle(connection);
+    connections_.sending.erase(connection);
+  }
+
+  void serve(ReceiveConnection& connection) {
+    const bool greeted = connection.greeted || connection.has_parted() || handshake_.say_welcome(connection);
+    if (!greeted || !receiver_.serve(connection)) return;
+    streams_.due().remove(connection);
+    if (!is_over(connection)) return;
+    receiver_.dismantle(connection);
+    handshake_.dismantle(connection);
+    streams_.dismantle(connection);
+    connections_.receiving.erase(connection);
+  }
+
+  static bool is_over(const auto& connection) {
+    return connection.released && connection.has_parted() && !connection.holds_memory();
+  }
+
+  void abort(Connection& connection, const Error& why, bool orderly) {
+    if (connection.role == Connection::Role::sender &&
+        connection.requests.find([](const Request& request) { return request.pending > 0; }) != nullptr) {
+      static_cast<SendConnection&>(connection).aborted = true;
+    }
+    streams_.fail(connection, why, orderly ? wire::Reason::closed : wire::Reason::failed);
+  }
+
+  // Only the side that posts learns that a peer has gone, so a side that merely waits must post something too.
+  void survey() {
+    since_survey_ = {};
+    const auto probe_if = [&](bool waiting, Connection& connection) {
+      if ((waiting || connection.error) && !connection.has_parted()) port().probe(*connection.peer, connection.home_rail);
+    };
+    connections_.sending.for_each([&](SendConnection& one) {
+      probe_if(std::exchange(one.declined, false) || !one.welcomed, one);
+    });
+    connections_.receiving.for_each([&](ReceiveConnection& one) { probe_if(one.open_slots > 0, one); });
+    peers_.survey();
+  }
+
+  // What the peer sent before it went is taken in first.
+  void fail_connections_of_lost_peers() {
+    constexpr int kMostPolls = 1024;
+    for (int polls = 0; polls < kMostPolls && poll() > 0;) ++polls;
+    connections_.for_each([&](Connection& connection) {
+      if (connection.peer != nullptr && connection.peer->lost) streams_.fail(connection, *connection.peer->lost);
+    });
+  }
+
+  const Config config_;
+  Streams<F> streams_;
+  PeerTable<F> peers_;
+  Connections connections_;
+  Sender<F> sender_;
+  Receiver<F> receiver_;
+  Handshake<F> handshake_;
+  unsigned open_rails_;
+  Time last_tick_;
+  Time since_survey_{};
+  std::optional<Error> shut_down_;
+};
+
+}  // namespace railyard::proto

@@ -1,0 +1,108 @@
+// What the protocol needs of a network. libfabric provides it in the product, and a simulator in the tests.
+//
+// The rules are those of EFA: operations are reliable but unordered, a write carries 32 bits of immediate data, a send
+// holds one packet, and any post may be refused for now.
+#pragma once
+
+#include <array>
+#include <chrono>
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string>
+
+#include "base/result.hpp"
+#include "wire/packet.hpp"
+
+namespace railyard::proto {
+
+using Time = std::chrono::nanoseconds;
+
+// A peer's endpoint, once its address has been inserted.
+using Destination = std::uint64_t;
+
+// A range that is registered on every rail.
+struct Memory {
+  std::uintptr_t begin = 0;
+  std::size_t size = 0;
+  std::uint64_t remote_begin = 0;  // What a peer calls `begin`: the same address, or an offset of 0.
+  std::array<void*, wire::kMaxRails> descriptors{};
+  std::array<std::uint64_t, wire::kMaxRails> keys{};
+
+  bool contains(const void* data, std::size_t length) const {
+    const std::size_t offset = reinterpret_cast<std::uintptr_t>(data) - begin;
+    return offset <= size && length <= size - offset;
+  }
+};
+
+// Belongs to the fabric from its post until its completion, or until the endpoints close.
+struct Operation {
+  enum class Kind : std::uint8_t { receive, send, write };
+
+  std::array<void*, 8> provider_space{};
+  Kind kind = Kind::write;
+  std::uint8_t rail = 0;
+};
+
+struct Write : Operation {
+  std::uint32_t immediate = 0;
+  const std::byte* source = nullptr;
+  std::size_t length = 0;
+  void* descriptor = nullptr;
+  std::uint64_t address = 0;
+  std::uint64_t key = 0;
+};
+
+enum class Posted : std::uint8_t { yes, later, failed };
+
+struct FabricTraits {
+  static constexpr std::size_t kSendPackets = 128;
+  static constexpr std::size_t kPayloadAlignment = 128;
+
+  std::uint32_t id = 0;  // Equal on fabrics that can talk to each other.
+  unsigned rails = 0;
+  std::size_t packet_bytes = 0;
+  std::size_t posted_receives = 0;   // On each rail.
+  std::size_t transmit_depth = 0;    // Sends and writes that a rail takes before it refuses.
+  std::size_t immediate_budget = 0;  // Incoming writes whose completions each rail's queue is sure to have room for.
+  // Closing a registration does not stop a transfer that has begun. Only closing the endpoints does.
+  bool moves_bytes_in_software = true;
+  // A peer that was reached before, and to which posts are now refused for no other reason, has gone.
+  bool refusal_means_gone = false;
+
+  std::size_t packet_count() const { return kSendPackets + rails * posted_receives; }
+  std::size_t packet_stride() const { return (packet_bytes / kPayloadAlignment + 2) * kPayloadAlignment; }
+};
+
+// What `poll` calls. It may post from inside.
+struct CompletionHandler {
+  void on_completion(Operation& operation, std::size_t received_bytes);
+  void on_immediate(std::uint32_t immediate, std::size_t written_bytes);
+  void on_error(Operation& operation, const std::string& cause);
+  void on_breakdown(const std::string& cause);  // The rail itself is unusable.
+};
+
+template <class F>
+concept Fabric = requires(F fabric, unsigned rail, wire::Address address, Destination destination, std::byte* bytes,
+                          std::size_t size, Operation operation, Write write, CompletionHandler handler) {
+  { fabric.traits() } -> std::same_as<const FabricTraits&>;
+  { fabric.address(rail) } -> std::same_as<wire::Address>;
+  { fabric.describe(rail, address) } -> std::same_as<std::string>;
+  { fabric.insert(rail, address) } -> std::same_as<Result<Destination>>;
+  { fabric.remove(rail, address) } -> std::same_as<Status>;
+  // Registered room for packet_count() packets, aligned for payloads. Sends and receives use no other memory.
+  { fabric.packet_memory() } -> std::same_as<std::byte*>;
+  { fabric.receive(bytes, size, operation) } -> std::same_as<Posted>;
+  { fabric.send(destination, bytes, size, operation) } -> std::same_as<Posted>;
+  { fabric.write(destination, write) } -> std::same_as<Posted>;
+  { fabric.last_failure() } -> std::same_as<std::string>;
+  { fabric.poll(rail, handler) } -> std::same_as<std::size_t>;
+  // Into memory that a GPU may be watching.
+  fabric.copy(bytes, bytes, size);
+  // Afterwards no operation completes and no memory is touched.
+  { fabric.close_endpoints() } -> std::same_as<Status>;
+  { fabric.now() } -> std::same_as<Time>;
+};
+
+}  // namespace railyard::proto

@@ -1,0 +1,187 @@
+// Making connections: a handle from the listener, a hello from the sender, a welcome in return.
+#pragma once
+
+#include <random>
+
+#include "proto/connection_table.hpp"
+#include "proto/peer_table.hpp"
+#include "proto/streams.hpp"
+#include "wire/handle.hpp"
+
+namespace railyard::proto {
+
+struct Connections {
+  ConnectionTable<SendConnection> sending;
+  ConnectionTable<ReceiveConnection> receiving;
+
+  template <class Visitor>
+  void for_each(Visitor visit) const {
+    sending.for_each(visit);
+    receiving.for_each(visit);
+  }
+};
+
+template <Fabric F>
+class Handshake {
+ public:
+  Handshake(Streams<F>& streams, PeerTable<F>& peers, Connections& connections, const Config& config)
+      : streams_(streams),
+        peers_(peers),
+        connections_(connections),
+        config_(config),
+        random_(config.seed),
+        engine_id_(random_()),
+        eager_budget_(config.eager_budget) {}
+
+  // A listener is a receiving connection that has no peer yet.
+  ReceiveConnection& listen(wire::Handle& handle) {
+    ReceiveConnection& connection = connections_.receiving.add(random_());
+    // The handle may reach a second sender by mistake, so its id is good for a hello and nothing else.
+    connection.listener_id = ConnectionTable<ReceiveConnection>::rename(connection.id, random_());
+    handle = {};
+    handle.rails = static_cast<std::uint8_t>(traits().rails);
+    handle.fabric = traits().id;
+    handle.engine = engine_id_;
+    handle.listener = connection.listener_id;
+    for (unsigned rail = 0; rail < traits().rails; ++rail) handle.addresses[rail] = fabric().address(rail);
+    return connection;
+  }
+
+  Result<SendConnection*> connect(const wire::Handle& handle) {
+    if (handle.fabric != traits().id) {
+      return make_error(Fault::usage,
+                        "the peer uses another libfabric provider or address family than this rank. Give all ranks the "
+                        "same FI_PROVIDER and the same release of libfabric");
+    }
+    const Result<Peer*> peer = peers_.acquire(handle.engine, std::span(handle.addresses).first(handle.rails));
+    if (!peer) return peer.error();
+    SendConnection& connection = connections_.sending.add(random_());
+    connection.peer = *peer;
+    connection.remote_id = handle.listener;
+    connection.listener_version = handle.version;
+    connection.home_rail = static_cast<std::uint8_t>(connects_++ % connection.peer->rails);
+    streams_.due().include(connection);
+    return &connection;
+  }
+
+  // The hello waits until every rail has been reached. A rail that is cut off thus fails the connect, not some later
+  // message, and the provider sets up its own connections while the listener is sure to be polling.
+  bool say_hello(SendConnection& connection) {
+    if (connection.error) return connection.bye_sent = connection.bye_received = true;
+    Peer& peer = *connection.peer;
+    bool reached = true;
+    for (unsigned rail = 0; rail < peer.rails; ++rail) {
+      if (rail != connection.home_rail && !peer.paths[rail].reached) reached &= streams_.port().ping(peer, rail);
+    }
+    if (!reached || !greet(connection, wire::Type::hello, 0)) return false;
+    if (connection.listener_version != wire::kVersion) {
+      streams_.fail(connection, version_mismatch(peer.name, connection.listener_version));
+      connection.bye_sent = connection.bye_received = true;
+    }
+    return true;
+  }
+
+  bool say_welcome(ReceiveConnection& connection) { return greet(connection, wire::Type::welcome, connection.window); }
+
+  void on_hello(const wire::Header& header, Bytes body) {
+    ReceiveConnection* listener = connections_.receiving.occupant(header.connection);
+    if (listener != nullptr && listener->listener_id != header.connection) listener = nullptr;
+    const bool listening = listener != nullptr && listener->peer == nullptr && !listener->error;
+    if (listening && header.version != wire::kVersion) {
+      return streams_.fail(*listener, version_mismatch("that is connecting", header.version));
+    }
+    if (!wire::is_well_formed(header, body, 0)) return streams_.drop("a hello has a wrong size, version or field");
+
+    const auto hello = wire::get<wire::Greeting>(body.data());
+    if (listening) {
+      if (attach(*listener, hello)) open_window(*listener, hello);
+    } else if (listener == nullptr || listener->remote_id != hello.connection) {
+      turn_away(hello);
+    }
+  }
+
+  void on_welcome(SendConnection& connection, Bytes body) {
+    if (connection.welcomed) return streams_.reject(connection, "a second welcome");
+    const auto welcome = wire::get<wire::Greeting>(body.data());
+    connection.welcomed = true;
+    connection.remote_id = welcome.connection;
+    connection.peer->name = host_of(welcome);
+    connection.eager_limit = welcome.eager_window == 0 ? -1 : std::min(config_.eager_limit, welcome.eager_limit);
+    connection.window.open(welcome.eager_window);
+    streams_.due().include(connection);
+  }
+
+  void dismantle(const ReceiveConnection& connection) { eager_budget_ += connection.window; }
+
+ private:
+  F& fabric() const { return streams_.port().fabric(); }
+  const FabricTraits& traits() const { return streams_.port().traits(); }
+
+  bool greet(Connection& connection, wire::Type type, unsigned window) {
+    wire::Greeting greeting{};
+    greeting.engine = engine_id_;
+    greeting.connection = connection.id;
+    greeting.eager_limit = config_.eager_limit;
+    greeting.eager_window = static_cast<std::uint16_t>(window);
+    greeting.rails = static_cast<std::uint8_t>(traits().rails);
+    greeting.home_rail = connection.home_rail;
+    for (unsigned rail = 0; rail < traits().rails; ++rail) greeting.rail[rail].address = fabric().address(rail);
+    config_.host.copy(greeting.host.data(), greeting.host.size());
+    return connection.greeted = streams_.post(connection, type, 0, [&](std::byte* at) { return put(at, greeting); });
+  }
+
+  // Makes `connection` the other end of the hello's. Its addresses go in before any write can come, as EFA requires.
+  bool attach(ReceiveConnection& connection, const wire::Greeting& hello) {
+    std::array<wire::Address, wire::kMaxRails> addresses{};
+    std::ranges::transform(hello.rail, addresses.begin(), &wire::RailEntry::address);
+    const Result<Peer*> peer = peers_.acquire(hello.engine, std::span(addresses).first(hello.rails));
+    if (!peer) {
+      streams_.fail(connection, peer.error());
+      return false;
+    }
+    connection.peer = *peer;
+    connection.peer->name = host_of(hello);
+    for (Path& path : connection.peer->paths) path.reached = true;
+    connection.remote_id = hello.connection;
+    connection.home_rail = static_cast<std::uint8_t>(hello.home_rail % connection.peer->rails);
+    ++connection.expected_sequence;
+    streams_.due().include(connection);
+    return true;
+  }
+
+  void open_window(ReceiveConnection& connection, const wire::Greeting& hello) {
+    if (std::min(config_.eager_limit, hello.eager_limit) < 0) return;
+    connection.window = static_cast<unsigned>(std::min<std::size_t>(wire::kMaxEagerWindow, eager_budget_));
+    eager_budget_ -= connection.window;
+  }
+
+  // Answers with a bye in place of the welcome, from a connection that lasts no longer than that takes.
+  void turn_away(const wire::Greeting& hello) {
+    ReceiveConnection& connection = connections_.receiving.add(random_());
+    attach(connection, hello);
+    connection.greeted = connection.bye_received = connection.released = true;
+    streams_.fail(connection, {Fault::remote, "the listener of this handle is closed or has had its one connection"});
+  }
+
+  static std::string host_of(const wire::Greeting& greeting) {
+    const std::string_view field(greeting.host.data(), greeting.host.size());
+    return printable(field.substr(0, field.find('\0')));
+  }
+
+  static Error version_mismatch(const std::string& peer, unsigned version) {
+    return make_error(Fault::usage, "this rank speaks version ", unsigned{wire::kVersion},
+                      " of Railyard's wire protocol and the peer ", peer, " speaks version ", version,
+                      ". Install one release on all hosts");
+  }
+
+  Streams<F>& streams_;
+  PeerTable<F>& peers_;
+  Connections& connections_;
+  const Config& config_;
+  std::mt19937_64 random_;
+  const std::uint64_t engine_id_;
+  std::size_t eager_budget_;
+  unsigned connects_ = 0;
+};
+
+}  // namespace railyard::proto

@@ -1,0 +1,75 @@
+// The peers of an engine, and their entries in the fabric's address vectors.
+#pragma once
+
+#include <span>
+#include <unordered_map>
+
+#include "base/log.hpp"
+#include "proto/port.hpp"
+
+namespace railyard::proto {
+
+template <Fabric F>
+class PeerTable {
+ public:
+  explicit PeerTable(Port<F>& port) : port_(port) {}
+
+  // Counts one more connection to `engine`, whose rails have these addresses.
+  Result<Peer*> acquire(std::uint64_t engine, std::span<const wire::Address> addresses) {
+    const auto [first, last] = peers_.equal_range(engine);
+    auto entry = std::find_if(first, last, [](const auto& known) { return !known.second.lost; });
+    if (entry == last) {
+      entry = peers_.emplace(std::piecewise_construct, std::tuple(engine), std::tuple());
+      if (Status status = insert(entry->second, addresses); !status) {
+        remove(entry->second);
+        peers_.erase(entry);
+        return status.error();
+      }
+    }
+    Peer& peer = entry->second;
+    ++peer.connections;
+    peer.idle_surveys = 0;
+    return &peer;
+  }
+
+  // Drops peers that have gone unused for a few surveys. The wait saves a job that reconnects from inserting anew.
+  void survey() {
+    constexpr unsigned kIdleSurveys = 2;
+    for (auto entry = peers_.begin(); entry != peers_.end();) {
+      Peer& peer = entry->second;
+      if (peer.connections == 0 && !peer.has_posts_in_flight() && ++peer.idle_surveys >= kIdleSurveys) {
+        remove(peer);
+        entry = peers_.erase(entry);
+      } else {
+        ++entry;
+      }
+    }
+  }
+
+  std::size_t size() const { return peers_.size(); }
+
+ private:
+  Status insert(Peer& peer, std::span<const wire::Address> addresses) {
+    peer.name = port_.fabric().describe(0, addresses[0]);
+    for (const unsigned rails = std::min<unsigned>(addresses.size(), port_.traits().rails); peer.rails < rails;) {
+      const Result<Destination> destination = port_.fabric().insert(peer.rails, addresses[peer.rails]);
+      if (!destination) return destination.error();
+      peer.paths[peer.rails].destination = *destination;
+      peer.paths[peer.rails].address = addresses[peer.rails];
+      ++peer.rails;
+    }
+    return {};
+  }
+
+  void remove(Peer& peer) {
+    port_.forget(peer);
+    for (unsigned rail = 0; rail < peer.rails; ++rail) {
+      if (Status status = port_.fabric().remove(rail, peer.paths[rail].address); !status) log::warn(status.error().text);
+    }
+  }
+
+  Port<F>& port_;
+  std::unordered_multimap<std::uint64_t, Peer> peers_;
+};
+
+}  // namespace railyard::proto

@@ -1,0 +1,184 @@
+// What both ends of a connection do alike: number and order its packets, keep its requests, and end it.
+#pragma once
+
+#include <bit>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "base/log.hpp"
+#include "base/pool.hpp"
+#include "proto/connection.hpp"
+#include "proto/port.hpp"
+
+namespace railyard::proto {
+
+using Bytes = std::span<const std::byte>;
+
+template <Fabric F>
+class Streams {
+ public:
+  explicit Streams(F& fabric) : port_(fabric) {}
+
+  Port<F>& port() { return port_; }
+  const Port<F>& port() const { return port_; }
+
+  // Connections with something to post or to clean up. Each pass over the rails serves them.
+  List<Connection, Due>& due() { return due_; }
+
+  // Posts the connection's next packet, whose body `fill` writes. False means try again later.
+  template <class Fill>
+  bool post(Connection& connection, wire::Type type, unsigned count, Fill fill) {
+    const bool posted = port_.send(*connection.peer, connection.home_rail, [&](std::byte* at) {
+      return fill(wire::put(at, wire::Header{wire::kVersion, type, static_cast<std::uint16_t>(count),
+                                             connection.next_sequence, connection.remote_id}));
+    });
+    connection.next_sequence += posted ? 1 : 0;
+    return posted;
+  }
+
+  // Passes each of a connection's packets to `handle` once, in the order in which they were posted.
+  template <class Handle>
+  void receive(Connection& connection, const wire::Header& header, Bytes packet, Handle handle) {
+    if (header.sequence != connection.expected_sequence) [[unlikely]] {
+      return hold(connection, header.sequence, packet);
+    }
+    ++connection.expected_sequence;
+    handle(packet);
+    while (Stored* next = find_early(connection, connection.expected_sequence)) [[unlikely]] {
+      ++connection.expected_sequence;
+      handle(Bytes(next->bytes));
+      discard(*next);
+    }
+  }
+
+  // Whether the connection has yet to receive a packet of this number, and could.
+  static bool awaits(const Connection& connection, std::uint32_t sequence) {
+    return sequence - connection.expected_sequence < kReorderWindow;
+  }
+
+  void store(List<Stored>& list, std::uint32_t key, Bytes bytes) {
+    Stored& copy = stored_.acquire();
+    copy.key = key;
+    copy.bytes.reserve(port_.traits().packet_bytes);
+    copy.bytes.assign(bytes.begin(), bytes.end());
+    list.push_back(copy);
+  }
+  void discard(Stored& copy) {
+    List<Stored>::remove(copy);
+    stored_.release(copy);
+  }
+
+  Request& open_request(Connection& connection, unsigned pending, unsigned count) {
+    Request& request = requests_.acquire();
+    request.connection = &connection;
+    request.pending = pending;
+    request.count = count;
+    request.failed = false;
+    connection.requests.push_back(request);
+    ++connection.open_requests;
+    return request;
+  }
+  void close_request(Request& request) {
+    --request.connection->open_requests;
+    List<Request>::remove(request);
+    requests_.release(request);
+  }
+
+  // The connection takes no new messages and says bye. Requests that are under way may still finish.
+  [[gnu::cold]] void end(Connection& connection, const Error& why, wire::Reason reason) {
+    due_.include(connection);
+    if (connection.error) return;
+    connection.error = why;
+    connection.bye_reason = reason;
+  }
+
+  // Ends the connection and every request that is not complete.
+  [[gnu::cold]] void fail(Connection& connection, const Error& why, wire::Reason reason = wire::Reason::failed) {
+    end(connection, why, reason);
+    for (Request& request : connection.requests) request.failed |= request.pending > 0;
+  }
+
+  bool say_bye(Connection& connection, std::uint32_t pieces_posted) {
+    if (connection.bye_sent) return true;
+    const bool plain = connection.bye_reason == wire::Reason::closed;
+    const auto text = std::string_view(connection.error->text).substr(0, plain ? 0 : wire::kMaxByeText);
+    return connection.bye_sent = post(connection, wire::Type::bye, text.size(), [&](std::byte* at) {
+             at = wire::put(at, wire::Bye{connection.bye_reason, pieces_posted});
+             return std::ranges::copy(std::as_bytes(std::span(text)), at).out;
+           });
+  }
+
+  // Notes the peer's bye, and fails the connection unless it is an orderly one.
+  [[gnu::cold]] wire::Bye hear_bye(Connection& connection, Bytes body) {
+    const auto bye = wire::get<wire::Bye>(body.data());
+    connection.bye_received = true;
+    due_.include(connection);
+    if (bye.reason != wire::Reason::closed) {
+      const std::string_view text(reinterpret_cast<const char*>(body.data()) + sizeof bye, body.size() - sizeof bye);
+      fail(connection,
+           make_error(bye.reason == wire::Reason::misused ? Fault::usage : Fault::remote, "peer ",
+                      connection.peer->name, " ended the connection, saying: ", printable(text)),
+           wire::Reason::closed);
+    }
+    return bye;
+  }
+
+  // Counts a packet or an immediate that made no sense. The log thins out as the count doubles.
+  [[gnu::cold, gnu::noinline]] void drop(const char* what) {
+    if (std::has_single_bit(++dropped_)) {
+      log::warn(concat("dropped a malformed packet: ", what, " (", dropped_,
+                       " so far). Check that only ranks of this job, with one release of Railyard, reach this host"));
+    }
+  }
+
+  // Drops a packet that the connection cannot go on without.
+  [[gnu::cold, gnu::noinline]] void reject(Connection& connection, const char* what) {
+    drop(what);
+    fail(connection, make_error(Fault::remote, "peer ", connection.peer->name, " sent a malformed packet: ", what,
+                                ". Check that all ranks run one release of Railyard"));
+  }
+
+  // Frees what the connection has from the pools here.
+  void dismantle(Connection& connection) {
+    for (Request& request : connection.requests) close_request(request);
+    for (Stored& copy : connection.early) discard(copy);
+    due_.exclude(connection);
+    if (connection.peer != nullptr) --connection.peer->connections;
+  }
+
+  std::uint64_t dropped() const { return dropped_; }
+  std::size_t stored_in_use() const { return stored_.in_use(); }
+  std::size_t requests_in_use() const { return requests_.in_use(); }
+
+ private:
+  // More than a peer can have under way: every packet stands for an open request, a credit, or a change of demand.
+  static constexpr std::uint32_t kReorderWindow = 4 * kMaxOpen;
+
+  static Stored* find_early(const Connection& connection, std::uint32_t sequence) {
+    return connection.early.find([&](const Stored& copy) { return copy.key == sequence; });
+  }
+
+  [[gnu::noinline]] void hold(Connection& connection, std::uint32_t sequence, Bytes packet) {
+    if (awaits(connection, sequence)) {
+      if (find_early(connection, sequence) == nullptr) store(connection.early, sequence, packet);
+    } else if (static_cast<std::int32_t>(sequence - connection.expected_sequence) > 0) {
+      drop("its sequence number is far ahead");
+    }
+  }
+
+  Port<F> port_;
+  List<Connection, Due> due_;
+  Pool<Request> requests_;
+  Pool<Stored> stored_;
+  std::uint64_t dropped_ = 0;
+};
+
+// What a send that does not fit its receive is told, at whichever end finds out.
+[[gnu::cold]] inline Error oversized(std::size_t size, std::size_t room, std::uint32_t tag) {
+  return make_error(Fault::usage, "a send of ", size, " bytes (tag ", static_cast<std::int32_t>(tag),
+                    ") is larger than its receive of ", room,
+                    " bytes. Check that all ranks make the same calls with the same counts and NCCL settings");
+}
+
+}  // namespace railyard::proto

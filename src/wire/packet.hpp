@@ -1,0 +1,147 @@
+// The packets of the wire protocol (docs/protocol.md). Each is a Header, then the body that its type names.
+#pragma once
+
+#include <array>
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <span>
+#include <string>
+#include <type_traits>
+
+namespace railyard::wire {
+
+static_assert(std::endian::native == std::endian::little, "structs are copied to the wire as they are");
+
+inline constexpr std::uint8_t kVersion = 1;
+inline constexpr unsigned kMaxRails = 4;
+inline constexpr std::size_t kMaxMessageBytes = std::size_t{1} << 30;
+
+// Every 32-bit counter starts just short of wrapping, so that no connection runs long before it has wrapped.
+inline constexpr std::uint32_t kFirstSerial = -40U;
+
+// The significant bytes of an endpoint's address. An EFA address and an IPv6 socket address both fit.
+using Address = std::array<std::byte, 24>;
+
+enum class Type : std::uint8_t { hello = 1, welcome, eager, report, demand, bye, ping };
+
+// The same in every version, as is the value of `hello`, so that a listener can tell which version called.
+struct Header {
+  std::uint8_t version;
+  Type type;
+  std::uint16_t count;       // Adverts in a report; bytes of text in a bye.
+  std::uint32_t sequence;    // Position among the connection's packets in this direction.
+  std::uint64_t connection;  // The addressee's id for the connection. In a hello, the listener's id.
+};
+
+struct RailEntry {
+  Address address;
+  std::uint32_t epoch;  // Counts the endpoints that the rail has had before this one.
+};
+
+// Hello and welcome.
+struct Greeting {
+  std::uint64_t engine;
+  std::uint64_t connection;
+  std::int32_t eager_limit;    // Bytes; -1 for no eager messages.
+  std::uint16_t eager_window;  // In a welcome: how many may await a receive.
+  std::uint8_t rails;
+  std::uint8_t home_rail;  // Carries the connection's packets, both ways.
+  std::array<RailEntry, kMaxRails> rail;
+  std::array<char, 64> host;
+};
+
+// Followed by `length` bytes.
+struct Eager {
+  std::uint32_t tag;
+  std::uint32_t length;
+  std::uint32_t directed;  // 1 for an empty message that answers an advert, else 0.
+  std::uint32_t target;    // If directed, the advert's slot. Otherwise the count of adverts that the sender had seen.
+};
+
+// The receiver's counters. Followed by adverts.
+struct Report {
+  std::uint32_t eager_seen;       // Undirected messages that it has delivered or parked.
+  std::uint32_t eager_delivered;  // Those of them that take no room any more.
+  std::uint32_t pieces_landed;    // Writes and directed messages.
+  std::uint32_t reserved;
+};
+
+// Followed by a 64-bit key for each rail of the connection.
+struct Advert {
+  std::uint64_t address;
+  std::uint32_t length;
+  std::uint32_t tag;
+  std::uint32_t slot;    // The upper bits of the immediate data.
+  std::uint32_t pieces;  // The most writes that the sender may use.
+};
+
+struct Demand {
+  std::uint32_t adverts;  // 1 to advertise every receive, 0 to advertise only when the eager window is stuck.
+  std::uint32_t reserved;
+};
+
+enum class Reason : std::uint32_t { closed, misused, failed };
+
+// Followed by text that explains any reason but `closed`.
+struct Bye {
+  Reason reason;
+  std::uint32_t pieces_posted;  // From the sender: a bye can overtake them.
+};
+
+inline constexpr unsigned kMaxPieces = 8;
+inline constexpr unsigned kMaxEagerWindow = 32;
+inline constexpr unsigned kMaxAdvertsInReport = 16;
+inline constexpr std::size_t kMaxByeText = 512;
+inline constexpr std::size_t kEagerOverhead = sizeof(Header) + sizeof(Eager);
+// Every packet but an eager one fits.
+inline constexpr std::size_t kControlPacketBytes = 1024;
+
+constexpr std::size_t advert_bytes(unsigned rails) { return sizeof(Advert) + rails * sizeof(std::uint64_t); }
+
+static_assert(sizeof(Header) == 16 && sizeof(Greeting) == 200 && sizeof(Eager) == 16 && sizeof(Report) == 16);
+static_assert(sizeof(Advert) == 24 && sizeof(Demand) == 8 && sizeof(Bye) == 8);
+static_assert(sizeof(Header) + sizeof(Report) + kMaxAdvertsInReport * advert_bytes(kMaxRails) <= kControlPacketBytes);
+
+template <class T>
+concept Plain = std::has_unique_object_representations_v<T>;
+
+// Appends `value` and returns the new end.
+template <Plain T>
+std::byte* put(std::byte* at, const T& value) {
+  std::memcpy(at, &value, sizeof value);
+  return at + sizeof value;
+}
+
+template <Plain T>
+T get(const std::byte* at) {
+  T value;
+  std::memcpy(&value, at, sizeof value);
+  return value;
+}
+
+// Whether `body` is exactly as long as its header and its own fields say. Nothing reads a body before this holds.
+inline bool is_well_formed(const Header& header, std::span<const std::byte> body, unsigned rails) {
+  if (header.version != kVersion) [[unlikely]] {
+    return false;
+  }
+  switch (header.type) {
+    case Type::eager:
+      return body.size() >= sizeof(Eager) && body.size() - sizeof(Eager) == get<Eager>(body.data()).length;
+    case Type::report: return body.size() == sizeof(Report) + header.count * advert_bytes(rails);
+    case Type::hello:
+    case Type::welcome: {
+      if (body.size() != sizeof(Greeting)) return false;
+      const auto greeting = get<Greeting>(body.data());
+      return greeting.rails <= kMaxRails && greeting.home_rail < greeting.rails && greeting.eager_limit >= -1 &&
+             greeting.eager_window <= kMaxEagerWindow;
+    }
+    case Type::demand: return body.size() == sizeof(Demand);
+    case Type::bye: return header.count <= kMaxByeText && body.size() == sizeof(Bye) + header.count;
+    case Type::ping: return body.empty();
+  }
+  return false;
+}
+
+}  // namespace railyard::wire

@@ -1,0 +1,199 @@
+#include "sim/job.hpp"
+
+#include <algorithm>
+
+namespace railyard::sim {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr proto::Time kStep = 20us;
+constexpr proto::Time kPeerTimeout = 2s;
+// Far more than the slowest healthy job takes, and than it takes to notice a dead peer.
+constexpr proto::Time kDeadline = 20s;
+
+}  // namespace
+
+Job::Job(std::uint64_t seed, Trouble trouble, Coverage& coverage)
+    : trouble_(trouble),
+      coverage_(coverage),
+      network_(seed, {}),
+      random_(network_.random),
+      network_percent_(random_.one_of({15, 50, 85})),
+      sender_percent_(random_.one_of({10, 50, 90})),
+      exits_(random_.percent(50)) {
+  network_.weather = {random_.percent(50), random_.one_of({0U, 5U, 40U}), random_.one_of({0U, 20U})};
+  add_nodes(seed);
+  for (std::size_t number = random_.between(1, 4); number > 0; --number) {
+    Node& from = *nodes_[random_.below(nodes_.size())];
+    Node& to = *nodes_[random_.below(nodes_.size())];
+    flows_.push_back(std::make_unique<Flow>(random_, number, from, to));
+  }
+  trouble_at_ = kStep * random_.below(random_.one_of({50, 500, 3000}));
+
+  network_.on_landing = [this](std::byte* to, std::span<const std::byte> bytes) {
+    require(std::ranges::any_of(flows_, [&](const auto& flow) { return flow->observe(to, bytes); }),
+            "invariant 1: bytes landed outside every receive buffer");
+  };
+  network_.on_packet = [this](const SimFabric&, const Bytes& packet) {
+    check_packet(packet);
+    return true;
+  };
+}
+
+void Job::add_nodes(std::uint64_t seed) {
+  for (std::size_t number = random_.between(2, 3); number > 0; --number) {
+    SimFabric::Shape shape;
+    shape.rails = random_.between(1, wire::kMaxRails);
+    shape.posted_receives = random_.one_of({2, 16});
+    shape.transmit_depth = random_.one_of({4, 64});
+    shape.immediate_budget = random_.one_of({64, 4096});
+    proto::Config config = small_config(seed * 4 + number);
+    config.eager_limit = random_.one_of({-1, 0, 256, 256, 256, 256});
+    config.eager_budget = random_.one_of({1, 3, 40, 1000});
+    config.peer_timeout = kPeerTimeout;
+    eager_budgets_.push_back(config.eager_budget);
+    nodes_.push_back(std::make_unique<Node>(network_, shape, config));
+  }
+}
+
+void Job::run() {
+  while (!is_over()) {
+    require(network_.now < kDeadline, "invariants 10 and 11: a request is still waiting");
+    if (!troubled_ && network_.now >= trouble_at_) make_trouble();
+    act();
+    // Once only timeouts are left to wait for, time may as well pass faster.
+    pass_time(network_.now < 1s ? kStep : 10 * kStep);
+  }
+  for (const auto& flow : flows_) check_outcome(*flow);
+  check_teardown();
+}
+
+void Job::act() {
+  if (random_.percent(network_percent_) && network_.step()) return;
+  act_on(*flows_[random_.below(flows_.size())], random_.percent(sender_percent_));
+}
+
+void Job::act_on(Flow& flow, bool sending) {
+  End& end = sending ? flow.sender : flow.receiver;
+  if (!end.node.is_running()) return;
+  sending ? flow.step_sender() : flow.step_receiver();
+  if (end.stage == End::Stage::finished && random_.percent(20)) end.begin_close();
+  // Nothing is known of a sender that never called, so only its user can end that wait.
+  const bool sender_is_gone = flow.sender.node.dead || flow.sender.stage == End::Stage::closed;
+  if (!sending && end.stage == End::Stage::connecting && end.connection->peer == nullptr && sender_is_gone) {
+    end.begin_close();
+  }
+  if (exits_ && end.stage == End::Stage::closed) exit_if_done(end.node);
+
+  if (const auto* receiving = flow.receiver.stage == End::Stage::working ? flow.receiver.connection : nullptr) {
+    const auto& connection = static_cast<const proto::ReceiveConnection&>(*receiving);
+    require(connection.parked_count() <= connection.window, "invariant 9: too many messages are parked");
+    coverage_.parked_or_early += flow.receiver.node.engine.census().stored_packets;
+  }
+}
+
+void Job::pass_time(proto::Time time) {
+  network_.now += time;
+  if (network_.now < next_tick_) return;
+  next_tick_ = network_.now + kTickPeriod;
+  for (std::size_t number = 0; number < nodes_.size(); ++number) {
+    Node& node = *nodes_[number];
+    if (node.is_running()) node.attend();
+    std::size_t parked = 0;
+    for (const auto& flow : flows_) {
+      if (&flow->receiver.node != &node || flow->receiver.stage == End::Stage::closed) continue;
+      parked += static_cast<const proto::ReceiveConnection*>(flow->receiver.connection)->parked_count();
+    }
+    require(parked <= eager_budgets_[number], "invariant 9: an engine has parked too many messages");
+  }
+}
+
+void Job::make_trouble() {
+  troubled_ = true;
+  Node& node = *nodes_[random_.below(nodes_.size())];
+  if (trouble_ == Trouble::kill) {
+    victim_ = &node;
+    node.kill();
+  } else if (trouble_ == Trouble::pause) {
+    node.fabric.paused = true;
+    for (const proto::Time until = network_.now + 3 * kPeerTimeout; network_.now < until; pass_time(kTickPeriod)) {
+      for (int actions = 0; actions < 8; ++actions) act();
+    }
+    node.fabric.paused = false;
+  } else if (trouble_ == Trouble::abort) {
+    for (const auto& flow : flows_) {
+      for (End* end : {&flow->sender, &flow->receiver}) {
+        if (end->stage < End::Stage::closing && !end->node.dead && random_.percent(40)) end->begin_close();
+      }
+    }
+  }
+}
+
+// As finalize does: it waits for confirmations, and for nothing else that a peer could need.
+void Job::exit_if_done(Node& node) {
+  for (const auto& flow : flows_) {
+    for (const End* end : {&flow->sender, &flow->receiver}) {
+      if (&end->node == &node && end->stage != End::Stage::closed) return;
+    }
+  }
+  if (!node.engine.owes_delivery()) node.kill();
+}
+
+bool Job::is_over() const {
+  const auto is_done = [](const End& end) { return end.node.dead || end.stage == End::Stage::closed; };
+  return std::ranges::all_of(flows_, [&](const auto& flow) { return is_done(flow->sender) && is_done(flow->receiver); });
+}
+
+void Job::check_outcome(const Flow& flow) const {
+  const bool complete = flow.has_sent_all() && flow.has_received_all();
+  const auto& error = flow.sender.error ? flow.sender.error : flow.receiver.error;
+  coverage_.failed_ends += error ? 1 : 0;
+  const bool shut_down = flow.sender.node.engine.is_shut_down() || flow.receiver.node.engine.is_shut_down();
+  coverage_.shutdowns += shut_down ? 1 : 0;
+  if (trouble_ == Trouble::abort || shut_down) return;
+  if (victim_ == &flow.sender.node || victim_ == &flow.receiver.node) {
+    require(!error || error->fault == Fault::remote, "a dead peer gave another error than a remote one");
+  } else {
+    require(complete, "invariants 10 and 11: a connection between live processes failed: ", error ? error->text : "");
+  }
+}
+
+// After trouble, a slot that a write might still reach rightly stays taken until the endpoints close.
+void Job::check_teardown() {
+  const bool orderly = trouble_ == Trouble::none || trouble_ == Trouble::pause;
+  const auto is_empty = [](const std::unique_ptr<Node>& node) {
+    const proto::Census census = node->engine.census();
+    return node->dead || census.connections + census.stored_packets + census.pooled_objects == 0;
+  };
+  const auto has_no_peers = [&](const auto& node) {
+    return is_empty(node) && (node->dead || node->engine.census().peers + node->fabric.addresses_in_use() == 0);
+  };
+  network_.weather.repeat_percent = 0;
+  for (const proto::Time until = network_.now + kDeadline; orderly && !std::ranges::all_of(nodes_, has_no_peers);) {
+    require(network_.now < until, "invariant 11: an engine keeps something after all its connections have closed");
+    for (int steps = 0; steps < 64 && network_.step();) ++steps;
+    pass_time(10 * kTickPeriod);
+  }
+  for (const auto& node : nodes_) {
+    if (node->dead) continue;
+    require(!orderly || node->engine.census().dropped_packets == 0, "invariant 7: a healthy packet was counted as bad");
+    require(node->engine.shut_down({Fault::usage, "the job is over"}) && is_empty(node),
+            "invariant 11: an engine keeps something after it has shut down");
+  }
+}
+
+void Job::check_packet(const Bytes& packet) {
+  const auto header = wire::get<wire::Header>(packet.data());
+  ++coverage_.packets[header.type];
+  coverage_.wraps += header.sequence == 0 && header.type != wire::Type::ping ? 1 : 0;
+  if (header.type != wire::Type::report) return;
+  const auto report = wire::get<wire::Report>(packet.data() + sizeof header);
+  wire::Report& last = last_reports_.try_emplace(header.connection, report).first->second;
+  for (const auto counter : {&wire::Report::eager_seen, &wire::Report::eager_delivered, &wire::Report::pieces_landed}) {
+    require(static_cast<std::int32_t>(report.*counter - last.*counter) >= 0, "invariant 6: a counter went back");
+  }
+  last = report;
+}
+
+}  // namespace railyard::sim

@@ -1,0 +1,248 @@
+#include "sim/network.hpp"
+
+#include <algorithm>
+#include <bit>
+
+namespace railyard::sim {
+namespace {
+
+constexpr std::size_t kLine = 128;
+
+proto::Destination destination_of(std::size_t fabric, unsigned rail) { return fabric * wire::kMaxRails + rail; }
+
+template <class T>
+T take_at(std::vector<T>& all, std::size_t position) {
+  std::swap(all[position], all.back());
+  T taken = std::move(all.back());
+  all.pop_back();
+  return taken;
+}
+
+}  // namespace
+
+bool Network::step() {
+  if (!repeats_.empty() && random.percent(2)) transfers_.push_back(take_at(repeats_, random.below(repeats_.size())));
+  if (transfers_.empty()) return false;
+  const std::size_t position = random.below(transfers_.size());
+  Transfer& transfer = transfers_[position];
+
+  bool over = false;
+  if (transfer.from != nullptr && transfer.from->closed_) {
+    over = true;
+  } else if (transfer.to->closed_) {
+    complete(transfer, true);
+    over = true;
+  } else if (weather.software && transfer.operation != nullptr && random.percent(50)) {
+    complete(transfer, false);
+  } else if (!weather.software || !transfer.to->paused) {
+    over = transfer.is_write ? land_write(transfer) : land_packet(transfer);
+  }
+  if (over) take_at(transfers_, position);
+  return true;
+}
+
+void Network::inject(const SimFabric& to, unsigned rail, Bytes packet) {
+  Transfer& transfer = transfers_.emplace_back();
+  transfer.to = fabrics_[to.number_];
+  transfer.rail = rail;
+  transfer.bytes = std::move(packet);
+}
+
+bool Network::land_packet(Transfer& transfer) {
+  auto& receives = transfer.to->rails_[transfer.rail].receives;
+  if (receives.empty()) return false;
+  const SimFabric::PostedReceive receive = receives.front();
+  receives.pop_front();
+  const bool fits = transfer.bytes.size() <= receive.bytes.size();
+  if (fits) std::ranges::copy(transfer.bytes, receive.bytes.begin());
+  transfer.to->push(transfer.rail, {receive.operation, transfer.bytes.size(), 0, !fits});
+  complete(transfer, false);
+  if (random.percent(weather.repeat_percent)) repeats_.emplace_back(transfer).from = nullptr;
+  return true;
+}
+
+bool Network::land_write(Transfer& transfer) {
+  SimFabric& target = *transfer.to;
+  const auto region = target.regions_.find(transfer.write.key);
+  if (region == target.regions_.end()) {
+    require(!weather.software, "a write is under way into memory whose registration has closed");
+    complete(transfer, true);
+    return true;
+  }
+  require(target.inserted_.contains(destination_of(transfer.from->number_, transfer.rail)),
+          "the target of a write does not have the writer's address");
+  const std::span<std::byte> memory = region->second;
+  const std::size_t start =
+      transfer.write.address - (weather.software ? 0 : reinterpret_cast<std::uintptr_t>(memory.data()));
+  require(start <= memory.size() && transfer.bytes.size() <= memory.size() - start, "a write is out of bounds");
+
+  for (std::size_t lines = random.between(1, transfer.lines_left.size()); lines > 0; --lines) {
+    const std::size_t offset = take_at(transfer.lines_left, random.below(transfer.lines_left.size()));
+    const auto line = std::span(transfer.bytes).subspan(offset, std::min(kLine, transfer.bytes.size() - offset));
+    on_landing(&memory[start + offset], line);
+    std::ranges::copy(line, &memory[start + offset]);
+  }
+  if (!transfer.lines_left.empty()) return false;
+  target.push(transfer.rail, {nullptr, transfer.bytes.size(), transfer.write.immediate});
+  complete(transfer, false);
+  return true;
+}
+
+void Network::complete(Transfer& transfer, bool failed) {
+  if (transfer.operation == nullptr) return;
+  if (transfer.is_write && !transfer.from->regions_.contains(std::bit_cast<std::uint64_t>(transfer.write.descriptor))) {
+    require(!transfer.from->traits_.moves_bytes_in_software, "a write is under way from memory that has been released");
+    failed = true;
+  } else {
+    require(std::equal(transfer.as_posted.begin(), transfer.as_posted.end(), transfer.source),
+            "invariant 5: a source changed before its completion");
+  }
+  transfer.from->push(transfer.rail, {std::exchange(transfer.operation, nullptr), 0, 0, failed});
+}
+
+SimFabric::SimFabric(Network& network, Shape shape) : network_(network), number_(network.fabrics_.size()) {
+  network.fabrics_.push_back(this);
+  traits_.rails = shape.rails;
+  traits_.packet_bytes = kPacketBytes;
+  traits_.posted_receives = shape.posted_receives;
+  traits_.transmit_depth = shape.transmit_depth;
+  traits_.immediate_budget = shape.immediate_budget;
+  traits_.moves_bytes_in_software = traits_.refusal_means_gone = network.weather.software;
+  packet_memory_.resize(traits_.packet_count() * traits_.packet_stride());
+}
+
+proto::Memory SimFabric::register_memory(std::span<std::byte> bytes) {
+  proto::Memory memory{reinterpret_cast<std::uintptr_t>(bytes.data()), bytes.size()};
+  memory.remote_begin = network_.weather.software ? 0 : memory.begin;
+  for (unsigned rail = 0; rail < traits_.rails; ++rail) {
+    memory.keys[rail] = ++network_.last_key_ * wire::kMaxRails + rail;
+    memory.descriptors[rail] = std::bit_cast<void*>(memory.keys[rail]);
+    regions_[memory.keys[rail]] = bytes;
+  }
+  return memory;
+}
+
+void SimFabric::deregister_memory(const proto::Memory& memory) {
+  for (const std::uint64_t key : memory.keys) regions_.erase(key);
+}
+
+wire::Address SimFabric::address(unsigned rail) const {
+  wire::Address address{};
+  wire::put(address.data(), destination_of(number_, rail));
+  return address;
+}
+
+std::string SimFabric::describe(unsigned /*rail*/, const wire::Address& address) {
+  return concat("sim://", wire::get<proto::Destination>(address.data()));
+}
+
+Result<proto::Destination> SimFabric::insert(unsigned rail, const wire::Address& address) {
+  const auto destination = wire::get<proto::Destination>(address.data());
+  const std::size_t fabric = destination / wire::kMaxRails;
+  if (fabric >= network_.fabrics_.size() || destination % wire::kMaxRails != rail ||
+      rail >= network_.fabrics_[fabric]->traits_.rails) {
+    return make_error(Fault::system, "no such address: ", describe(rail, address));
+  }
+  ++inserted_[destination];
+  return destination;
+}
+
+Status SimFabric::remove(unsigned /*rail*/, const wire::Address& address) {
+  const auto destination = wire::get<proto::Destination>(address.data());
+  if (--inserted_.at(destination) == 0) inserted_.erase(destination);
+  return {};
+}
+
+void SimFabric::check_packet(const std::byte* bytes, std::size_t size) const {
+  require(size <= kPacketBytes && bytes >= packet_memory_.data() &&
+              bytes + size <= packet_memory_.data() + packet_memory_.size(),
+          "a packet is too long or is not in packet memory");
+}
+
+proto::Posted SimFabric::receive(std::byte* bytes, std::size_t size, proto::Operation& operation) {
+  require(!closed_, "a receive is posted on a closed endpoint");
+  check_packet(bytes, size);
+  if (network_.random.percent(network_.weather.refusal_percent)) return proto::Posted::later;
+  require(owned_.insert(&operation).second, "invariant 5: a context is posted twice");
+  rails_.at(operation.rail).receives.push_back({{bytes, size}, &operation});
+  return proto::Posted::yes;
+}
+
+proto::Posted SimFabric::send(proto::Destination to, const std::byte* bytes, std::size_t size,
+                              proto::Operation& operation) {
+  check_packet(bytes, size);
+  return transmit(to, operation, {bytes, size}, {});
+}
+
+proto::Posted SimFabric::write(proto::Destination to, proto::Write& write) {
+  const auto key = std::bit_cast<std::uint64_t>(write.descriptor);
+  const auto source = regions_.find(key);
+  require(source != regions_.end() && key % wire::kMaxRails == write.rail && write.source >= source->second.data() &&
+              write.source + write.length <= source->second.data() + source->second.size(),
+          "a write's descriptor is not that of its source on its rail");
+  require(write.length > 0, "a write is empty");
+  Network::Transfer transfer;
+  transfer.is_write = true;
+  transfer.write = write;
+  if (write.key % wire::kMaxRails != write.rail) transfer.write.key = 0;
+  for (std::size_t offset = 0; offset < write.length; offset += kLine) transfer.lines_left.push_back(offset);
+  return transmit(to, write, {write.source, write.length}, std::move(transfer));
+}
+
+proto::Posted SimFabric::transmit(proto::Destination to, proto::Operation& operation, std::span<const std::byte> bytes,
+                                  Network::Transfer transfer) {
+  require(!closed_, "a post is made on a closed endpoint");
+  require(inserted_.contains(to) && to % wire::kMaxRails == operation.rail, "a post names an address that is not in use");
+  transfer.to = network_.fabrics_[to / wire::kMaxRails];
+  Rail& rail = rails_[operation.rail];
+  if (rail.transmits == traits_.transmit_depth || network_.random.percent(network_.weather.refusal_percent) ||
+      transfer.to->cut_off[operation.rail] || (network_.weather.software && transfer.to->closed_)) {
+    return proto::Posted::later;
+  }
+  require(owned_.insert(&operation).second, "invariant 5: a context is posted twice");
+  ++rail.transmits;
+  transfer.from = this;
+  transfer.rail = operation.rail;
+  transfer.operation = &operation;
+  transfer.source = bytes.data();
+  transfer.bytes = transfer.as_posted = Bytes(bytes.begin(), bytes.end());
+  if (transfer.is_write || network_.on_packet(*this, transfer.bytes)) {
+    network_.transfers_.push_back(std::move(transfer));
+  } else {
+    Network::complete(transfer, false);
+  }
+  return proto::Posted::yes;
+}
+
+void SimFabric::copy(std::byte* to, const std::byte* from, std::size_t size) {
+  if (size > 0) network_.on_landing(to, {from, size});
+  std::copy_n(from, size, to);
+}
+
+Status SimFabric::close_endpoints() {
+  closed_ = true;
+  rails_ = {};
+  return {};
+}
+
+void SimFabric::push(unsigned rail, Completion completion) {
+  auto& queue = rails_[rail].completions;
+  queue.push_back(completion);
+  const auto immediates = std::ranges::count(queue, nullptr, &Completion::operation);
+  require(static_cast<std::size_t>(immediates) <= traits_.immediate_budget, "invariant 9: a completion queue overran");
+}
+
+std::vector<SimFabric::Completion> SimFabric::take_completions(unsigned rail) {
+  require(!closed_, "a closed endpoint is polled");
+  auto& queue = rails_[rail].completions;
+  std::vector<Completion> taken;
+  for (std::size_t count = std::min(queue.size(), network_.random.between(1, 16)); count > 0; --count) {
+    proto::Operation* operation = taken.emplace_back(take_at(queue, network_.random.below(queue.size()))).operation;
+    if (operation == nullptr) continue;
+    owned_.erase(operation);
+    if (operation->kind != proto::Operation::Kind::receive) --rails_[rail].transmits;
+  }
+  return taken;
+}
+
+}  // namespace railyard::sim

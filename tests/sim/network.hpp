@@ -1,0 +1,180 @@
+// A seeded network that does all that EFA or tcp may do to the protocol, and throws when the protocol breaks a rule.
+#pragma once
+
+#include <array>
+#include <deque>
+#include <functional>
+#include <map>
+#include <random>
+#include <set>
+#include <span>
+#include <stdexcept>
+#include <vector>
+
+#include "proto/fabric.hpp"
+
+namespace railyard::sim {
+
+using Bytes = std::vector<std::byte>;
+
+template <class... Parts>
+void require(bool holds, const Parts&... what) {
+  if (!holds) throw std::logic_error(concat(what...));
+}
+
+// The standard distributions differ between libraries, and a seed must replay anywhere.
+class Random {
+ public:
+  explicit Random(std::uint64_t seed) : engine_(seed) {}
+  std::uint64_t next() { return engine_(); }
+  std::size_t below(std::size_t bound) { return next() % bound; }
+  std::size_t between(std::size_t least, std::size_t most) { return least + below(most - least + 1); }
+  bool percent(unsigned chance) { return below(100) < chance; }
+  template <class T>
+  T one_of(std::initializer_list<T> choices) {
+    return std::data(choices)[below(choices.size())];
+  }
+
+ private:
+  std::mt19937_64 engine_;
+};
+
+struct Weather {
+  // As on tcp: a post completes before it has landed, and is lost if its endpoint closes first. Nothing lands in a
+  // paused process, and posts to a closed endpoint are refused for ever. Otherwise, as on EFA, they fail.
+  bool software = false;
+  unsigned refusal_percent = 0;
+  unsigned repeat_percent = 0;  // Of packets, which then arrive again at any later time.
+};
+
+class SimFabric;
+
+class Network {
+ public:
+  Network(std::uint64_t seed, Weather weather) : random(seed), weather(weather) {}
+
+  // Moves one transfer, picked at random, a little further. False if there is none.
+  bool step();
+  void inject(const SimFabric& to, unsigned rail, Bytes packet);
+
+  Random random;
+  Weather weather;
+  proto::Time now{};
+  // Called before bytes change in a user's memory, by a write or by a copy.
+  std::function<void(std::byte* to, std::span<const std::byte> bytes)> on_landing = [](auto...) {};
+  // Sees each packet as it is posted, and may change it. It is lost if this returns false.
+  std::function<bool(const SimFabric& from, Bytes& packet)> on_packet = [](const auto&, auto&) { return true; };
+
+ private:
+  friend class SimFabric;
+
+  struct Transfer {
+    SimFabric* from = nullptr;  // Null for a packet that is injected or repeated.
+    SimFabric* to = nullptr;
+    unsigned rail = 0;
+    Bytes bytes;
+    bool is_write = false;
+    proto::Write write;
+    std::vector<std::size_t> lines_left;
+    proto::Operation* operation = nullptr;  // Null once the sender has its completion.
+    const std::byte* source = nullptr;
+    Bytes as_posted;
+  };
+
+  bool land_packet(Transfer& transfer);
+  bool land_write(Transfer& transfer);
+  static void complete(Transfer& transfer, bool failed);
+
+  std::vector<SimFabric*> fabrics_;
+  std::vector<Transfer> transfers_;
+  std::vector<Transfer> repeats_;
+  std::uint64_t last_key_ = 0;
+};
+
+class SimFabric {
+ public:
+  static constexpr std::size_t kPacketBytes = wire::kControlPacketBytes;
+
+  struct Shape {
+    unsigned rails = 1;
+    std::size_t posted_receives = 8;
+    std::size_t transmit_depth = 64;
+    std::size_t immediate_budget = 1024;
+  };
+
+  SimFabric(Network& network, Shape shape);
+
+  proto::Memory register_memory(std::span<std::byte> bytes);
+  void deregister_memory(const proto::Memory& memory);
+  std::size_t addresses_in_use() const { return inserted_.size(); }
+  bool paused = false;
+  std::array<bool, wire::kMaxRails> cut_off{};  // Posts to such a rail are refused.
+
+  const proto::FabricTraits& traits() const { return traits_; }
+  wire::Address address(unsigned rail) const;
+  static std::string describe(unsigned rail, const wire::Address& address);
+  Result<proto::Destination> insert(unsigned rail, const wire::Address& address);
+  Status remove(unsigned rail, const wire::Address& address);
+  std::byte* packet_memory() { return packet_memory_.data(); }
+  proto::Posted receive(std::byte* bytes, std::size_t size, proto::Operation& operation);
+  proto::Posted send(proto::Destination to, const std::byte* bytes, std::size_t size, proto::Operation& operation);
+  proto::Posted write(proto::Destination to, proto::Write& write);
+  static std::string last_failure() { return "simulated failure"; }
+  void copy(std::byte* to, const std::byte* from, std::size_t size);
+  Status close_endpoints();
+  proto::Time now() const { return network_.now; }
+
+  template <class Handler>
+  std::size_t poll(unsigned rail, Handler& handler) {
+    const std::vector<Completion> completions = take_completions(rail);
+    for (const Completion& one : completions) {
+      if (one.operation == nullptr) {
+        handler.on_immediate(one.immediate, one.size);
+      } else if (one.failed) {
+        handler.on_error(*one.operation, last_failure());
+      } else {
+        handler.on_completion(*one.operation, one.size);
+      }
+    }
+    return completions.size();
+  }
+
+ private:
+  friend class Network;
+
+  struct Completion {
+    proto::Operation* operation;  // Null for a write that came in.
+    std::size_t size = 0;
+    std::uint32_t immediate = 0;
+    bool failed = false;
+  };
+  struct PostedReceive {
+    std::span<std::byte> bytes;
+    proto::Operation* operation;
+  };
+  struct Rail {
+    std::deque<PostedReceive> receives;
+    std::vector<Completion> completions;
+    std::size_t transmits = 0;
+  };
+
+  proto::Posted transmit(proto::Destination to, proto::Operation& operation, std::span<const std::byte> bytes,
+                         Network::Transfer transfer);
+  void push(unsigned rail, Completion completion);
+  std::vector<Completion> take_completions(unsigned rail);
+  void check_packet(const std::byte* bytes, std::size_t size) const;
+
+  Network& network_;
+  std::size_t number_;
+  proto::FabricTraits traits_;
+  Bytes packet_memory_;
+  std::array<Rail, wire::kMaxRails> rails_;
+  std::map<proto::Destination, unsigned> inserted_;
+  std::map<std::uint64_t, std::span<std::byte>> regions_;  // By key.
+  std::set<const proto::Operation*> owned_;
+  bool closed_ = false;
+};
+
+static_assert(proto::Fabric<SimFabric>);
+
+}  // namespace railyard::sim

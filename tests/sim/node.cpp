@@ -1,0 +1,3 @@
+#include "sim/node.hpp"
+
+template class railyard::proto::Engine<railyard::sim::SimFabric>;

@@ -1,0 +1,33 @@
+// Runs a property for many seeds, and says how to replay the one that fails.
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <cstdint>
+#include <exception>
+#include <string>
+
+#include "base/environment.hpp"
+
+namespace railyard::test {
+
+// RAILYARD_SEED=n runs that seed alone. RAILYARD_SEEDS=n runs n seeds in place of `count`.
+template <class Property>
+void for_each_seed(std::uint64_t count, Property property) {
+  const auto only = environment::get("RAILYARD_SEED");
+  const std::uint64_t first = only ? std::stoull(*only) : 1;
+  count = only ? 1 : std::stoull(environment::get("RAILYARD_SEEDS").value_or(std::to_string(count)));
+  for (std::uint64_t seed = first; seed < first + count; ++seed) {
+    try {
+      property(seed);
+    } catch (const std::exception& violation) {
+      ADD_FAILURE() << violation.what();
+    }
+    if (!testing::Test::HasFailure()) continue;
+    const testing::TestInfo& test = *testing::UnitTest::GetInstance()->current_test_info();
+    FAIL() << "To replay: RAILYARD_SEED=" << seed << " tests/unit/unit_tests --gtest_filter=" << test.test_suite_name()
+           << "." << test.name();
+  }
+}
+
+}  // namespace railyard::test
