@@ -17,5 +17,7 @@ PHONY_TARGETS =
 
 include src/Makefile.inc
 include tests/Makefile.inc
+include tests/gpu/Makefile.inc
+include bench/Makefile.inc
 
 .PHONY: $(PHONY_TARGETS)

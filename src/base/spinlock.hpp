@@ -18,8 +18,13 @@ class Spinlock {
 
  private:
   [[gnu::cold, gnu::noinline]] void wait() {
-    constexpr unsigned kSpinsPerYield = 4096;
+    constexpr unsigned kSpinsPerYield = 128;
     for (unsigned spins = 1; held_.load(std::memory_order_relaxed) || !try_lock(); ++spins) {
+#if defined(__x86_64__)
+      __builtin_ia32_pause();
+#elif defined(__aarch64__)
+      asm volatile("isb");
+#endif
       if (spins % kSpinsPerYield == 0) std::this_thread::yield();
     }
   }

@@ -14,11 +14,11 @@ namespace {
 // The oldest API that has all we use. Asking for it keeps one binary right on every later library.
 constexpr std::uint32_t kApiVersion = FI_VERSION(1, 17);
 
-// Asks for no more than efa-direct has, and accepts all that it demands.
+// Asks for no more than efa-direct has, and accepts all that it demands. FI_REMOTE_COMM would hide loopback.
 Info make_hints(bool efa_only) {
   Info hints(fi_allocinfo());
   if (!hints) throw std::bad_alloc();
-  hints->caps = FI_MSG | FI_RMA | FI_SEND | FI_RECV | FI_WRITE | FI_REMOTE_WRITE | FI_LOCAL_COMM | FI_REMOTE_COMM;
+  hints->caps = FI_MSG | FI_RMA | FI_SEND | FI_RECV | FI_WRITE | FI_REMOTE_WRITE;
   hints->mode = FI_CONTEXT | FI_CONTEXT2;
   hints->ep_attr->type = FI_EP_RDM;
   hints->domain_attr->threading = FI_THREAD_SAFE;
@@ -47,6 +47,8 @@ Address source_of(const fi_info& info) {
 }
 
 bool is_usable(const fi_info& info, const Settings& settings) {
+  // When FI_TCP_IFACE matches no interface, tcp offers an entry with no address, which would listen on all of them.
+  if (quirks_of(info).is_tcp && info.src_addr == nullptr) return false;
   if (info.addr_format != FI_SOCKADDR_IN6) return true;
   // A link-local address means something only with its host's own number for the interface.
   const auto address = source_of<sockaddr_in6>(info);

@@ -1,0 +1,10 @@
+EXTRA_DIST += bench/compare.py bench/harness.py
+
+if HAVE_HWLOC
+if HAVE_CLI11
+noinst_PROGRAMS += bench/net_bench
+bench_net_bench_SOURCES = bench/bare.cpp bench/bare.hpp bench/net_bench.cpp
+bench_net_bench_CPPFLAGS = $(AM_CPPFLAGS) $(HWLOC_CPPFLAGS)
+bench_net_bench_LDADD = $(SUPPORT_LIBS) $(LIBFABRIC_LIBS) $(HWLOC_LIBS)
+endif
+endif

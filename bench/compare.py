@@ -1,0 +1,153 @@
+#!/usr/bin/env python3
+"""Measures NCCL network plugins side by side over TCP, and prints a Markdown table. See docs/benchmarks.md."""
+
+import argparse
+import re
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+from harness import Contender, capped_hosts, output_of, print_heading, print_rows, run_pair, take_turns
+
+KIB = 1 << 10
+MIB = 1 << 20
+BARE = Contender("bare fi_writedata")
+
+
+def size_name(size: int) -> str:
+    return f"{size // MIB} MiB" if size >= MIB else f"{size // KIB} KiB" if size >= KIB else f"{size} B"
+
+
+def local_network(options: argparse.Namespace) -> dict[str, str]:
+    return {"FI_PROVIDER": "tcp", "FI_TCP_IFACE": options.interface, "NCCL_SOCKET_IFNAME": options.interface}
+
+
+def net_bench(options: argparse.Namespace, measure: str, size: int, count: int) -> list[str]:
+    return [str(options.build / "bench/net_bench"), measure, "--size", str(size), "--count", str(count)]
+
+
+def compare_on_loopback(options: argparse.Namespace, plugins: Sequence[Contender]) -> None:
+    """Latency and stream bandwidth between two processes, beside bare fi_writedata."""
+
+    def measure(kind: str, size: int, count: int, contender: Contender) -> dict[str, float]:
+        command = net_bench(options, kind, size, count) + ([] if contender.path else ["--bare", options.interface])
+        seconds = run_pair([command, command], contender.environment(local_network(options)))
+        if kind == "latency":
+            return {f"One-way latency, {size_name(size)} (us)": seconds * 1e6}
+        return {f"Stream, {size_name(size)} (MB/s)": size / seconds / 1e6}
+
+    print_heading([BARE, *plugins])
+    latencies = [("latency", 8, 20000), ("latency", 4 * KIB, 20000), ("latency", 64 * KIB, 5000)]
+    streams = [("stream", 64 * KIB, 20000), ("stream", MIB, 2000), ("stream", 4 * MIB, 400)]
+    for row in latencies + streams:
+        print_rows(take_turns([BARE, *plugins], options.rounds, partial(measure, *row)))
+
+
+def compare_on_two_rails(options: argparse.Namespace, plugins: Sequence[Contender]) -> None:
+    """A 1 MiB stream over two capped rails, beside the sum of bare fi_writedata on each. Needs root."""
+    rails = ["rail0", "rail1"]
+    network = {"FI_PROVIDER": "tcp", "OFI_NCCL_DEVICES": "+".join(rails)}
+    with capped_hosts(rails, options.rate) as hosts:
+
+        def measure(contender: Contender) -> dict[str, float]:
+            command = net_bench(options, "stream", MIB, 400)
+            runs = [command] if contender.path else [[*command, "--bare", rail] for rail in rails]
+            seconds = [run_pair([host + run for host in hosts], contender.environment(network)) for run in runs]
+            return {f"Stream, 1 MiB, 2 rails of {options.rate} (MB/s)": sum(MIB / each / 1e6 for each in seconds)}
+
+        print_heading([BARE, *plugins])
+        print_rows(take_turns([BARE, *plugins], options.rounds, measure))
+
+
+def instructions_in(profile: str, library: Path) -> int:
+    """The instructions that a callgrind profile counts in one library, without those of the calls that it makes."""
+    total = 0
+    inside = is_call = False
+    for line in profile.splitlines():
+        if line.startswith("ob="):
+            inside = Path(line[3:]).resolve() == library.resolve()
+        elif inside and not is_call and (cost := re.fullmatch(r"\d+ (\d+)", line)):
+            total += int(cost[1])
+        is_call = line.startswith("calls=")
+    return total
+
+
+def compare_instructions(options: argparse.Namespace, plugins: Sequence[Contender]) -> None:
+    """Instructions inside each library for one message, both ends, counted by callgrind."""
+
+    def count(contender: Contender, size: int, messages: int) -> int:
+        assert contender.path
+        with tempfile.NamedTemporaryFile("r") as profile:
+            valgrind = ["valgrind", "-q", "--tool=callgrind", "--compress-strings=no", "--compress-pos=no"]
+            command = [*valgrind, f"--callgrind-out-file={profile.name}", *net_bench(options, "loop", size, messages)]
+            output_of(command, contender.environment(local_network(options)))
+            return instructions_in(profile.read(), contender.path)
+
+    def measure(size: int, contender: Contender) -> dict[str, float]:
+        each = (count(contender, size, 5500) - count(contender, size, 500)) / 5000
+        return {f"Instructions for a message, {size_name(size)}": each}
+
+    print_heading(plugins)
+    for size in (8, 4 * KIB, 8 * KIB, 64 * KIB):
+        print_rows(take_turns(plugins, 1, partial(measure, size)))
+
+
+def compare_under_nccl(options: argparse.Namespace, plugins: Sequence[Contender]) -> None:
+    """All-reduce by real NCCL on one GPU, beside NCCL's own socket transport."""
+
+    def measure(contender: Contender) -> dict[str, float]:
+        network = {"NCCL_NET": "Libfabric"} if contender.path else {"NCCL_NET": "Socket", "NCCL_NET_PLUGIN": "none"}
+        command = [str(options.build / "tests/gpu/collectives"), "--time", "--ranks", str(options.ranks)]
+        output = output_of(command, contender.environment({**local_network(options), **network}))
+        rows = re.findall(r"^all-reduce +(\d+) B +([\d.]+) us$", output, re.MULTILINE)
+        return {f"All-reduce, {options.ranks} ranks, {size_name(int(size))} (us)": float(time) for size, time in rows}
+
+    contenders = [Contender("NCCL's sockets"), *plugins]
+    print_heading(contenders)
+    print_rows(take_turns(contenders, options.rounds, measure))
+
+
+COMPARISONS = {
+    "loopback": compare_on_loopback,
+    "rails": compare_on_two_rails,
+    "instructions": compare_instructions,
+    "nccl": compare_under_nccl,
+}
+
+
+def parse_plugin(parser: argparse.ArgumentParser, words: Sequence[str]) -> Contender:
+    if len(words) < 2 or not Path(words[1]).is_file() or not all("=" in word for word in words[2:]):
+        parser.error(f"--plugin {' '.join(words)}: give a label, the path of a library, and then any NAME=VALUE")
+    pairs = (word.partition("=") for word in words[2:])
+    return Contender(words[0], Path(words[1]).absolute(), {name: value for name, _, value in pairs})
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__,
+        epilog="comparisons:\n" + "\n".join(f"  {name:13} {run.__doc__}" for name, run in COMPARISONS.items()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("comparison", choices=COMPARISONS)
+    parser.add_argument(
+        "--plugin", action="append", nargs="+", required=True, metavar="WORD", help="LABEL PATH [NAME=VALUE ...]"
+    )
+    parser.add_argument("--build", type=Path, default=Path("build"), help="the build folder (default: build)")
+    parser.add_argument("--rounds", type=int, default=9, help="runs of each contender (default: 9)")
+    parser.add_argument("--interface", default="lo", help="whose address both ends use (default: lo)")
+    parser.add_argument("--rate", default="2gbit", help="for rails: each one's cap, as tc writes it (default: 2gbit)")
+    parser.add_argument("--ranks", type=int, default=2, help="for nccl (default: 2)")
+    options = parser.parse_args()
+    if options.rounds < 1:
+        parser.error("--rounds must be 1 or more")
+    try:
+        COMPARISONS[options.comparison](options, [parse_plugin(parser, words) for words in options.plugin])
+    except (OSError, subprocess.SubprocessError) as error:
+        sys.exit(f"compare.py: {error}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,103 @@
+"""Running contenders side by side, and printing what they measured."""
+
+import os
+import socket
+import statistics
+import subprocess
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+TIMEOUT_SECONDS = 300
+
+
+@dataclass(frozen=True)
+class Contender:
+    """A plugin with its own variables. With no path, the yardstick of the measurement."""
+
+    label: str
+    path: Path | None = None
+    variables: Mapping[str, str] = field(default_factory=dict)
+
+    def environment(self, network: Mapping[str, str]) -> dict[str, str]:
+        plugin = {"NCCL_NET_PLUGIN": str(self.path)} if self.path else {}
+        return {**os.environ, **network, **plugin, **self.variables}
+
+
+def output_of(command: Sequence[str], environment: Mapping[str, str] | None = None) -> str:
+    return subprocess.run(
+        command, env=environment, check=True, stdout=subprocess.PIPE, text=True, timeout=TIMEOUT_SECONDS
+    ).stdout
+
+
+def run_pair(commands: Sequence[Sequence[str]], environment: Mapping[str, str]) -> float:
+    """Runs the two ends of net_bench, the leader first, and returns the leader's seconds."""
+    with ExitStack() as stack:
+        ends = []
+        for command, end, role in zip(commands, socket.socketpair(), (["--leads"], [])):
+            with end:
+                arguments = [*command, "--socket", str(end.fileno()), *role]
+                process = subprocess.Popen(
+                    arguments, env=environment, pass_fds=[end.fileno()], stdout=subprocess.PIPE, text=True
+                )
+            stack.enter_context(process)
+            stack.callback(process.kill)
+            ends.append(process)
+        outputs = [process.communicate(timeout=TIMEOUT_SECONDS)[0] for process in ends]
+        for process in ends:
+            if process.returncode != 0:
+                raise subprocess.CalledProcessError(process.returncode, process.args)
+    return float(outputs[0])
+
+
+def take_turns(
+    contenders: Sequence[Contender], rounds: int, measure: Callable[[Contender], Mapping[str, float]]
+) -> dict[str, list[list[float]]]:
+    """For each figure that `measure` gives, every contender's samples. Who goes first changes with each round."""
+    samples: dict[str, list[list[float]]] = {}
+    for number in range(rounds):
+        for step in range(len(contenders)):
+            turn = (number + step) % len(contenders)
+            for figure, value in measure(contenders[turn]).items():
+                samples.setdefault(figure, [[] for _ in contenders])[turn].append(value)
+    return samples
+
+
+def print_heading(contenders: Sequence[Contender]) -> None:
+    print("| | " + " | ".join(contender.label for contender in contenders) + " |")
+    print("|---" * (len(contenders) + 1) + "|")
+
+
+def print_rows(samples: Mapping[str, Sequence[Sequence[float]]]) -> None:
+    """Each cell is a median, the range around it, and its ratio to the first contender's."""
+
+    def short(value: float) -> str:
+        return f"{value:,.1f}" if value < 100 else f"{value:,.0f}"
+
+    for figure, columns in samples.items():
+        cells = []
+        for values in columns:
+            median = statistics.median(values)
+            spread = f" ({short(min(values))} to {short(max(values))})" if len(values) > 1 else ""
+            ratio = f", {median / statistics.median(columns[0]):.2f}x" if cells else ""
+            cells.append(short(median) + spread + ratio)
+        print(f"| {figure} | " + " | ".join(cells) + " |", flush=True)
+
+
+@contextmanager
+def capped_hosts(rails: Sequence[str], rate: str) -> Iterator[list[list[str]]]:
+    """Two network namespaces joined by a capped link for each rail. Gives the prefix that runs a command in each."""
+    names = [f"railyard-bench-{os.getpid()}-{host}" for host in (1, 2)]
+    with ExitStack() as stack:
+        for name in names:
+            output_of(["ip", "netns", "add", name])
+            stack.callback(output_of, ["ip", "netns", "delete", name])
+        for number, rail in enumerate(rails):
+            output_of(["ip", "-n", names[0], "link", "add", rail, "type", "veth", "peer", rail, "netns", names[1]])
+            for host, name in enumerate(names, 1):
+                output_of(["ip", "-n", name, "address", "add", f"10.77.{number}.{host}/24", "dev", rail])
+                output_of(["ip", "-n", name, "link", "set", rail, "mtu", "9000", "up"])
+                cap = ["tbf", "rate", rate, "burst", "256kb", "latency", "50ms"]
+                output_of(["tc", "-n", name, "qdisc", "add", "dev", rail, "root", *cap])
+        yield [["ip", "netns", "exec", name] for name in names]

@@ -1,0 +1,16 @@
+EXTRA_DIST += tests/gpu/run.sh tests/gpu/torch_collectives.py
+
+if HAVE_CUDA
+if HAVE_NCCL
+if HAVE_CLI11
+noinst_PROGRAMS += tests/gpu/collectives
+tests_gpu_collectives_SOURCES = \
+  tests/gpu/collectives.cpp \
+  tests/gpu/gpu_rank.cpp tests/gpu/gpu_rank.hpp \
+  tests/gpu/nccl_copy.cpp tests/gpu/nccl_copy.hpp
+tests_gpu_collectives_CPPFLAGS = $(AM_CPPFLAGS) $(NCCL_CPPFLAGS)
+tests_gpu_collectives_LDFLAGS = -rdynamic
+tests_gpu_collectives_LDADD = src/libcore.a $(CUDA_LIBS) -ldl
+endif
+endif
+endif

@@ -1,0 +1,150 @@
+#include "gpu_rank.hpp"
+
+#include <algorithm>
+#include <array>
+#include <chrono>
+#include <stdexcept>
+
+#include "base/text.hpp"
+#include "support/pattern.hpp"
+
+namespace railyard::gpu_test {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+void check_cuda(cudaError_t result) {
+  if (result != cudaSuccess) throw std::runtime_error(concat("CUDA: ", cudaGetErrorString(result)));
+}
+
+Element sum_at(const GpuRank& rank, std::size_t index) {
+  Element sum = 0;
+  for (int other = 0; other < rank.ranks; ++other) sum += rank.input_of(other, index);
+  return sum;
+}
+
+int neighbour(const GpuRank& rank, int distance) { return (rank.number + rank.ranks + distance) % rank.ranks; }
+
+void send_and_receive(const GpuRank& rank, std::size_t count, int to, std::size_t source, int from, std::size_t target) {
+  rank.check(rank.nccl.send(rank.input + source, count, ncclUint32, to, rank.comm, rank.stream));
+  rank.check(rank.nccl.receive(rank.output + target, count, ncclUint32, from, rank.comm, rank.stream));
+}
+
+constexpr std::array<Collective, 6> kCollectives{{
+    {"all-reduce", false, false,
+     [](const GpuRank& rank, std::size_t count) {
+       rank.check(rank.nccl.all_reduce(rank.input, rank.output, count, ncclUint32, ncclSum, rank.comm, rank.stream));
+     },
+     [](const GpuRank& rank, std::size_t, std::size_t index) { return sum_at(rank, index); }},
+    {"all-gather", true, false,
+     [](const GpuRank& rank, std::size_t count) {
+       rank.check(rank.nccl.all_gather(rank.input, rank.output, count / rank.ranks, ncclUint32, rank.comm, rank.stream));
+     },
+     [](const GpuRank& rank, std::size_t count, std::size_t index) {
+       const std::size_t block = count / rank.ranks;
+       return rank.input_of(static_cast<int>(index / block), index % block);
+     }},
+    {"reduce-scatter", true, true,
+     [](const GpuRank& rank, std::size_t count) {
+       rank.check(rank.nccl.reduce_scatter(rank.input, rank.output, count / rank.ranks, ncclUint32, ncclSum, rank.comm,
+                                           rank.stream));
+     },
+     [](const GpuRank& rank, std::size_t count, std::size_t index) {
+       return sum_at(rank, count / rank.ranks * rank.number + index);
+     }},
+    {"broadcast", false, false,
+     [](const GpuRank& rank, std::size_t count) {
+       rank.check(rank.nccl.broadcast(rank.input, rank.output, count, ncclUint32, 1, rank.comm, rank.stream));
+     },
+     [](const GpuRank& rank, std::size_t, std::size_t index) { return rank.input_of(1, index); }},
+    {"send/recv", false, false,
+     [](const GpuRank& rank, std::size_t count) {
+       rank.check(rank.nccl.group_start());
+       send_and_receive(rank, count, neighbour(rank, 1), 0, neighbour(rank, -1), 0);
+       rank.check(rank.nccl.group_end());
+     },
+     [](const GpuRank& rank, std::size_t, std::size_t index) { return rank.input_of(neighbour(rank, -1), index); }},
+    {"all-to-all", true, false,
+     [](const GpuRank& rank, std::size_t count) {
+       const std::size_t block = count / rank.ranks;
+       rank.check(rank.nccl.group_start());
+       for (int peer = 0; peer < rank.ranks; ++peer) send_and_receive(rank, block, peer, peer * block, peer, peer * block);
+       rank.check(rank.nccl.group_end());
+     },
+     [](const GpuRank& rank, std::size_t count, std::size_t index) {
+       const std::size_t block = count / rank.ranks;
+       return rank.input_of(static_cast<int>(index / block), block * rank.number + index % block);
+     }},
+}};
+
+}  // namespace
+
+std::span<const Collective> all_collectives() { return kCollectives; }
+
+GpuRank::GpuRank(const NcclCopy& nccl, ncclUniqueId id, int number, int ranks, std::size_t most_bytes,
+                 std::barrier<>& barrier)
+    : nccl(nccl), number(number), ranks(ranks), barrier_(barrier) {
+  check_cuda(cudaSetDevice(0));
+  check_cuda(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
+  check_cuda(cudaMalloc(reinterpret_cast<void**>(&input), most_bytes));
+  check_cuda(cudaMalloc(reinterpret_cast<void**>(&output), most_bytes));
+  check_cuda(cudaMallocHost(reinterpret_cast<void**>(&host_), most_bytes));
+  check(nccl.comm_init_rank(&comm, ranks, id, number));
+}
+
+void GpuRank::destroy() {
+  barrier_.arrive_and_wait();
+  check(nccl.comm_destroy(comm));
+  check_cuda(cudaFreeHost(host_));
+  check_cuda(cudaFree(output));
+  check_cuda(cudaFree(input));
+  check_cuda(cudaStreamDestroy(stream));
+}
+
+Element GpuRank::input_of(int rank, std::size_t index) const {
+  return static_cast<Element>(test::pattern_word(run_ << 8 | rank, index));
+}
+
+double GpuRank::run(const Collective& collective, std::size_t bytes, int repeats) {
+  std::size_t count = bytes / sizeof(Element);
+  if (collective.deals_in_blocks) count = std::max<std::size_t>(count / ranks, 1) * ranks;
+  const std::size_t outputs = collective.output_is_one_block ? count / ranks : count;
+
+  ++run_;
+  for (std::size_t index = 0; index < count; ++index) host_[index] = input_of(number, index);
+  check_cuda(cudaMemcpyAsync(input, host_, count * sizeof(Element), cudaMemcpyDefault, stream));
+  await_stream();
+
+  barrier_.arrive_and_wait();
+  const Clock::time_point start = Clock::now();
+  for (int repeat = 0; repeat < repeats; ++repeat) collective.enqueue(*this, count);
+  await_stream();
+  const std::chrono::duration<double> elapsed = Clock::now() - start;
+  barrier_.arrive_and_wait();
+
+  check_cuda(cudaMemcpyAsync(host_, output, outputs * sizeof(Element), cudaMemcpyDefault, stream));
+  await_stream();
+  for (std::size_t index = 0; index < outputs; ++index) {
+    if (host_[index] == collective.expected(*this, count, index)) continue;
+    throw std::runtime_error(concat(collective.name, " of ", bytes, " bytes is wrong at element ", index));
+  }
+  return elapsed.count() / repeats;
+}
+
+void GpuRank::check(ncclResult_t result) const {
+  if (result != ncclSuccess) throw std::runtime_error(concat("NCCL error ", result, ": ", nccl.get_last_error(comm)));
+}
+
+// After a network error NCCL's kernel spins for ever, so the error has to be looked for meanwhile.
+void GpuRank::await_stream() const {
+  const Clock::time_point deadline = Clock::now() + std::chrono::seconds(60);
+  for (cudaError_t state = cudaStreamQuery(stream); state != cudaSuccess; state = cudaStreamQuery(stream)) {
+    if (state != cudaErrorNotReady) check_cuda(state);
+    ncclResult_t error = ncclSuccess;
+    check(nccl.comm_get_async_error(comm, &error));
+    check(error);
+    if (Clock::now() > deadline) throw std::runtime_error("hang: a collective did not end in 60 s");
+  }
+}
+
+}  // namespace railyard::gpu_test

@@ -1,0 +1,61 @@
+#include "support/rank.hpp"
+
+#include <mpi.h>
+
+#include <CLI/CLI.hpp>
+#include <cstdio>
+
+namespace railyard::test {
+
+Link Rank::link(Scope& scope, int device, int to, int from) const {
+  Accepting accepting(scope, net, device);
+  Connecting connecting{scope, device, {}, {&net}};
+  MPI_Sendrecv(accepting.handle.data(), nccl::kHandleBytes, MPI_BYTE, from, 0, connecting.handle.data(),
+               nccl::kHandleBytes, MPI_BYTE, to, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+  drive("connecting", connecting, accepting);
+  return {connecting.comm, accepting.comm};
+}
+
+void Rank::barrier() { MPI_Barrier(MPI_COMM_WORLD); }
+
+int run(const MpiTest& test, int argc, char** argv) {
+  int abi = 0;
+  bool largest = false;
+  bool quick = false;
+  CLI::App app(concat(test.description, " Run it under mpirun, with the plugin named by NCCL_NET_PLUGIN."), test.name);
+  app.add_option("--abi", abi, "The version of NCCL's interface (default: the newest)")
+      ->check(CLI::Range(kOldestAbi, kNewestAbi));
+  app.add_flag("--largest", largest, "Send a 1 GiB message too, where the test sends by size");
+  app.add_flag("--quick", quick, "Leave out timings");
+  CLI11_PARSE(app, argc, argv);
+
+  int number = 0;
+  int count = 0;
+  MPI_Init(nullptr, nullptr);
+  MPI_Comm_rank(MPI_COMM_WORLD, &number);
+  MPI_Comm_size(MPI_COMM_WORLD, &count);
+  try {
+    if (count < test.least_ranks || count % test.ranks_multiple != 0) {
+      throw std::runtime_error(concat("it cannot run on ", count, " ranks. Use mpirun -n ", test.least_ranks));
+    }
+    Scope::run([&](Scope& scope) {
+      Net& net = open_net(scope, abi);
+      int devices = 0;
+      check(net.devices(devices), "devices");
+      MPI_Allreduce(MPI_IN_PLACE, &devices, 1, MPI_INT, MPI_MIN, MPI_COMM_WORLD);
+      if (devices == 0) throw std::runtime_error("a rank has no device");
+      const std::string log = take_log();
+      if (number == 0) std::printf("%s%s: %d ranks, ABI v%d\n", log.c_str(), test.name, count, net.abi());
+      test.body({number, count, devices, largest, quick, net});
+    });
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "%s: FAILED on rank %d: %s\n", test.name, number, error.what());
+    MPI_Abort(MPI_COMM_WORLD, 1);
+  }
+  Rank::barrier();
+  if (number == 0) std::printf("%s: passed\n", test.name);
+  MPI_Finalize();
+  return 0;
+}
+
+}  // namespace railyard::test

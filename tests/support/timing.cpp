@@ -1,0 +1,86 @@
+#include "support/timing.hpp"
+
+#include <algorithm>
+
+namespace railyard::test {
+
+TimedLink::TimedLink(Scope& scope, Link link, bool leads, std::size_t size)
+    : link_(link),
+      leads_(leads),
+      size_(size),
+      slot_(std::max(size, kSlotBytes)),
+      source_(scope, link.send, slot_ * kStreamDepth),
+      target_(scope, link.receive, slot_ * kStreamDepth) {}
+
+void* TimedLink::try_send(std::size_t number, std::size_t size) {
+  void* request = nullptr;
+  check(link_.send.net->isend(link_.send.pointer, source_.slot(number % kStreamDepth * slot_, size), request), "isend");
+  return request;
+}
+
+void* TimedLink::send(std::size_t size) {
+  void* request = nullptr;
+  await("a send", [&] { return (request = try_send(0, size)) != nullptr; });
+  return request;
+}
+
+void* TimedLink::receive(std::size_t number) {
+  const Slot slot = target_.slot(number % kStreamDepth * slot_, slot_);
+  void* request = nullptr;
+  await("a receive", [&] {
+    check(link_.receive.net->irecv(link_.receive.pointer, {&slot, 1}, request), "irecv");
+    return request != nullptr;
+  });
+  return request;
+}
+
+bool TimedLink::is_done(void* request, std::size_t size) const {
+  bool done = false;
+  int reported = -1;
+  check(link_.send.net->test(request, done, &reported), "test");
+  if (done && reported != static_cast<int>(size)) throw std::runtime_error(concat(size, " bytes came as ", reported));
+  return done;
+}
+
+void TimedLink::finish(void* request, std::size_t size) const {
+  const auto is_finished = [&] { return is_done(request, size); };
+  await("a request", std::ref(is_finished));
+}
+
+// Each end has its receive posted before the other sends, as under NCCL.
+void TimedLink::round_trips(std::size_t count) {
+  void* awaited = receive(0);
+  for (std::size_t trip = 1; trip <= count; ++trip) {
+    if (leads_) finish(send(size_), size_);
+    finish(awaited, size_);
+    if (trip < count) awaited = receive(0);
+    if (!leads_) finish(send(size_), size_);
+  }
+}
+
+void TimedLink::stream(std::size_t count) {
+  void* confirmation = leads_ ? receive(0) : nullptr;
+  std::array<void*, kStreamDepth> requests{};
+  for (std::size_t posted = 0, done = 0; done < count; ++done) {
+    const auto advance = [&] {
+      while (posted < std::min(count, done + kStreamDepth)) {
+        void* request = leads_ ? try_send(posted, size_) : receive(posted);
+        if (request == nullptr) break;
+        requests[posted++ % kStreamDepth] = request;
+      }
+      return posted > done && is_done(requests[done % kStreamDepth], size_);
+    };
+    await("a stream", std::ref(advance));
+  }
+  finish(leads_ ? confirmation : send(1), 1);
+}
+
+void TimedLink::loop_back(std::size_t count) {
+  for (; count > 0; --count) {
+    void* awaited = receive(0);
+    finish(send(size_), size_);
+    finish(awaited, size_);
+  }
+}
+
+}  // namespace railyard::test

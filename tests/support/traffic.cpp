@@ -1,0 +1,206 @@
+#include "support/traffic.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <climits>
+#include <thread>
+#include <utility>
+
+#include "support/pattern.hpp"
+
+namespace railyard::test {
+namespace {
+
+constexpr auto kHang = std::chrono::seconds(120);
+constexpr std::byte kUntouched{0xee};
+constexpr std::size_t kGuard = 16;  // Bytes between buffers.
+
+// NCCL leaves an old request in the slot, or 1 as a hint, and counts on the plugin to overwrite it.
+void* stale_request() { return std::bit_cast<void*>(std::uintptr_t{1}); }
+
+std::uint64_t pattern_of(const Script& script, std::size_t group, std::size_t position) {
+  return script.seed << 32 | group << 4 | position;
+}
+
+// Registers one region, and gives each message the part of it that `length` says.
+std::vector<std::vector<Slot>> lay_out(Scope& scope, Comm comm, const Script& script, std::size_t Message::*length) {
+  std::size_t total = 0;
+  for (const auto& group : script.groups) {
+    for (const Message& message : group) total += message.*length + kGuard;
+  }
+  const Region region(scope, comm, total);
+  std::ranges::fill(region.bytes, kUntouched);
+  std::vector<std::vector<Slot>> slots;
+  std::size_t offset = 0;
+  for (const auto& group : script.groups) {
+    slots.emplace_back();
+    for (const Message& message : group) {
+      slots.back().push_back(region.slot(offset, message.*length, message.tag));
+      offset += message.*length + kGuard;
+    }
+  }
+  return slots;
+}
+
+std::span<std::byte> bytes_of(const Slot& slot) { return {static_cast<std::byte*>(slot.data), slot.size}; }
+
+}  // namespace
+
+void await(const char* what, const std::function<bool()>& is_done) {
+  const auto deadline = std::chrono::steady_clock::now() + kHang;
+  for (unsigned tries = 1; !is_done(); ++tries) {
+    if (tries % 16 != 0) continue;
+    if (std::chrono::steady_clock::now() > deadline) throw std::runtime_error(concat("hang: ", what, " never ended"));
+    std::this_thread::yield();
+  }
+}
+
+int await_request(Net& net, void* request) {
+  std::array<int, 8> sizes{};
+  await("a request", [&] {
+    bool done = false;
+    check(net.test(request, done, sizes.data()), "test");
+    return done;
+  });
+  return sizes[0];
+}
+
+Net& open_net(Scope& scope, int abi) {
+  const std::shared_ptr<Net> net = Net::load(abi);
+  scope.defer("finalize", [net] { return net->finalize(); });
+  check(net->init(), "init");
+  return *net;
+}
+
+Accepting::Accepting(Scope& scope, Net& net, int device)
+    : comm{&net}, scope_(scope), listener_(std::make_shared<void*>()) {
+  check(net.listen(device, handle, *listener_), "listen");
+  scope.defer("closeListen", [&net, listener = listener_] {
+    return *listener == nullptr ? nccl::Result::success : net.close_listen(*listener);
+  });
+}
+
+bool Accepting::step() {
+  if (comm.pointer != nullptr) return true;
+  check(comm.net->accept(*listener_, comm.pointer), "accept");
+  if (comm.pointer == nullptr) return false;
+  scope_.defer("closeRecv", [made = comm] { return made.net->close_receive(made.pointer); });
+  check(comm.net->close_listen(std::exchange(*listener_, nullptr)), "closeListen");
+  return true;
+}
+
+bool Connecting::step() {
+  if (comm.pointer != nullptr) return true;
+  check(comm.net->connect(device, handle, comm.pointer), "connect");
+  if (comm.pointer == nullptr) return false;
+  scope.defer("closeSend", [made = comm] { return made.net->close_send(made.pointer); });
+  return true;
+}
+
+Link link_locally(Scope& scope, Net& from, Net& to, int device) {
+  Accepting accepting(scope, to, device);
+  Connecting connecting{scope, device, accepting.handle, {&from}};
+  drive("connecting", connecting, accepting);
+  return {connecting.comm, accepting.comm};
+}
+
+Region::Region(Scope& scope, Comm comm, std::size_t size) {
+  auto storage = std::make_shared<std::vector<std::byte>>(size);
+  bytes = *storage;
+  check(comm.net->register_memory(comm.pointer, bytes.data(), size, memory), "regMr");
+  scope.defer("deregMr", [comm, storage, handle = memory] { return comm.net->deregister_memory(comm.pointer, handle); });
+}
+
+Script varied_script(std::uint64_t seed) {
+  constexpr std::size_t kSlot = 512 << 10;
+  Script script{{}, seed, 32};
+  for (const std::size_t edge : {1, 8, 128, 4 << 10, 8 << 10, 16 << 10, 128 << 10, 256 << 10, 384 << 10, 512 << 10}) {
+    for (const std::size_t size : {edge - 1, edge, edge + 1}) script.add({{size}}).add({{size, size + edge}});
+  }
+  script.add({{(4 << 20) + 3}}).add({{0, kSlot}}, 3);
+  // Enough small messages to turn adverts off and to wrap every counter, then large ones that need adverts again.
+  script.add({{8, 4096}}, 100).add({{kSlot}}, 4).add({{0, 0}}, 40).add({{70000, kSlot, -1}});
+  for (const std::size_t size : {0, 100, 9000, 140000}) {
+    std::vector<Message> group;
+    for (const int tag : {0, 1, 40000, 65536, 65537, INT_MAX, INT_MIN, -1}) {
+      group.push_back({size * group.size() / 7, size, tag});
+    }
+    script.add(group, size < 10000 ? 34 : 2);
+  }
+  return script;
+}
+
+Sending::Sending(Scope& scope, Comm comm, const Script& script) : comm_(comm), depth_(script.depth * 8) {
+  const auto slots = lay_out(scope, comm, script, &Message::size);
+  for (std::size_t group = 0; group < slots.size(); ++group) {
+    for (std::size_t position = slots[group].size(); position-- > 0;) {
+      fill_pattern(bytes_of(unsent_.emplace_back(slots[group][position])), pattern_of(script, group, position));
+    }
+  }
+}
+
+bool Sending::step() {
+  while (!unsent_.empty() && in_flight_.size() < depth_) {
+    void* request = stale_request();
+    check(comm_.net->isend(comm_.pointer, unsent_.front(), request), "isend");
+    if (request == nullptr) break;
+    in_flight_.emplace_back(request, unsent_.front());
+    unsent_.pop_front();
+  }
+  for (; !in_flight_.empty(); in_flight_.pop_front()) {
+    const auto& [request, slot] = in_flight_.front();
+    bool done = false;
+    int size = -1;
+    check(comm_.net->test(request, done, &size), "test");
+    if (!done) return false;
+    if (size != static_cast<int>(slot.size)) throw std::runtime_error(concat("sent ", slot.size, " bytes as ", size));
+    // A finished send frees its buffer at once.
+    std::ranges::fill(bytes_of(slot), kUntouched);
+  }
+  return unsent_.empty();
+}
+
+Receiving::Receiving(Scope& scope, Comm comm, Script script)
+    : comm_(comm), script_(std::move(script)), slots_(lay_out(scope, comm, script_, &Message::room)) {}
+
+bool Receiving::step() {
+  while (done_ + in_flight_.size() < slots_.size() && in_flight_.size() < script_.depth) {
+    void* request = stale_request();
+    check(comm_.net->irecv(comm_.pointer, slots_[done_ + in_flight_.size()], request), "irecv");
+    if (request == nullptr) throw std::runtime_error(concat("irecv declined with ", in_flight_.size(), " in flight"));
+    in_flight_.push_back(request);
+  }
+  for (; !in_flight_.empty(); in_flight_.pop_front()) {
+    bool done = false;
+    std::vector<int> sizes(slots_[done_].size(), -1);
+    check(comm_.net->test(in_flight_.front(), done, sizes.data()), "test");
+    if (!done) return false;
+    verify(done_++, sizes);
+  }
+  return done_ == slots_.size();
+}
+
+void Receiving::verify(std::size_t group, std::span<const int> sizes) const {
+  for (std::size_t position = 0; position < sizes.size(); ++position) {
+    const Message& message = script_.groups[group][position];
+    const auto wrong = [&](const auto&... what) {
+      return std::runtime_error(concat("receive ", group, ".", position, " of ", message.size, " bytes: ", what...));
+    };
+    if (sizes[position] != static_cast<int>(message.size)) throw wrong("wrong size ", sizes[position]);
+    const std::span bytes(bytes_of(slots_[group][position]).data(), message.room + kGuard);
+    const std::size_t offset = first_mismatch(bytes.first(message.size), pattern_of(script_, group, position));
+    if (offset != message.size) throw wrong("wrong byte at ", offset);
+    const auto rest = bytes.subspan(message.size);
+    if (std::ranges::count(rest, kUntouched) != std::ssize(rest)) throw wrong("bytes past its end were written");
+  }
+}
+
+void exchange(const Link& link, const Script& script, const Script& expected) {
+  Scope::run([&](Scope& scope) {
+    Sending sending(scope, link.send, script);
+    Receiving receiving(scope, link.receive, expected);
+    drive("an exchange", sending, receiving);
+  });
+}
+
+}  // namespace railyard::test
