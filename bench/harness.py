@@ -4,6 +4,7 @@ import os
 import socket
 import statistics
 import subprocess
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
@@ -100,4 +101,9 @@ def capped_hosts(rails: Sequence[str], rate: str) -> Iterator[list[list[str]]]:
                 output_of(["ip", "-n", name, "link", "set", rail, "mtu", "9000", "up"])
                 cap = ["tbf", "rate", rate, "burst", "256kb", "latency", "50ms"]
                 output_of(["tc", "-n", name, "qdisc", "add", "dev", rail, "root", *cap])
+        # The kernel takes up to a second to see a link's carrier, and libfabric lists no interface without one.
+        for _ in range(50):
+            if all(output_of(["ip", "-n", name, "link"]).count("state UP") == len(rails) for name in names):
+                break
+            time.sleep(0.1)
         yield [["ip", "netns", "exec", name] for name in names]

@@ -44,6 +44,14 @@ class List {
   bool empty() const { return head_.next_ == &head_; }
   T& front() const { return static_cast<T&>(*head_.next_); }
 
+  bool is_first(const T* element) const { return head_.next_ == element; }
+
+  // Null after the last.
+  T* after(const T& element) const {
+    Node* next = static_cast<const Node&>(element).next_;
+    return next == &head_ ? nullptr : static_cast<T*>(next);
+  }
+
   void push_back(T& element) {
     Node& node = element;
     node.next_ = &head_;
@@ -56,15 +64,16 @@ class List {
     Node& node = element;
     node.previous_->next_ = node.next_;
     node.next_->previous_ = node.previous_;
-    node.next_ = nullptr;
   }
 
-  // For lists that are used as sets.
+  // For lists that are used as sets, in place of the two above.
   void include(T& element) {
     if (!is_linked(element)) push_back(element);
   }
   static void exclude(T& element) {
-    if (is_linked(element)) remove(element);
+    if (!is_linked(element)) return;
+    remove(element);
+    static_cast<Node&>(element).next_ = nullptr;
   }
 
   template <class Predicate>

@@ -3,52 +3,59 @@
 
 #include <array>
 #include <cstddef>
-#include <cstdint>
 #include <memory>
 #include <vector>
 
 namespace railyard {
 
-// Objects never move and are constructed only once: one that is acquired again is as its last user left it.
-// A T with an `index` member learns its position, which `at` takes.
+// T has a member `T* next_free`. Objects never move and are constructed only once, so one that is acquired again is
+// as its last user left it. A T with a member `place(index)` is told its position, which `find` takes.
 template <class T>
 class Pool {
  public:
   T& acquire() {
-    if (free_count_ == 0) [[unlikely]] {
+    if (free_ == nullptr) [[unlikely]] {
       grow();
     }
-    return *free_[--free_count_];
+    T& object = *free_;
+    free_ = object.next_free;
+    return object;
   }
-  void release(T& object) { free_[free_count_++] = &object; }
 
-  std::size_t capacity() const { return free_.size(); }
-  std::size_t in_use() const { return capacity() - free_count_; }
-  T& at(std::size_t index) const { return (*blocks_[index / kBlock])[index % kBlock]; }
+  void release(T& object) {
+    object.next_free = free_;
+    free_ = &object;
+  }
 
-  // Visits free objects too.
+  // These two see free objects too.
+  T* find(std::size_t index) const { return index < capacity_ ? objects_[index] : nullptr; }
   template <class Visitor>
   void for_each(Visitor visit) const {
-    for (std::size_t index = 0; index < capacity(); ++index) visit(at(index));
+    for (T* object : objects_) visit(*object);
+  }
+
+  std::size_t count_in_use() const {
+    std::size_t count = capacity_;
+    for (const T* object = free_; object != nullptr; object = object->next_free) --count;
+    return count;
   }
 
  private:
-  static constexpr std::size_t kBlock = 64;
+  using Block = std::array<T, 64>;
 
   [[gnu::cold, gnu::noinline]] void grow() {
-    const std::size_t first = capacity();
-    blocks_.resize(first / kBlock + 1);
-    blocks_.back() = std::make_unique<std::array<T, kBlock>>();
-    free_.resize(first + kBlock);
-    for (std::size_t index = first + kBlock; index-- > first;) {
-      if constexpr (requires(T object) { object.index; }) at(index).index = static_cast<std::uint32_t>(index);
-      release(at(index));
+    for (T& object : *blocks_.emplace_back(std::make_unique<Block>())) {
+      if constexpr (requires { object.place(capacity_); }) object.place(capacity_);
+      objects_.push_back(&object);
+      ++capacity_;
+      release(object);
     }
   }
 
-  std::vector<std::unique_ptr<std::array<T, kBlock>>> blocks_;
-  std::vector<T*> free_;
-  std::size_t free_count_ = 0;
+  T* free_ = nullptr;
+  std::size_t capacity_ = 0;
+  std::vector<T*> objects_;
+  std::vector<std::unique_ptr<Block>> blocks_;
 };
 
 }  // namespace railyard

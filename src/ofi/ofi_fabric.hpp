@@ -76,7 +76,8 @@ class OfiFabric {
     unsigned references;
   };
 
-  struct Rail {
+  // Its size is a power of two, which makes finding one by its number a shift.
+  struct alignas(128) Rail {
     Owned<fid_cq> queue;
     Owned<fid_av> addresses;
     Owned<fid_ep> endpoint;

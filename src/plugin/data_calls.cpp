@@ -16,15 +16,14 @@ proto::Buffer make_buffer(void* data, std::size_t size, int tag, void* memory) {
           size == 0 ? nullptr : static_cast<const ofi::Region*>(memory)};
 }
 
-[[gnu::cold, gnu::noinline]] nccl::Result refuse_unregistered(const char* call, const Comm& comm, proto::Buffer buffer) {
-  const auto* region = static_cast<const ofi::Region*>(buffer.memory);
+[[gnu::cold, gnu::noinline]] nccl::Result refuse_unregistered(const char* call, const Comm& comm, void* data, std::size_t size, const proto::Memory* memory) {
+  const auto* region = static_cast<const ofi::Region*>(memory);
   const std::string why =
       region == nullptr                           ? "have no memory handle"
       : region->domains != comm.engine->domains() ? "have the memory handle of another communicator or device"
                                                   : concat("are outside their handle's ", region->size, " bytes at ",
                                                            std::bit_cast<void*>(region->begin));
-  return report(call, make_error(Fault::argument, static_cast<std::ptrdiff_t>(buffer.size), " bytes at ",
-                                 static_cast<void*>(buffer.data), " ", why, ". Register them on this comm with regMr"));
+  return report(call, make_error(Fault::argument, static_cast<std::ptrdiff_t>(size), " bytes at ", data, " ", why, ". Register them on this comm with regMr"));
 }
 
 [[gnu::cold, gnu::noinline]] nccl::Result refuse_size(std::size_t size) {
@@ -55,7 +54,7 @@ proto::Buffer make_buffer(void* data, std::size_t size, int tag, void* memory) {
   }
   const proto::Buffer message = make_buffer(data, size, tag, memory);
   if (!is_registered(*sender, message)) [[unlikely]] {
-    return refuse_unregistered("isend", *sender, message);
+    return refuse_unregistered("isend", *sender, data, size, message.memory);
   }
 
   auto& connection = static_cast<proto::SendConnection&>(*sender->connection);
@@ -78,20 +77,26 @@ proto::Buffer make_buffer(void* data, std::size_t size, int tag, void* memory) {
   if (receiver == nullptr) [[unlikely]] {
     return report_wrong_comm("irecv", Comm::Kind::receive);
   }
+  const auto post = [&](std::span<proto::Buffer> buffers) {
+    for (std::size_t i = 0; i < buffers.size(); ++i) {
+      buffers[i] = make_buffer(data[i], sizes[i], tags[i], memories == nullptr ? nullptr : memories[i]);
+      if (!is_registered(*receiver, buffers[i])) [[unlikely]] {
+        return refuse_unregistered("irecv", *receiver, buffers[i].data, buffers[i].size, buffers[i].memory);
+      }
+    }
+    auto& connection = static_cast<proto::ReceiveConnection&>(*receiver->connection);
+    *request = receiver->engine->access()->receive(connection, buffers);
+    return nccl::Result::success;
+  };
+  // Nearly every receive has one buffer, and gets a copy of the code with no loops.
+  if (proto::Buffer single; count == 1) [[likely]] {
+    return post({&single, 1});
+  }
   if (count < 1 || count > static_cast<int>(proto::kMaxGroup)) [[unlikely]] {
     return refuse_group(count);
   }
-  std::array<proto::Buffer, proto::kMaxGroup> buffers;
-  for (int i = 0; i < count; ++i) {
-    buffers[i] = make_buffer(data[i], sizes[i], tags[i], memories == nullptr ? nullptr : memories[i]);
-    if (!is_registered(*receiver, buffers[i])) [[unlikely]] {
-      return refuse_unregistered("irecv", *receiver, buffers[i]);
-    }
-  }
-
-  auto& connection = static_cast<proto::ReceiveConnection&>(*receiver->connection);
-  *request = receiver->engine->access()->receive(connection, std::span(buffers).first(count));
-  return nccl::Result::success;
+  std::array<proto::Buffer, proto::kMaxGroup> group;
+  return post(std::span(group).first(count));
 } catch (...) {
   return report_exception("irecv");
 }
@@ -102,16 +107,20 @@ proto::Buffer make_buffer(void* data, std::size_t size, int tag, void* memory) {
     return refuse_null_request();
   }
   auto& awaited = *static_cast<proto::Request*>(request);
-  const auto engine = static_cast<Comm*>(awaited.connection->user)->engine->access();
-  if (awaited.is_waiting()) engine->poll();
-  if (awaited.failed) [[unlikely]] {
-    return report("test", *awaited.connection->error);
+  const auto engine = static_cast<LockedEngine*>(awaited.connection->user)->access();
+  if (awaited.pending != 0) {
+    engine->poll();
+    if (awaited.has_failed()) [[unlikely]] {
+      return report("test", *awaited.connection->error);
+    }
+    if (awaited.pending != 0) return nccl::Result::success;
   }
-  if (awaited.pending == 0) {
-    for (unsigned i = 0; sizes != nullptr && i < awaited.count; ++i) sizes[i] = awaited.sizes[i];
-    engine->finish(awaited);
-    *done = 1;
+  if (sizes != nullptr) {
+    sizes[0] = awaited.sizes[0];
+    for (unsigned i = awaited.count; --i > 0;) sizes[i] = awaited.sizes[i];
   }
+  engine->finish(awaited);
+  *done = 1;
   return nccl::Result::success;
 } catch (...) {
   return report_exception("test");

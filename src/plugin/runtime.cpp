@@ -19,6 +19,7 @@ Result<Comm*> Runtime::open_comm(Comm::Kind kind, ContextId context, int device,
   const auto connection = start(*comm.engine->access());
   if (!connection) return abandon(comm, connection.error());
   comm.connection = *connection;
+  comm.connection->user = comm.engine.get();
   return &comm;
 }
 
@@ -63,7 +64,6 @@ Result<Comm*> Runtime::connect(ContextId context, int device, const std::byte* h
   {
     const auto engine = comm.engine->access();
     engine->poll();
-    connection.user = &comm;
     ready = connection.is_ready();
     error = connection.error;
   }
@@ -92,7 +92,6 @@ Result<Comm*> Runtime::accept(Comm& listener) {
   Comm& comm = keep(listener);
   comm.kind = Comm::Kind::receive;
   listener.connection = nullptr;
-  connection.user = &comm;
   engines_.rejoin(comm.engine);
   comm.engine->note_connection();
   return &comm;

@@ -12,8 +12,9 @@ namespace railyard::proto {
 
 // Buffers in one receive.
 inline constexpr unsigned kMaxGroup = 8;
-// Requests, and receive buffers, that one connection may have open. NCCL counts on 32 groups of 8.
-inline constexpr unsigned kMaxOpen = 512;
+// Requests that one connection may have open. NCCL counts on 32 receives, and on a send for each of their buffers.
+inline constexpr unsigned kMaxOpen = 256;
+inline constexpr unsigned kMaxOpenBuffers = kMaxOpen * kMaxGroup;
 
 struct Config {
   std::string host;

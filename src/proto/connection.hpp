@@ -4,12 +4,14 @@
 #include <array>
 #include <cstdint>
 #include <optional>
+#include <stdexcept>
 #include <vector>
 
 #include "base/list.hpp"
 #include "proto/config.hpp"
 #include "proto/eager_window.hpp"
 #include "proto/peer.hpp"
+#include "wire/immediate.hpp"
 
 namespace railyard::proto {
 
@@ -24,20 +26,25 @@ struct Buffer {
 };
 
 // A send, or a group of receives.
-struct Request : Link<> {
-  Connection* connection = nullptr;
-  unsigned pending = 0;  // Pieces of a send, or buffers of a receive.
-  unsigned count = 0;    // Of sizes.
-  bool failed = false;   // The connection's error says why. It then stays with the connection until that closes.
-  std::array<int, kMaxGroup> sizes{};
+struct Request {
+  // Stays in `pending` for good. The connection's error says why, and the request is freed with the connection.
+  static constexpr unsigned kFailed = 1U << 31;
 
-  bool is_waiting() const { return pending != 0 && !failed; }
+  Connection* connection = nullptr;  // Null while it is free.
+  unsigned pending = 0;              // Pieces of a send, or buffers of a receive. 0 once it is complete.
+  unsigned count = 0;                // Of sizes.
+  std::array<int, kMaxGroup> sizes{};
+  Request* next_free = nullptr;
+
+  bool has_failed() const { return (pending & kFailed) != 0; }
+  void fail() { pending |= kFailed; }
 };
 
 // A copy of a packet that came before its turn, or of an eager payload that came before its receive.
 struct Stored : Link<> {
   std::uint32_t key = 0;  // The packet's sequence number, or the payload's tag.
   std::vector<std::byte> bytes;
+  Stored* next_free = nullptr;
 };
 
 struct Due;
@@ -50,10 +57,10 @@ struct Connection : Link<Due> {
   bool has_parted() const { return peer == nullptr || peer->lost || (bye_sent && bye_received); }
 
   const Role role;
-  std::uint8_t home_rail = 0;
   bool greeted = false;  // Our hello or welcome is posted.
   bool bye_sent = false;
   bool bye_received = false;
+  bool aborted = false;  // Its user ended it with requests in flight.
   bool released = false;  // Its user has closed it, and it stays only until the peer and the fabric are done with it.
   unsigned open_requests = 0;
   std::uint32_t next_sequence = wire::kFirstSerial;
@@ -61,8 +68,8 @@ struct Connection : Link<Due> {
   std::uint64_t id = 0;
   std::uint64_t remote_id = 0;
   Peer* peer = nullptr;  // Null while it listens.
+  Path* home = nullptr;  // Carries its packets.
   void* user = nullptr;
-  List<Request> requests;
   List<Stored> early;
   // Why it carries no new messages, be that an orderly close.
   std::optional<Error> error;
@@ -72,13 +79,15 @@ struct Connection : Link<Due> {
 // A receive buffer that the sender knows of and has not used.
 struct HeldAdvert : Link<> {
   wire::Advert advert{};
-  std::array<std::uint64_t, wire::kMaxRails> keys{};
+  HeldAdvert* next_free = nullptr;
 };
 
 // One write of a send.
 struct Piece : Write, Link<> {
   Request* request = nullptr;
   const Memory* memory = nullptr;  // Null once the piece is free, or its memory is withdrawn.
+  Path* path = nullptr;
+  Piece* next_free = nullptr;
 };
 
 struct SendConnection : Connection {
@@ -96,7 +105,6 @@ struct SendConnection : Connection {
   bool wants_adverts = true;
   bool told_wants_adverts = true;
   bool declined = false;  // A send was declined since the last survey.
-  bool aborted = false;   // It ended with requests in flight.
   std::uint8_t listener_version = wire::kVersion;
   std::int32_t eager_limit = -1;
   unsigned small_run = 0;  // Sends in a row that could have gone eager.
@@ -112,16 +120,21 @@ struct SendConnection : Connection {
 
 // A receive buffer that awaits its message.
 struct Slot : Link<> {
-  std::uint32_t index = 0;
-  std::uint32_t generation = 0;
+  void place(std::size_t index) {
+    if (index >= wire::kMaxSlots) throw std::length_error("more than 1,048,576 receive buffers are open on one device");
+    name = wire::first_slot_name(static_cast<std::uint32_t>(index));
+  }
+  bool is_advertised() const { return granted != 0; }
+
   Buffer buffer{};  // Its `memory` is null once the slot is free, or that memory is withdrawn.
   Request* request = nullptr;
-  std::uint8_t position = 0;    // In the request's group.
-  std::uint8_t granted = 0;     // Pieces that its advert allows. Not 0 exactly while it is advertised.
-  std::uint8_t reserved = 0;    // How many of them, 0 or 1, the connection's own reserve pays for.
-  std::uint8_t piece_mask = 0;  // Those that have landed.
-  std::size_t landed_bytes = 0;
+  int* size = nullptr;  // In the request: the bytes that have landed.
   std::uint64_t advert_number = 0;
+  std::uint32_t name = 0;     // As immediate data gives it.
+  unsigned granted = 0;       // Pieces that its advert allows.
+  bool from_reserve = false;  // Whether the connection's own reserve pays for them.
+  std::uint8_t piece_mask = 0;
+  Slot* next_free = nullptr;
 };
 
 struct Unreported;
@@ -130,24 +143,24 @@ struct ReceiveConnection : Connection, Link<Unreported> {
 
   bool is_ready() const { return greeted; }
   // Whether the sender may yet write to the user's memory.
-  bool holds_memory() const { return !advertised.empty(); }
+  bool holds_memory() const { return !slots.empty() && slots.front().is_advertised(); }
+  std::uint32_t arrivals() const { return eager_seen + pieces_landed; }
   unsigned parked_count() const { return eager_seen - eager_delivered; }
 
   bool adverts_wanted = true;
   bool report_due = false;
   unsigned window = 0;
-  unsigned open_slots = 0;
   unsigned reserve_used = 0;
   std::uint32_t eager_seen = wire::kFirstSerial;
   std::uint32_t eager_delivered = wire::kFirstSerial;
   std::uint32_t reported_delivered = wire::kFirstSerial;
   std::uint32_t pieces_landed = wire::kFirstSerial;
+  std::uint32_t reported_arrivals = arrivals();
   std::uint32_t final_pieces = 0;  // From the sender's bye.
   std::uint64_t adverts_sent = wire::kFirstSerial;
   std::uint64_t listener_id = 0;
-  // Open slots in the order of posting: all advertised ones are older than all others.
-  List<Slot> advertised;
-  List<Slot> unadvertised;
+  List<Slot> slots;              // In the order of posting, which is also the order of advertising.
+  Slot* unadvertised = nullptr;  // The first of them that is not advertised.
   List<Stored> parked;
 };
 

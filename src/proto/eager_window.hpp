@@ -20,6 +20,7 @@ class EagerWindow {
 
   // Takes the receiver's counters. False if they go back, or count what was never sent.
   bool update(std::uint32_t seen, std::uint32_t delivered) {
+    if (seen == seen_ && delivered == delivered_) return true;
     if (seen - seen_ > sent_ - seen_ || delivered - delivered_ > seen - delivered_) [[unlikely]] {
       return false;
     }

@@ -49,13 +49,10 @@ class Engine {
 
   // Null means not yet, unless the connection has an error.
   Request* send(SendConnection& connection, const Buffer& message) {
-    for (bool polled = false;; polled = true) {
-      if (Request* request = sender_.try_send(connection, message)) return request;
-      if (polled) break;
-      poll();
-    }
-    connection.declined = true;
-    return nullptr;
+    const bool polls_first = !sender_.may_send(connection, message);
+    if (polls_first) poll();
+    Request* request = sender_.try_send(connection, message);
+    return request != nullptr ? request : send_again(connection, message, polls_first);
   }
 
   // Null means not yet.
@@ -71,7 +68,7 @@ class Engine {
   void finish(Request& request) { streams_.close_request(request); }
 
   // One pass over the rails. Returns the number of completions.
-  [[gnu::noinline]] std::size_t poll() {
+  [[gnu::noinline, gnu::flatten]] std::size_t poll() {
     port().begin_round();
     serve_due();
     std::size_t completions = 0;
@@ -86,7 +83,9 @@ class Engine {
     const Time now = port().fabric().now();
     const Time elapsed = std::min<Time>(now - std::exchange(last_tick_, now), kLongestTick);
     if ((since_survey_ += elapsed) >= kSurveyPeriod) survey();
-    port().tick(elapsed, config_.peer_timeout);
+    port().tick(elapsed, config_.peer_timeout, [&](unsigned rail) {
+      return peers_.sum([&](const Peer& peer) { return peer.paths[rail].in_flight(); });
+    });
     receiver_.tick();
     if (port().take_lost_a_peer()) fail_connections_of_lost_peers();
     if (!port().breakdown().empty()) {
@@ -139,7 +138,8 @@ class Engine {
   // Whether a peer that still has its end open is waiting for a packet that has not left.
   bool owes_packets() {
     const auto is_open = [](const Connection& connection) { return !connection.bye_received; };
-    return !shut_down_ && (port().has_sends_in_flight() || streams_.due().find(is_open) != nullptr);
+    const auto is_sent_to = [](const Peer& peer) { return peer.has_posts_in_flight(); };
+    return !shut_down_ && (peers_.sum(is_sent_to) > 0 || streams_.due().find(is_open) != nullptr);
   }
 
   // Closes the endpoints for good, which fails every connection and frees all memory from the fabric's use.
@@ -168,7 +168,7 @@ class Engine {
   // The fabric calls these from inside `poll`.
   void on_completion(Operation& operation, std::size_t received_bytes) {
     switch (operation.kind) {
-      case Operation::Kind::send: return port().retire_send(static_cast<Packet&>(operation));
+      case Operation::Kind::send: return port().retire(static_cast<Packet&>(operation));
       case Operation::Kind::write: return sender_.on_written(static_cast<Piece&>(operation));
       case Operation::Kind::receive:
         auto& packet = static_cast<Packet&>(operation);
@@ -181,13 +181,13 @@ class Engine {
     receiver_.on_immediate({immediate}, written_bytes);
   }
 
-  [[gnu::cold]] void on_error(Operation& operation, const std::string& cause) {
+  [[gnu::cold, gnu::noinline]] void on_error(Operation& operation, const std::string& cause) {
     if (operation.kind == Operation::Kind::write) return sender_.on_write_error(static_cast<Piece&>(operation), cause);
     auto& packet = static_cast<Packet&>(operation);
     if (operation.kind == Operation::Kind::send) {
-      port().lose(*packet.peer, packet.rail,
+      port().lose(*packet.path,
                   "cannot be reached any more: " + cause + ". Its process may have ended: look at that rank's log");
-      port().retire_send(packet);
+      port().retire(packet);
     } else {
       streams_.drop("it was too long or was cut short");
       port().post_receive(packet);
@@ -202,52 +202,70 @@ class Engine {
 
   Port<F>& port() { return streams_.port(); }
 
+  [[gnu::noinline]] Request* send_again(SendConnection& connection, Buffer message, bool has_polled) {
+    connection.declined = true;
+    return has_polled || poll() == 0 ? nullptr : sender_.try_send(connection, message);
+  }
+
   void on_packet(Bytes packet) {
     if (packet.size() < sizeof(wire::Header)) [[unlikely]] {
       return streams_.drop("it is shorter than a header");
     }
     const auto header = wire::get<wire::Header>(packet.data());
-    if (header.type == wire::Type::hello) [[unlikely]] {
-      return handshake_.on_hello(header, packet.subspan(sizeof header));
+    // The two packets of the healthy path are told apart first, so that the rest of their checks fold away.
+    if (header.type == wire::Type::eager) {
+      if (route(connections_.receiving, header, packet)) return;
+    } else if (header.type == wire::Type::report) {
+      if (route(connections_.sending, header, packet)) return;
     }
-    if (auto* receiving = connections_.receiving.find(header.connection); receiving && receiving->peer) {
-      return on_packet(*receiving, header, packet);
-    }
-    if (auto* sending = connections_.sending.find(header.connection)) return on_packet(*sending, header, packet);
-    on_stray(header, packet.subspan(sizeof header));
+    on_other_packet(packet);
   }
 
+  [[gnu::noinline]] void on_other_packet(Bytes packet) {
+    const auto header = wire::get<wire::Header>(packet.data());
+    const Bytes body = packet.subspan(sizeof header);
+    if (header.type == wire::Type::hello) return handshake_.on_hello(header, body);
+    if (route(connections_.receiving, header, packet) || route(connections_.sending, header, packet)) return;
+    // Pings name no connection, and packets may outlive theirs. Neither is a fault.
+    if (!wire::is_well_formed(header, body)) streams_.drop("it names no connection, and its version, type or size is wrong");
+  }
+
+  // False if the packet is for no connection of this table.
   template <class End>
-  void on_packet(End& connection, const wire::Header& header, Bytes packet) {
-    if (!wire::is_well_formed(header, packet.subspan(sizeof header), connection.peer->rails)) [[unlikely]] {
-      constexpr const char* kWhat = "its version, type or size is wrong";
-      return streams_.awaits(connection, header.sequence) ? streams_.reject(connection, kWhat) : streams_.drop(kWhat);
+  bool route(const ConnectionTable<End>& table, const wire::Header& header, Bytes packet) {
+    End* connection = table.find(header.connection);
+    if (connection == nullptr || connection->peer == nullptr) [[unlikely]] {
+      return false;
     }
-    streams_.receive(connection, header, packet, [&](Bytes next) {
-      dispatch(connection, wire::get<wire::Header>(next.data()), next.subspan(sizeof header));
+    const Bytes body = packet.subspan(sizeof header);
+    if (!wire::is_well_formed(header, body)) [[unlikely]] {
+      constexpr const char* kWhat = "its version, type or size is wrong";
+      streams_.awaits(*connection, header.sequence) ? streams_.reject(*connection, kWhat) : streams_.drop(kWhat);
+    } else if (streams_.admit(*connection, header.sequence, packet)) {
+      dispatch(*connection, header.type, body);
+      if (!connection->early.empty()) dispatch_early(*connection);
+    }
+    return true;
+  }
+
+  [[gnu::noinline]] void dispatch_early(auto& connection) {
+    streams_.take_early(connection, [&](Bytes packet) {
+      dispatch(connection, wire::get<wire::Header>(packet.data()).type, packet.subspan(sizeof(wire::Header)));
     });
   }
 
-  // Pings name no connection, and packets may outlive theirs. Neither is a fault.
-  [[gnu::noinline]] void on_stray(const wire::Header& header, Bytes body) {
-    for (unsigned rails = 1; rails <= wire::kMaxRails; ++rails) {
-      if (wire::is_well_formed(header, body, rails)) return;
-    }
-    streams_.drop("it names no connection, and its version, type or size is wrong");
-  }
-
-  void dispatch(ReceiveConnection& connection, const wire::Header& header, Bytes body) {
-    switch (header.type) {
-      [[likely]] case wire::Type::eager : return receiver_.on_eager(connection, body);
+  void dispatch(ReceiveConnection& connection, wire::Type type, Bytes body) {
+    switch (type) {
+      case wire::Type::eager: return receiver_.on_eager(connection, body);
       case wire::Type::demand: return receiver_.on_demand(connection, body);
       case wire::Type::bye: return receiver_.on_bye(connection, body);
       default: return streams_.reject(connection, "its type is not one that a sender uses");
     }
   }
 
-  void dispatch(SendConnection& connection, const wire::Header& header, Bytes body) {
-    switch (header.type) {
-      [[likely]] case wire::Type::report : return sender_.on_report(connection, header.count, body);
+  void dispatch(SendConnection& connection, wire::Type type, Bytes body) {
+    switch (type) {
+      case wire::Type::report: return sender_.on_report(connection, body);
       case wire::Type::welcome: return handshake_.on_welcome(connection, body);
       case wire::Type::bye: return sender_.on_bye(connection, body);
       default: return streams_.reject(connection, "its type is not one that a receiver uses");
@@ -270,7 +288,7 @@ class Engine {
 
   void serve(SendConnection& connection) {
     if (!(connection.greeted || handshake_.say_hello(connection)) || !sender_.serve(connection)) return;
-    streams_.due().remove(connection);
+    streams_.due().exclude(connection);
     if (!is_over(connection)) return;
     sender_.dismantle(connection);
     streams_.dismantle(connection);
@@ -280,7 +298,7 @@ class Engine {
   void serve(ReceiveConnection& connection) {
     const bool greeted = connection.greeted || connection.has_parted() || handshake_.say_welcome(connection);
     if (!greeted || !receiver_.serve(connection)) return;
-    streams_.due().remove(connection);
+    streams_.due().exclude(connection);
     if (!is_over(connection)) return;
     receiver_.dismantle(connection);
     handshake_.dismantle(connection);
@@ -293,23 +311,19 @@ class Engine {
   }
 
   void abort(Connection& connection, const Error& why, bool orderly) {
-    if (connection.role == Connection::Role::sender &&
-        connection.requests.find([](const Request& request) { return request.pending > 0; }) != nullptr) {
-      static_cast<SendConnection&>(connection).aborted = true;
-    }
-    streams_.fail(connection, why, orderly ? wire::Reason::closed : wire::Reason::failed);
+    if (streams_.fail(connection, why, orderly ? wire::Reason::closed : wire::Reason::failed)) connection.aborted = true;
   }
 
   // Only the side that posts learns that a peer has gone, so a side that merely waits must post something too.
   void survey() {
     since_survey_ = {};
     const auto probe_if = [&](bool waiting, Connection& connection) {
-      if ((waiting || connection.error) && !connection.has_parted()) port().probe(*connection.peer, connection.home_rail);
+      if ((waiting || connection.error) && !connection.has_parted()) port().probe(*connection.home);
     };
     connections_.sending.for_each([&](SendConnection& one) {
       probe_if(std::exchange(one.declined, false) || !one.welcomed, one);
     });
-    connections_.receiving.for_each([&](ReceiveConnection& one) { probe_if(one.open_slots > 0, one); });
+    connections_.receiving.for_each([&](ReceiveConnection& one) { probe_if(!one.slots.empty(), one); });
     peers_.survey();
   }
 

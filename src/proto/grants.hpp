@@ -9,8 +9,8 @@
 
 namespace railyard::proto {
 
-// Each connection has a reserve of one piece for each buffer of a group, so that its oldest receive never waits for
-// another connection. All further pieces come from a common stock, and an advert makes do with what is left of that.
+// An advert takes its pieces from a common stock. When that runs out, each connection still has a reserve of one piece
+// for each buffer of a group, so that its oldest receive never waits for another connection.
 class Grants {
  public:
   explicit Grants(std::size_t budget)
@@ -18,21 +18,29 @@ class Grants {
 
   std::size_t max_connections() const { return max_connections_; }
 
-  bool can_grant(const ReceiveConnection& connection) const {
-    return connection.reserve_used < kMaxGroup || common_ > 0;
+  bool can_grant(const ReceiveConnection& connection, unsigned pieces) const {
+    return common_ >= pieces || connection.reserve_used < kMaxGroup;
   }
 
-  void grant(ReceiveConnection& connection, Slot& slot, unsigned wanted) {
-    slot.reserved = connection.reserve_used < kMaxGroup ? 1 : 0;
-    const std::size_t taken = std::min<std::size_t>(wanted - slot.reserved, common_);
-    slot.granted = static_cast<std::uint8_t>(slot.reserved + taken);
-    connection.reserve_used += slot.reserved;
-    common_ -= taken;
+  bool grant(ReceiveConnection& connection, Slot& slot, unsigned pieces) {
+    if (common_ >= pieces) [[likely]] {
+      common_ -= pieces;
+      slot.granted = pieces;
+    } else if (connection.reserve_used < kMaxGroup) {
+      ++connection.reserve_used;
+      slot.from_reserve = true;
+      slot.granted = 1;
+    }
+    return slot.is_advertised();
   }
 
   void take_back(ReceiveConnection& connection, Slot& slot) {
-    connection.reserve_used -= slot.reserved;
-    common_ += slot.granted - slot.reserved;
+    if (slot.from_reserve) [[unlikely]] {
+      --connection.reserve_used;
+      slot.from_reserve = false;
+    } else {
+      common_ += slot.granted;
+    }
     slot.granted = 0;
   }
 

@@ -59,7 +59,7 @@ class Handshake {
     connection.peer = *peer;
     connection.remote_id = handle.listener;
     connection.listener_version = handle.version;
-    connection.home_rail = static_cast<std::uint8_t>(connects_++ % connection.peer->rails);
+    connection.home = &connection.peer->paths[connects_++ % connection.peer->rails];
     streams_.due().include(connection);
     return &connection;
   }
@@ -70,8 +70,8 @@ class Handshake {
     if (connection.error) return connection.bye_sent = connection.bye_received = true;
     Peer& peer = *connection.peer;
     bool reached = true;
-    for (unsigned rail = 0; rail < peer.rails; ++rail) {
-      if (rail != connection.home_rail && !peer.paths[rail].reached) reached &= streams_.port().ping(peer, rail);
+    for (Path& path : std::span(peer.paths).first(peer.rails)) {
+      if (&path != connection.home && !path.reached) reached &= streams_.port().ping(path);
     }
     if (!reached || !greet(connection, wire::Type::hello, 0)) return false;
     if (connection.listener_version != wire::kVersion) {
@@ -88,9 +88,10 @@ class Handshake {
     if (listener != nullptr && listener->listener_id != header.connection) listener = nullptr;
     const bool listening = listener != nullptr && listener->peer == nullptr && !listener->error;
     if (listening && header.version != wire::kVersion) {
-      return streams_.fail(*listener, version_mismatch("that is connecting", header.version));
+      streams_.fail(*listener, version_mismatch("that is connecting", header.version));
+      return;
     }
-    if (!wire::is_well_formed(header, body, 0)) return streams_.drop("a hello has a wrong size, version or field");
+    if (!wire::is_well_formed(header, body)) return streams_.drop("a hello has a wrong size, version or field");
 
     const auto hello = wire::get<wire::Greeting>(body.data());
     if (listening) {
@@ -124,10 +125,10 @@ class Handshake {
     greeting.eager_limit = config_.eager_limit;
     greeting.eager_window = static_cast<std::uint16_t>(window);
     greeting.rails = static_cast<std::uint8_t>(traits().rails);
-    greeting.home_rail = connection.home_rail;
+    greeting.home_rail = connection.home->rail;
     for (unsigned rail = 0; rail < traits().rails; ++rail) greeting.rail[rail].address = fabric().address(rail);
     config_.host.copy(greeting.host.data(), greeting.host.size());
-    return connection.greeted = streams_.post(connection, type, 0, [&](std::byte* at) { return put(at, greeting); });
+    return connection.greeted = streams_.post(connection, type, [&](std::byte* at, auto&) { return put(at, greeting); });
   }
 
   // Makes `connection` the other end of the hello's. Its addresses go in before any write can come, as EFA requires.
@@ -143,7 +144,7 @@ class Handshake {
     connection.peer->name = host_of(hello);
     for (Path& path : connection.peer->paths) path.reached = true;
     connection.remote_id = hello.connection;
-    connection.home_rail = static_cast<std::uint8_t>(hello.home_rail % connection.peer->rails);
+    connection.home = &connection.peer->paths[hello.home_rail % connection.peer->rails];
     ++connection.expected_sequence;
     streams_.due().include(connection);
     return true;

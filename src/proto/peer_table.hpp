@@ -46,6 +46,14 @@ class PeerTable {
     }
   }
 
+  // The sum of `count(peer)` over all peers.
+  template <class Count>
+  std::size_t sum(Count count) const {
+    std::size_t total = 0;
+    for (const auto& [engine, peer] : peers_) total += count(peer);
+    return total;
+  }
+
   std::size_t size() const { return peers_.size(); }
 
  private:
@@ -54,9 +62,11 @@ class PeerTable {
     for (const unsigned rails = std::min<unsigned>(addresses.size(), port_.traits().rails); peer.rails < rails;) {
       const Result<Destination> destination = port_.fabric().insert(peer.rails, addresses[peer.rails]);
       if (!destination) return destination.error();
-      peer.paths[peer.rails].destination = *destination;
-      peer.paths[peer.rails].address = addresses[peer.rails];
-      ++peer.rails;
+      Path& path = peer.paths[peer.rails];
+      path.peer = &peer;
+      path.destination = *destination;
+      path.address = addresses[peer.rails];
+      path.rail = static_cast<std::uint8_t>(peer.rails++);
     }
     return {};
   }

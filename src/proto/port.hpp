@@ -14,74 +14,64 @@ namespace railyard::proto {
 
 struct Packet : Operation {
   std::byte* bytes = nullptr;
-  Peer* peer = nullptr;  // Of a send.
+  Path* path = nullptr;  // Of a send.
+  Packet* next_free = nullptr;
 };
 
 template <Fabric F>
 class Port {
  public:
   explicit Port(F& fabric) : fabric_(fabric), traits_(fabric.traits()), packets_(traits_.packet_count()) {
-    free_sends_.resize(FabricTraits::kSendPackets);
-    unposted_receives_.reserve(packets_.size());
     std::byte* bytes = fabric.packet_memory() + FabricTraits::kPayloadAlignment - wire::kEagerOverhead;
     for (std::size_t i = 0; i < packets_.size(); ++i, bytes += traits_.packet_stride()) {
       Packet& packet = packets_[i];
+      const bool sends = i < FabricTraits::kSendPackets;
       packet.bytes = bytes;
-      if (i < FabricTraits::kSendPackets) {
-        packet.kind = Operation::Kind::send;
-        free_sends_[free_count_++] = &packet;
-      } else {
-        packet.kind = Operation::Kind::receive;
-        packet.rail = static_cast<std::uint8_t>(i % traits_.rails);
-        unposted_receives_.push_back(&packet);
-      }
+      packet.kind = sends ? Operation::Kind::send : Operation::Kind::receive;
+      packet.rail = static_cast<std::uint8_t>(i % traits_.rails);
+      push(sends ? free_sends_ : unposted_receives_, packet);
     }
   }
 
   F& fabric() const { return fabric_; }
   const FabricTraits& traits() const { return traits_; }
-  bool has_sends_in_flight() const { return free_count_ != FabricTraits::kSendPackets; }
 
   // Sends the packet that `fill` writes, given its start and returning its end. False means try again later; `fill`
   // may or may not have run.
   template <class Fill>
-  bool send(Peer& peer, unsigned rail, Fill fill) {
-    Path& path = peer.paths[rail];
-    if (free_count_ == 0 || peer.packets_in_flight == kPacketsPerPeer || path.resume_round > round_) [[unlikely]] {
+  bool send(Path& path, Fill fill) {
+    if (free_sends_ == nullptr || path.packets_in_flight == kPacketsPerPath || is_resting(path)) [[unlikely]] {
       return false;
     }
-    Packet& packet = *free_sends_[free_count_ - 1];
-    packet.peer = &peer;
-    packet.rail = static_cast<std::uint8_t>(rail);
-    const auto size = static_cast<std::size_t>(fill(packet.bytes) - packet.bytes);
-    if (!account(peer, rail, fabric_.send(path.destination, packet.bytes, size, packet))) [[unlikely]] {
+    Packet& packet = *free_sends_;
+    packet.path = &path;
+    packet.rail = path.rail;
+    std::byte* const bytes = packet.bytes;
+    const auto size = static_cast<std::size_t>(fill(bytes) - bytes);
+    if (!is_posted(path, fabric_.send(path.destination, bytes, size, packet))) [[unlikely]] {
       return false;
     }
-    --free_count_;
-    ++peer.packets_in_flight;
+    free_sends_ = packet.next_free;
+    ++path.packets_in_flight;
     return true;
   }
 
-  bool write(Peer& peer, Write& write) {
-    const Path& path = peer.paths[write.rail];
-    return path.resume_round <= round_ && account(peer, write.rail, fabric_.write(path.destination, write));
+  bool write(Path& path, Write& write) {
+    if (is_resting(path) || !is_posted(path, fabric_.write(path.destination, write))) [[unlikely]] {
+      return false;
+    }
+    ++path.writes_in_flight;
+    return true;
   }
 
-  bool ping(Peer& peer, unsigned rail) {
-    return send(peer, rail, [](std::byte* at) {
-      return wire::put(at, wire::Header{wire::kVersion, wire::Type::ping, 0, 0, 0});
-    });
+  bool ping(Path& path) {
+    return send(path, [](std::byte* at) { return wire::put(at, wire::Header{wire::kVersion, wire::Type::ping, 0, 0, 0}); });
   }
 
-  // A write or a send has completed, well or badly.
-  void retire(Peer& peer, const Operation& operation) {
-    --peer.paths[operation.rail].in_flight;
-    --in_flight_[operation.rail];
-  }
-  void retire_send(Packet& packet) {
-    retire(*packet.peer, packet);
-    --packet.peer->packets_in_flight;
-    free_sends_[free_count_++] = &packet;
+  // A send has completed, well or badly.
+  void retire(Packet& packet) {
+    --packet.path->packets_in_flight;
+    push(free_sends_, packet);
   }
 
   void post_receive(Packet& packet) {
@@ -94,38 +84,50 @@ class Port {
   // Starts a pass over the completion queues, which may free what a refused post lacked.
   void begin_round() {
     ++round_;
-    if (!unposted_receives_.empty()) [[unlikely]] {
+    if (unposted_receives_ != nullptr) [[unlikely]] {
       retry_receives();
     }
   }
 
   // Has the next tick find out whether the peer is still there.
-  void probe(Peer& peer, unsigned rail) {
-    peer.paths[rail].probe_due = true;
-    probing_.include(peer);
+  void probe(Path& path) {
+    path.clear = false;
+    path.probe_due = true;
+    probing_.include(*path.peer);
   }
 
   // Sends the pings that are due, and gives up on peers that have refused them for too long.
-  void tick(Time elapsed, Time timeout) {
+  // `in_flight_on(rail)` counts the posts to all peers.
+  template <class Count>
+  void tick(Time elapsed, Time timeout, Count in_flight_on) {
     for (Peer& peer : probing_) {
       bool again = false;
-      for (unsigned rail = 0; rail < peer.rails && !peer.lost; ++rail) again |= tick(peer, rail, elapsed, timeout);
-      if (!again || peer.lost) probing_.remove(peer);
+      for (unsigned rail = 0; rail < peer.rails && !peer.lost; ++rail) {
+        Path& path = peer.paths[rail];
+        // A full queue says nothing about the peer.
+        if (refuses_ping(path) && in_flight_on(rail) <= traits_.transmit_depth / 2) judge(path, elapsed, timeout);
+        again |= path.probe_due;
+      }
+      if (!again || peer.lost) probing_.exclude(peer);
     }
   }
 
-  [[gnu::cold]] void lose(Peer& peer, unsigned rail, const std::string& what) {
+  [[gnu::cold]] void lose(const Path& path, const std::string& what) {
+    Peer& peer = *path.peer;
     if (peer.lost) return;
-    peer.lost = make_error(Fault::remote, "peer ", peer.name, " (rail ", rail, ", ",
-                           fabric_.describe(rail, peer.paths[rail].address), ") ", what);
-    for (Path& path : peer.paths) path.resume_round = kNever;
+    peer.lost = make_error(Fault::remote, "peer ", peer.name, " (rail ", unsigned{path.rail}, ", ",
+                           fabric_.describe(path.rail, path.address), ") ", what);
+    for (Path& each : peer.paths) {
+      each.clear = false;
+      each.resume_round = kNever;
+    }
     lost_a_peer_ = true;
   }
   bool take_lost_a_peer() { return std::exchange(lost_a_peer_, false); }
   void forget(Peer& peer) { probing_.exclude(peer); }
 
   // The endpoints are closing.
-  void stop() { unposted_receives_.clear(); }
+  void stop() { unposted_receives_ = nullptr; }
 
   void break_down(const std::string& cause) {
     if (breakdown_.empty()) breakdown_ = cause;
@@ -134,75 +136,73 @@ class Port {
 
  private:
   // A stopped peer may never complete its packets, and must not take them all.
-  static constexpr unsigned kPacketsPerPeer = 32;
+  static constexpr unsigned kPacketsPerPath = 16;
   static constexpr std::uint64_t kNever = std::numeric_limits<std::uint64_t>::max();
   // On tcp every refused post is an attempt to connect. Past this they are made by the tick alone.
   static constexpr Time kEagerRetries = std::chrono::milliseconds(100);
   static constexpr Time kGoneAfter = std::chrono::milliseconds(500);
 
-  bool account(Peer& peer, unsigned rail, Posted posted) {
-    if (posted != Posted::yes) [[unlikely]] {
-      on_refusal(peer, rail, posted);
-      return false;
+  static void push(Packet*& stack, Packet& packet) { packet.next_free = std::exchange(stack, &packet); }
+
+  bool is_resting(const Path& path) const { return path.resume_round > round_; }
+
+  bool is_posted(Path& path, Posted posted) {
+    if (posted == Posted::yes && path.clear) [[likely]] {
+      return true;
     }
-    Path& path = peer.paths[rail];
-    ++path.in_flight;
-    ++in_flight_[rail];
-    path.reached = true;
-    path.probe_due = false;
-    path.refused_for = {};
-    return true;
+    return note_outcome(path, posted);
   }
 
-  [[gnu::cold, gnu::noinline]] void on_refusal(Peer& peer, unsigned rail, Posted posted) {
-    if (posted == Posted::failed) return lose(peer, rail, "cannot be sent to: " + fabric_.last_failure());
-    Path& path = peer.paths[rail];
-    path.resume_round = path.refused_for < kEagerRetries ? round_ + 1 : kNever;
-    probe(peer, rail);
+  [[gnu::cold, gnu::noinline]] bool note_outcome(Path& path, Posted posted) {
+    if (posted == Posted::yes) {
+      path.clear = path.reached = true;
+      path.probe_due = false;
+      path.refused_for = {};
+    } else if (posted == Posted::later) {
+      path.resume_round = path.refused_for < kEagerRetries ? round_ + 1 : kNever;
+      probe(path);
+    } else {
+      lose(path, "cannot be sent to: " + fabric_.last_failure());
+    }
+    return posted == Posted::yes;
   }
 
-  // Whether the path needs another tick.
-  bool tick(Peer& peer, unsigned rail, Time elapsed, Time timeout) {
-    Path& path = peer.paths[rail];
+  // Sends the path's ping, if one is due, and says whether the fabric refused it.
+  bool refuses_ping(Path& path) {
     if (!path.probe_due) return false;
     path.resume_round = 0;
-    // A post in flight is a probe too, and a full queue says nothing about the peer.
-    if (path.in_flight > 0) return path.probe_due = false;
-    if (ping(peer, rail)) return false;
-    if (peer.lost || path.resume_round == 0 || in_flight_[rail] > traits_.transmit_depth / 2) return true;
+    // A post in flight is a probe too.
+    if (path.in_flight() > 0) return path.probe_due = false;
+    return !ping(path) && is_resting(path);
+  }
 
+  void judge(Path& path, Time elapsed, Time timeout) {
     path.refused_for += elapsed;
     if (path.reached && traits_.refusal_means_gone && path.refused_for > kGoneAfter) {
-      lose(peer, rail, "has closed its endpoint: its process seems to have ended or aborted. Look at that rank's log");
+      lose(path, "has closed its endpoint: its process seems to have ended or aborted. Look at that rank's log");
     } else if (!path.reached && path.refused_for > timeout) {
-      lose(peer, rail,
-           concat("never answered in ", std::chrono::duration<double>(timeout).count(),
-                  " s (OFI_NCCL_PEER_TIMEOUT). Check that its process is running, and that routes and firewalls let "
-                  "this rail through"));
+      lose(path, concat("never answered in ", std::chrono::duration<double>(timeout).count(),
+                        " s (OFI_NCCL_PEER_TIMEOUT). Check that its process is running, and that routes and firewalls "
+                        "let this rail through"));
     }
-    return true;
   }
 
   [[gnu::cold, gnu::noinline]] void keep_unposted(Packet& packet, Posted posted) {
     if (posted == Posted::failed) return break_down("cannot post a receive: " + fabric_.last_failure());
-    unposted_receives_.push_back(&packet);
+    push(unposted_receives_, packet);
   }
 
   [[gnu::cold, gnu::noinline]] void retry_receives() {
-    for (std::size_t left = unposted_receives_.size(); left-- > 0;) {
-      Packet* packet = std::exchange(unposted_receives_[left], unposted_receives_.back());
-      unposted_receives_.pop_back();
-      post_receive(*packet);
+    for (Packet* packet = std::exchange(unposted_receives_, nullptr); packet != nullptr;) {
+      post_receive(*std::exchange(packet, packet->next_free));
     }
   }
 
   F& fabric_;
   const FabricTraits traits_;
   std::vector<Packet> packets_;
-  std::vector<Packet*> free_sends_;
-  std::size_t free_count_ = 0;
-  std::vector<Packet*> unposted_receives_;
-  std::array<std::size_t, wire::kMaxRails> in_flight_{};
+  Packet* free_sends_ = nullptr;
+  Packet* unposted_receives_ = nullptr;
   std::uint64_t round_ = 0;
   List<Peer> probing_;
   bool lost_a_peer_ = false;

@@ -19,33 +19,34 @@ class Receiver {
 
   // Null if too much is open. What has arrived is delivered even if the connection has since ended.
   Request* try_receive(ReceiveConnection& connection, std::span<const Buffer> buffers) {
-    const auto count = static_cast<unsigned>(buffers.size());
-    // Three quarters of the slot numbers are kept for the first group of each connection.
-    if (connection.open_requests == kMaxOpen || connection.open_slots + count > kMaxOpen ||
-        (slots_.in_use() + count > wire::kMaxSlots / 4 && connection.open_slots > 0)) [[unlikely]] {
+    if (connection.open_requests == kMaxOpen) [[unlikely]] {
       return nullptr;
     }
-    Request& request = streams_.open_request(connection, count, count);
-    for (unsigned position = 0; position < count; ++position) {
+    Request& request = streams_.open_request(connection, buffers.size(), buffers.size());
+    for (std::size_t position = 0; position < buffers.size(); ++position) {
       const Buffer& buffer = buffers[position];
       if (Stored* parked = connection.parked.find([&](const Stored& one) { return one.key == buffer.tag; })) {
-        deliver(connection, parked->bytes, buffer, request, position);
+        deliver(connection, parked->bytes, buffer, request, request.sizes[position]);
         streams_.discard(*parked);
       } else if (!connection.error) [[likely]] {
-        open_slot(connection, buffer, request, position);
+        open_slot(connection, buffer, request, request.sizes[position]);
       } else {
-        request.failed = true;
+        request.fail();
       }
     }
-    // While the sender has adverts to go on with, this one can wait for the next poll and share a packet.
-    if (has_news(connection) && (connection.holds_memory() || !serve(connection))) streams_.due().include(connection);
+    if (connection.adverts_wanted && connection.slots.is_first(connection.unadvertised) && !connection.error) {
+      // The sender has no advert to go on with. Otherwise this one could wait for the next poll and share a packet.
+      if (!post_report(connection, true) || connection.unadvertised != nullptr) streams_.due().include(connection);
+    } else if (has_news(connection)) {
+      streams_.due().include(connection);
+    }
     return &request;
   }
 
   void on_eager(ReceiveConnection& connection, Bytes body) {
     const auto eager = wire::get<wire::Eager>(body.data());
     const Bytes payload = body.subspan(sizeof eager);
-    if (eager.directed != 0) return on_directed(connection, eager);
+    if (eager.directed != 0) return on_directed(connection, {eager.target}, payload.size());
     if (connection.eager_seen - connection.reported_delivered >= connection.window) [[unlikely]] {
       return streams_.reject(connection, "an eager message is beyond the window");
     }
@@ -54,33 +55,35 @@ class Receiver {
     }
     ++connection.eager_seen;
     if (Slot* slot = match(connection, eager)) {
-      deliver(connection, payload, slot->buffer, *slot->request, slot->position);
+      deliver(connection, payload, slot->buffer, *slot->request, *slot->size);
       close_slot(connection, *slot);
     } else {
       streams_.store(connection.parked, eager.tag, payload);
     }
-    note_arrival(connection);
+    unreported_.include(connection);
+    if (has_news(connection)) streams_.due().include(connection);
   }
 
   void on_immediate(wire::Immediate immediate, std::size_t length) {
-    Slot* slot = find_advertised(immediate.slot_name());
-    const unsigned bit = 1U << immediate.piece();
-    if (slot == nullptr || (slot->piece_mask & bit) != 0) [[unlikely]] {
+    Slot* slot = find_advertised(immediate);
+    if (slot == nullptr) [[unlikely]] {
       return streams_.drop("a write names no open receive");
     }
     auto& connection = static_cast<ReceiveConnection&>(*slot->request->connection);
-    if (immediate.piece() >= immediate.pieces() || immediate.pieces() > slot->granted ||
-        length > slot->buffer.size - slot->landed_bytes) [[unlikely]] {
+    const std::size_t landed = static_cast<std::size_t>(*slot->size) + length;
+    if (landed > slot->buffer.size) [[unlikely]] {
       return streams_.reject(connection, "a write exceeds its advert");
     }
+    if (!immediate.is_whole_message() && !add_piece(connection, *slot, immediate)) return;
+    *slot->size = static_cast<int>(landed);
     ++connection.pieces_landed;
-    slot->piece_mask |= bit;
-    slot->landed_bytes += length;
-    if (slot->piece_mask == (1U << immediate.pieces()) - 1) {
-      complete(*slot->request, slot->position, slot->landed_bytes);
+    if (slot->piece_mask == 0) {
+      --slot->request->pending;
       close_slot(connection, *slot);
     }
-    note_arrival(connection);
+    unreported_.include(connection);
+    // The slot's grant may be what the next advert lacked, or this the piece that a bye was waiting for.
+    if (connection.unadvertised != nullptr || connection.bye_received) streams_.due().include(connection);
   }
 
   void on_demand(ReceiveConnection& connection, Bytes body) {
@@ -98,7 +101,7 @@ class Receiver {
       return wind_down(connection);
     }
     while (connection.report_due || can_advertise(connection)) {
-      if (!post_report(connection)) [[unlikely]] {
+      if (!post_report(connection, can_advertise(connection))) [[unlikely]] {
         return false;
       }
     }
@@ -108,7 +111,8 @@ class Receiver {
   // Confirms arrivals, so that a sender that closes seldom has to wait.
   void tick() {
     for (ReceiveConnection& connection : unreported_) {
-      unreported_.remove(connection);
+      unreported_.exclude(connection);
+      if (connection.reported_arrivals == connection.arrivals()) continue;
       connection.report_due = true;
       streams_.due().include(connection);
     }
@@ -126,8 +130,7 @@ class Receiver {
 
   // Only for when no write can land any more: a late one must not find its slot given to another receive.
   void close_slots(ReceiveConnection& connection) {
-    for (Slot& slot : connection.advertised) close_slot(connection, slot);
-    for (Slot& slot : connection.unadvertised) close_slot(connection, slot);
+    for (Slot& slot : connection.slots) close_slot(connection, slot);
   }
 
   void dismantle(ReceiveConnection& connection) {
@@ -136,140 +139,139 @@ class Receiver {
     unreported_.exclude(connection);
   }
 
-  std::size_t objects_in_use() const { return slots_.in_use(); }
+  std::size_t objects_in_use() const { return slots_.count_in_use(); }
 
  private:
-  void open_slot(ReceiveConnection& connection, const Buffer& buffer, Request& request, unsigned position) {
+  void open_slot(ReceiveConnection& connection, const Buffer& buffer, Request& request, int& size) {
     Slot& slot = slots_.acquire();
-    slot.buffer = buffer;
+    slot.buffer = {buffer.data, std::min(buffer.size, wire::kMaxMessageBytes), buffer.tag, buffer.memory};
     slot.request = &request;
-    slot.position = static_cast<std::uint8_t>(position);
-    connection.unadvertised.push_back(slot);
-    ++connection.open_slots;
+    slot.size = &size;
+    size = 0;
+    connection.slots.push_back(slot);
+    if (connection.unadvertised == nullptr) connection.unadvertised = &slot;
   }
 
   void close_slot(ReceiveConnection& connection, Slot& slot) {
-    if (slot.granted != 0) {
+    if (slot.is_advertised()) {
       grants_.take_back(connection, slot);
-      ++slot.generation;
+      slot.name = wire::next_slot_name(slot.name);
       slot.piece_mask = 0;
-      slot.landed_bytes = 0;
+    } else if (connection.unadvertised == &slot) {
+      connection.unadvertised = connection.slots.after(slot);
     }
     slot.buffer.memory = nullptr;
-    List<Slot>::remove(slot);
-    --connection.open_slots;
+    connection.slots.remove(slot);
     slots_.release(slot);
   }
 
-  Slot* find_advertised(std::uint32_t name) {
-    const std::uint32_t index = wire::Immediate{name}.slot_index();
-    if (index >= slots_.capacity()) [[unlikely]] {
-      return nullptr;
+  Slot* find_advertised(wire::Immediate immediate) {
+    Slot* slot = slots_.find(immediate.slot_index());
+    return slot != nullptr && slot->name == immediate.slot_name() && slot->is_advertised() ? slot : nullptr;
+  }
+
+  // Notes one piece of several, and clears the mask with the last. False if it is not to be counted.
+  [[gnu::noinline]] bool add_piece(ReceiveConnection& connection, Slot& slot, wire::Immediate immediate) {
+    const unsigned bit = 1U << immediate.piece();
+    if (immediate.piece() >= immediate.pieces() || immediate.pieces() > slot.granted || (slot.piece_mask & bit) != 0)
+        [[unlikely]] {
+      streams_.reject(connection, "a write is a piece too many");
+      return false;
     }
-    Slot& slot = slots_.at(index);
-    return slot.granted != 0 && wire::slot_name(index, slot.generation) == name ? &slot : nullptr;
+    slot.piece_mask |= bit;
+    if (slot.piece_mask == (1U << immediate.pieces()) - 1) slot.piece_mask = 0;
+    return true;
   }
 
   // The oldest slot with the message's tag whose advert the sender had not seen. It has used those that it had seen.
   static Slot* match(const ReceiveConnection& connection, const wire::Eager& eager) {
-    const std::uint64_t first_unseen =
-        connection.adverts_sent - (static_cast<std::uint32_t>(connection.adverts_sent) - eager.target);
-    Slot* slot = connection.advertised.find([&](const Slot& one) {
-      return one.buffer.tag == eager.tag && one.advert_number >= first_unseen && one.piece_mask == 0;
+    return connection.slots.find([&](const Slot& slot) {
+      const std::uint32_t unseen = static_cast<std::uint32_t>(connection.adverts_sent) - eager.target;
+      return slot.buffer.tag == eager.tag &&
+             (!slot.is_advertised() || (connection.adverts_sent - slot.advert_number <= unseen && slot.piece_mask == 0));
     });
-    if (slot != nullptr) return slot;
-    return connection.unadvertised.find([&](const Slot& one) { return one.buffer.tag == eager.tag; });
   }
 
-  void on_directed(ReceiveConnection& connection, const wire::Eager& eager) {
-    Slot* slot = find_advertised(eager.target);
-    if (slot == nullptr || slot->request->connection != &connection || slot->piece_mask != 0 || eager.length != 0)
+  [[gnu::noinline]] void on_directed(ReceiveConnection& connection, wire::Immediate target, std::size_t length) {
+    const Slot* slot = find_advertised(target);
+    if (slot == nullptr || slot->request->connection != &connection || !target.is_whole_message() || length != 0)
         [[unlikely]] {
       return streams_.reject(connection, "an empty message names no open receive");
     }
-    on_immediate(wire::Immediate::of(eager.target, 0, 1), 0);
+    on_immediate(target, 0);
   }
 
-  void deliver(ReceiveConnection& connection, Bytes payload, const Buffer& buffer, Request& request,
-               unsigned position) {
+  void deliver(ReceiveConnection& connection, Bytes payload, const Buffer& buffer, Request& request, int& size) {
     ++connection.eager_delivered;
     if (payload.size() > buffer.size) [[unlikely]] {
-      return refuse_oversized(connection, payload.size(), buffer);
+      return refuse_oversized(connection, payload.size(), buffer.size, buffer.tag);
     }
     streams_.port().fabric().copy(buffer.data, payload.data(), payload.size());
-    complete(request, position, payload.size());
-  }
-
-  [[gnu::cold, gnu::noinline]] void refuse_oversized(Connection& connection, std::size_t size, const Buffer& buffer) {
-    streams_.fail(connection, oversized(size, buffer.size, buffer.tag), wire::Reason::misused);
-  }
-
-  static void complete(Request& request, unsigned position, std::size_t size) {
-    request.sizes[position] = static_cast<int>(size);
+    size = static_cast<int>(payload.size());
     --request.pending;
   }
 
-  void note_arrival(ReceiveConnection& connection) {
-    unreported_.include(connection);
-    if (has_news(connection) || connection.bye_received) streams_.due().include(connection);
+  [[gnu::cold, gnu::noinline]] void refuse_oversized(Connection& connection, std::size_t size, std::size_t room,
+                                                     std::uint32_t tag) {
+    streams_.fail(connection, oversized(size, room, tag), wire::Reason::misused);
   }
 
   // Credits go back by the half window, or at once if the sender has none and a receive is waiting.
   bool has_news(ReceiveConnection& connection) {
     if (const unsigned credits = connection.eager_delivered - connection.reported_delivered; credits > 0) {
       const bool starved = connection.eager_seen - connection.reported_delivered == connection.window;
-      if (2 * credits >= connection.window || (starved && connection.open_slots > 0)) connection.report_due = true;
+      if (2 * credits >= connection.window || (starved && !connection.slots.empty())) connection.report_due = true;
     }
     return connection.report_due || can_advertise(connection);
   }
 
   // Messages with other tags can fill the whole window. Only an advert lets the sender past them.
   bool can_advertise(const ReceiveConnection& connection) const {
-    return (connection.adverts_wanted || connection.parked_count() == connection.window) &&
-           !connection.unadvertised.empty() && grants_.can_grant(connection);
+    return connection.unadvertised != nullptr &&
+           (connection.adverts_wanted || connection.parked_count() == connection.window) &&
+           grants_.can_grant(connection, connection.peer->rails);
   }
 
-  bool post_report(ReceiveConnection& connection) {
-    const unsigned rails = connection.peer->rails;
-    unsigned count = 0;
-    if (can_advertise(connection)) {
-      for (Slot& slot : connection.unadvertised) {
-        grants_.grant(connection, slot, rails);
-        if (++count == wire::kMaxAdvertsInReport || !grants_.can_grant(connection)) break;
-      }
-    }
-    const bool posted = streams_.post(connection, wire::Type::report, count, [&](std::byte* at) {
+  bool post_report(ReceiveConnection& connection, bool advertises) {
+    Slot* const first = connection.unadvertised;
+    const bool posted = streams_.post(connection, wire::Type::report, [&](std::byte* at, std::uint16_t& count) {
       at = wire::put(at, wire::Report{connection.eager_seen, connection.eager_delivered, connection.pieces_landed, 0});
-      auto slot = connection.unadvertised.begin();
-      for (unsigned left = count; left > 0; --left, ++slot) at = put_advert(at, *slot, rails);
+      for (Slot* slot = advertises ? first : nullptr; slot != nullptr && count < wire::kMaxAdvertsInReport &&
+                                                      grants_.grant(connection, *slot, connection.peer->rails);
+           ++count) {
+        slot->advert_number = connection.adverts_sent++;
+        at = put_advert(at, *slot);
+        slot = connection.unadvertised = connection.slots.after(*slot);
+      }
       return at;
     });
     if (!posted) [[unlikely]] {
-      auto slot = connection.unadvertised.begin();
-      for (; count > 0; --count, ++slot) grants_.take_back(connection, *slot);
+      take_back_adverts(connection, first);
       return false;
     }
-    for (; count > 0; --count) {
-      Slot& slot = connection.unadvertised.front();
-      slot.advert_number = connection.adverts_sent++;
-      List<Slot>::remove(slot);
-      connection.advertised.push_back(slot);
-    }
     connection.reported_delivered = connection.eager_delivered;
+    connection.reported_arrivals = connection.arrivals();
     connection.report_due = false;
-    unreported_.exclude(connection);
     return true;
   }
 
-  static std::byte* put_advert(std::byte* at, const Slot& slot, unsigned rails) {
+  [[gnu::cold, gnu::noinline]] void take_back_adverts(ReceiveConnection& connection, Slot* first) {
+    for (Slot* slot = first; slot != connection.unadvertised; slot = connection.slots.after(*slot)) {
+      grants_.take_back(connection, *slot);
+      --connection.adverts_sent;
+    }
+    connection.unadvertised = first;
+  }
+
+  static std::byte* put_advert(std::byte* at, const Slot& slot) {
     static constexpr Memory kNoMemory;
     const Buffer& buffer = slot.buffer;
     const Memory& memory = buffer.memory != nullptr ? *buffer.memory : kNoMemory;
     const std::uint64_t address = reinterpret_cast<std::uintptr_t>(buffer.data) - memory.begin + memory.remote_begin;
-    at = wire::put(at, wire::Advert{address, static_cast<std::uint32_t>(std::min(buffer.size, wire::kMaxMessageBytes)),
-                                    buffer.tag, wire::slot_name(slot.index, slot.generation), slot.granted});
-    for (unsigned rail = 0; rail < rails; ++rail) at = wire::put(at, memory.keys[rail]);
-    return at;
+    // Made in place, as packets are aligned: `put` would build it on the stack and then copy it.
+    new (at) wire::Advert{address, static_cast<std::uint32_t>(buffer.size), buffer.tag, slot.name,
+                                      slot.granted, memory.keys};
+    return at + sizeof(wire::Advert);
   }
 
   // The sender's bye takes effect only once every write that it had posted has landed.
@@ -283,7 +285,7 @@ class Receiver {
       close_slots(connection);
     }
     if (!connection.error) return true;
-    for (Slot& slot : connection.unadvertised) close_slot(connection, slot);
+    while (connection.unadvertised != nullptr) close_slot(connection, *connection.unadvertised);
     return connection.has_parted() || streams_.say_bye(connection, 0);
   }
 

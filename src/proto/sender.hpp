@@ -15,12 +15,17 @@ class Sender {
  public:
   Sender(Streams<F>& streams, const Config& config) : streams_(streams), min_stripe_(config.min_stripe) {}
 
+  // Whether it is worth trying before a poll.
+  static bool may_send(const SendConnection& connection, const Buffer& message) {
+    return !connection.adverts.empty() || is_small(connection, message);
+  }
+
   // Null if the message cannot go yet, or if the connection now has an error.
   Request* try_send(SendConnection& connection, const Buffer& message) {
     if (connection.error || connection.open_requests == kMaxOpen) [[unlikely]] {
       return nullptr;
     }
-    const bool small = static_cast<std::int64_t>(message.size) <= connection.eager_limit;
+    const bool small = is_small(connection, message);
     HeldAdvert* held = connection.adverts.find([&](const HeldAdvert& one) { return one.advert.tag == message.tag; });
     Request* request = nullptr;
     if (held != nullptr) {
@@ -40,16 +45,16 @@ class Sender {
     return request;
   }
 
-  void on_report(SendConnection& connection, unsigned adverts, Bytes body) {
+  void on_report(SendConnection& connection, Bytes body) {
     const auto report = wire::get<wire::Report>(body.data());
-    if (!connection.window.update(report.eager_seen, report.eager_delivered) ||
-        report.pieces_landed - connection.pieces_landed > connection.pieces_posted - connection.pieces_landed)
-        [[unlikely]] {
+    if (!connection.window.update(report.eager_seen, report.eager_delivered)) [[unlikely]] {
       return streams_.reject(connection, "a report counts messages that were never sent");
     }
     connection.pieces_landed = report.pieces_landed;
-    const std::byte* at = body.data() + sizeof report;
-    for (; adverts > 0; --adverts, at += wire::advert_bytes(connection.peer->rails)) on_advert(connection, at);
+    const std::byte* const end = body.data() + body.size();
+    for (const std::byte* at = body.data() + sizeof report; at != end; at += sizeof(wire::Advert)) {
+      on_advert(connection, at);
+    }
   }
 
   // Writes that are under way may have been the very last that the receiver wanted, so they are left to complete.
@@ -64,10 +69,10 @@ class Sender {
 
   void on_written(Piece& piece) {
     auto& connection = static_cast<SendConnection&>(*piece.request->connection);
-    streams_.port().retire(*connection.peer, piece);
+    --piece.path->writes_in_flight;
     --connection.writes_in_flight;
     --piece.request->pending;
-    release(connection, piece);
+    release(piece);
     if (connection.released) [[unlikely]] {
       streams_.due().include(connection);
     }
@@ -118,19 +123,29 @@ class Sender {
     for (HeldAdvert& held : connection.adverts) release(connection, held);
   }
 
-  std::size_t objects_in_use() const { return pieces_.in_use() + adverts_.in_use(); }
+  std::size_t objects_in_use() const { return pieces_.count_in_use() + adverts_.count_in_use(); }
 
  private:
   static constexpr unsigned kSmallRun = 16;
 
+  struct Part {
+    std::size_t offset;
+    std::size_t length;
+    std::uint32_t immediate;
+  };
+
+  static bool is_small(const SendConnection& connection, const Buffer& message) {
+    return static_cast<std::int64_t>(message.size) <= connection.eager_limit;
+  }
+
   Request* send_to_advert(SendConnection& connection, const Buffer& message, HeldAdvert& held) {
     if (message.size > held.advert.length) [[unlikely]] {
-      refuse_oversized(connection, message, held.advert);
+      refuse_oversized(connection, message.size, held.advert);
       return nullptr;
     }
     Request* request = nullptr;
     if (message.size > 0) {
-      request = &write(connection, message, held);
+      request = &write(connection, message, held.advert);
     } else {
       // Not every provider can write nothing, and an empty message need not have a registration.
       request = send_eager(connection, message, true, held.advert.slot);
@@ -143,7 +158,7 @@ class Sender {
 
   // The packet holds a copy, so the request is complete at once.
   Request* send_eager(SendConnection& connection, const Buffer& message, bool directed, std::uint32_t target) {
-    const bool posted = streams_.post(connection, wire::Type::eager, 0, [&](std::byte* at) {
+    const bool posted = streams_.post(connection, wire::Type::eager, [&](std::byte* at, auto&) {
       at = wire::put(at, wire::Eager{message.tag, static_cast<std::uint32_t>(message.size), directed ? 1U : 0U, target});
       if (message.size > 0) std::memcpy(at, message.data, message.size);
       return at + message.size;
@@ -151,34 +166,50 @@ class Sender {
     return posted ? &open_request(connection, message, 0) : nullptr;
   }
 
-  Request& write(SendConnection& connection, const Buffer& message, const HeldAdvert& held) {
+  Request& write(SendConnection& connection, const Buffer& message, const wire::Advert& advert) {
+    if (connection.peer->rails > 1) return write_on_rails(connection, message, advert);
+    Request& request = open_request(connection, message, 1);
+    start(connection, request, *connection.home, message, advert, {0, message.size, advert.slot});
+    return request;
+  }
+
+  [[gnu::noinline]] Request& write_on_rails(SendConnection& connection, Buffer message, const wire::Advert& advert) {
     Peer& peer = *connection.peer;
-    const Stripes stripes = cut(message.size, min_stripe_, std::min(held.advert.pieces, peer.rails));
+    const Stripes stripes = cut(message.size, min_stripe_, std::min(advert.pieces, peer.rails));
     Request& request = open_request(connection, message, stripes.count);
     for (unsigned number = 0; number < stripes.count; ++number) {
       const std::size_t offset = number * stripes.size;
-      const unsigned rail = last_rail_ = least_loaded_rail(peer, last_rail_);
-      Piece& piece = pieces_.acquire();
-      piece.request = &request;
-      piece.memory = message.memory;
-      piece.rail = static_cast<std::uint8_t>(rail);
-      piece.immediate = wire::Immediate::of(held.advert.slot, number, stripes.count).bits;
-      piece.source = message.data + offset;
-      piece.length = std::min(stripes.size, message.size - offset);
-      piece.descriptor = message.memory->descriptors[rail];
-      piece.address = held.advert.address + offset;
-      piece.key = held.keys[rail];
-      peer.paths[rail].queued_bytes += piece.length;
-      if (!post(connection, piece)) [[unlikely]] {
-        connection.stalled.push_back(piece);
-        streams_.due().include(connection);
-      }
+      last_rail_ = least_loaded_rail(peer, last_rail_);
+      start(connection, request, peer.paths[last_rail_], message, advert,
+            {offset, std::min(stripes.size, message.size - offset),
+             wire::Immediate::of(advert.slot, number, stripes.count).bits});
     }
     return request;
   }
 
+  void start(SendConnection& connection, Request& request, Path& path, const Buffer& message,
+             const wire::Advert& advert, Part part) {
+    const std::uint8_t rail = path.rail;
+    Piece& piece = pieces_.acquire();
+    piece.request = &request;
+    piece.memory = message.memory;
+    piece.path = &path;
+    piece.immediate = part.immediate;
+    piece.source = message.data + part.offset;
+    piece.length = part.length;
+    piece.descriptor = message.memory->descriptors[rail];
+    piece.address = advert.address + part.offset;
+    piece.key = advert.keys[rail];
+    piece.rail = rail;
+    path.queued_bytes += part.length;
+    if (!post(connection, piece)) [[unlikely]] {
+      connection.stalled.push_back(piece);
+      streams_.due().include(connection);
+    }
+  }
+
   bool post(SendConnection& connection, Piece& piece) {
-    if (!streams_.port().write(*connection.peer, piece)) [[unlikely]] {
+    if (!streams_.port().write(*piece.path, piece)) [[unlikely]] {
       return false;
     }
     ++connection.writes_in_flight;
@@ -193,18 +224,14 @@ class Sender {
   }
 
   void on_advert(SendConnection& connection, const std::byte* at) {
-    const auto advert = wire::get<wire::Advert>(at);
-    if (advert.pieces - 1 >= wire::kMaxPieces || (advert.slot & wire::kPieceBits) != 0 ||
-        connection.held_adverts == kMaxOpen) [[unlikely]] {
+    HeldAdvert& held = adverts_.acquire();
+    std::memcpy(&held.advert, at, sizeof held.advert);
+    ++connection.adverts_seen;
+    if (held.advert.pieces == 0 || connection.held_adverts == kMaxOpenBuffers) [[unlikely]] {
+      adverts_.release(held);
       return streams_.reject(connection, "an advert is out of bounds");
     }
-    ++connection.adverts_seen;
-    if (connection.window.claims(advert.tag)) return;
-    HeldAdvert& held = adverts_.acquire();
-    held.advert = advert;
-    for (unsigned rail = 0; rail < connection.peer->rails; ++rail) {
-      held.keys[rail] = wire::get<std::uint64_t>(at + wire::advert_bytes(rail));
-    }
+    if (connection.window.claims(held.advert.tag)) return adverts_.release(held);
     connection.adverts.push_back(held);
     ++connection.held_adverts;
   }
@@ -217,28 +244,27 @@ class Sender {
   bool tell_demand(SendConnection& connection) {
     if (connection.told_wants_adverts == connection.wants_adverts) return true;
     const wire::Demand demand{connection.wants_adverts ? 1U : 0U, 0};
-    if (!streams_.post(connection, wire::Type::demand, 0, [&](std::byte* at) { return wire::put(at, demand); })) {
+    if (!streams_.post(connection, wire::Type::demand, [&](std::byte* at, auto&) { return wire::put(at, demand); })) {
       return false;
     }
     connection.told_wants_adverts = connection.wants_adverts;
     return true;
   }
 
-  [[gnu::cold, gnu::noinline]] void refuse_oversized(Connection& connection, const Buffer& message,
-                                                     const wire::Advert& advert) {
-    streams_.fail(connection, oversized(message.size, advert.length, message.tag), wire::Reason::misused);
+  [[gnu::cold, gnu::noinline]] void refuse_oversized(Connection& connection, std::size_t size, const wire::Advert& advert) {
+    streams_.fail(connection, oversized(size, advert.length, advert.tag), wire::Reason::misused);
   }
 
   void drop_stalled(SendConnection& connection) {
     for (Piece& piece : connection.stalled) {
-      piece.request->failed = true;
+      piece.request->fail();
       connection.stalled.remove(piece);
-      release(connection, piece);
+      release(piece);
     }
   }
 
-  void release(SendConnection& connection, Piece& piece) {
-    connection.peer->paths[piece.rail].queued_bytes -= piece.length;
+  void release(Piece& piece) {
+    piece.path->queued_bytes -= piece.length;
     piece.request = nullptr;
     piece.memory = nullptr;
     pieces_.release(piece);

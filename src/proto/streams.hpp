@@ -26,26 +26,34 @@ class Streams {
   // Connections with something to post or to clean up. Each pass over the rails serves them.
   List<Connection, Due>& due() { return due_; }
 
-  // Posts the connection's next packet, whose body `fill` writes. False means try again later.
+  // Posts the connection's next packet. `fill` writes its body, and may set its header's count. False means later.
   template <class Fill>
-  bool post(Connection& connection, wire::Type type, unsigned count, Fill fill) {
-    const bool posted = port_.send(*connection.peer, connection.home_rail, [&](std::byte* at) {
-      return fill(wire::put(at, wire::Header{wire::kVersion, type, static_cast<std::uint16_t>(count),
-                                             connection.next_sequence, connection.remote_id}));
+  bool post(Connection& connection, wire::Type type, Fill fill) {
+    const bool posted = port_.send(*connection.home, [&](std::byte* at) {
+      wire::Header header{wire::kVersion, type, 0, connection.next_sequence, connection.remote_id};
+      std::byte* end = fill(at + sizeof header, header.count);
+      wire::put(at, header);
+      return end;
     });
-    connection.next_sequence += posted ? 1 : 0;
+    if (posted) ++connection.next_sequence;
     return posted;
   }
 
-  // Passes each of a connection's packets to `handle` once, in the order in which they were posted.
-  template <class Handle>
-  void receive(Connection& connection, const wire::Header& header, Bytes packet, Handle handle) {
-    if (header.sequence != connection.expected_sequence) [[unlikely]] {
-      return hold(connection, header.sequence, packet);
+  // A connection's packets are handled once each, in the order in which they were posted. This says whether a packet
+  // is the next one. If it is early it is kept for `take_early`.
+  bool admit(Connection& connection, std::uint32_t sequence, Bytes packet) {
+    if (sequence != connection.expected_sequence) [[unlikely]] {
+      hold(connection, sequence, packet);
+      return false;
     }
     ++connection.expected_sequence;
-    handle(packet);
-    while (Stored* next = find_early(connection, connection.expected_sequence)) [[unlikely]] {
+    return true;
+  }
+
+  // Passes the kept packets whose turn has come to `handle`.
+  template <class Handle>
+  void take_early(Connection& connection, Handle handle) {
+    while (Stored* next = find_early(connection, connection.expected_sequence)) {
       ++connection.expected_sequence;
       handle(Bytes(next->bytes));
       discard(*next);
@@ -57,7 +65,7 @@ class Streams {
     return sequence - connection.expected_sequence < kReorderWindow;
   }
 
-  void store(List<Stored>& list, std::uint32_t key, Bytes bytes) {
+  [[gnu::noinline]] void store(List<Stored>& list, std::uint32_t key, Bytes bytes) {
     Stored& copy = stored_.acquire();
     copy.key = key;
     copy.bytes.reserve(port_.traits().packet_bytes);
@@ -74,15 +82,22 @@ class Streams {
     request.connection = &connection;
     request.pending = pending;
     request.count = count;
-    request.failed = false;
-    connection.requests.push_back(request);
     ++connection.open_requests;
     return request;
   }
   void close_request(Request& request) {
     --request.connection->open_requests;
-    List<Request>::remove(request);
+    request.connection = nullptr;
     requests_.release(request);
+  }
+
+  // Requests are on no list, which would cost every message something. This is for failures.
+  template <class Visitor>
+  void for_each_request(const Connection& connection, Visitor visit) {
+    if (connection.open_requests == 0) return;
+    requests_.for_each([&](Request& request) {
+      if (request.connection == &connection) visit(request);
+    });
   }
 
   // The connection takes no new messages and says bye. Requests that are under way may still finish.
@@ -93,17 +108,24 @@ class Streams {
     connection.bye_reason = reason;
   }
 
-  // Ends the connection and every request that is not complete.
-  [[gnu::cold]] void fail(Connection& connection, const Error& why, wire::Reason reason = wire::Reason::failed) {
+  // Ends the connection and every request that is not complete. Returns whether there was one.
+  [[gnu::cold]] bool fail(Connection& connection, const Error& why, wire::Reason reason = wire::Reason::failed) {
     end(connection, why, reason);
-    for (Request& request : connection.requests) request.failed |= request.pending > 0;
+    bool any = false;
+    for_each_request(connection, [&](Request& request) {
+      if (request.pending == 0) return;
+      request.fail();
+      any = true;
+    });
+    return any;
   }
 
   bool say_bye(Connection& connection, std::uint32_t pieces_posted) {
     if (connection.bye_sent) return true;
     const bool plain = connection.bye_reason == wire::Reason::closed;
     const auto text = std::string_view(connection.error->text).substr(0, plain ? 0 : wire::kMaxByeText);
-    return connection.bye_sent = post(connection, wire::Type::bye, text.size(), [&](std::byte* at) {
+    return connection.bye_sent = post(connection, wire::Type::bye, [&](std::byte* at, std::uint16_t& count) {
+count = static_cast<std::uint16_t>(text.size());
              at = wire::put(at, wire::Bye{connection.bye_reason, pieces_posted});
              return std::ranges::copy(std::as_bytes(std::span(text)), at).out;
            });
@@ -141,19 +163,19 @@ class Streams {
 
   // Frees what the connection has from the pools here.
   void dismantle(Connection& connection) {
-    for (Request& request : connection.requests) close_request(request);
+    for_each_request(connection, [&](Request& request) { close_request(request); });
     for (Stored& copy : connection.early) discard(copy);
     due_.exclude(connection);
     if (connection.peer != nullptr) --connection.peer->connections;
   }
 
   std::uint64_t dropped() const { return dropped_; }
-  std::size_t stored_in_use() const { return stored_.in_use(); }
-  std::size_t requests_in_use() const { return requests_.in_use(); }
+  std::size_t stored_in_use() const { return stored_.count_in_use(); }
+  std::size_t requests_in_use() const { return requests_.count_in_use(); }
 
  private:
   // More than a peer can have under way: every packet stands for an open request, a credit, or a change of demand.
-  static constexpr std::uint32_t kReorderWindow = 4 * kMaxOpen;
+  static constexpr std::uint32_t kReorderWindow = 4 * kMaxOpenBuffers;
 
   static Stored* find_early(const Connection& connection, std::uint32_t sequence) {
     return connection.early.find([&](const Stored& copy) { return copy.key == sequence; });

@@ -26,7 +26,6 @@ constexpr Stripes cut(std::size_t size, std::size_t min_stripe, unsigned most) {
 
 // The rail with the least queued towards the peer. Among equals, the first one after `previous`.
 inline unsigned least_loaded_rail(const Peer& peer, unsigned previous) {
-  if (peer.rails == 1) return 0;
   unsigned best = (previous + 1) % peer.rails;
   for (unsigned step = 2; step <= peer.rails; ++step) {
     const unsigned rail = (previous + step) % peer.rails;

@@ -9,9 +9,8 @@ inline constexpr std::uint32_t kMaxSlots = 1U << 20;
 inline constexpr std::uint32_t kPieceBits = 0x3f;
 
 // The bits that an advert fixes: a slot, and which use of it.
-constexpr std::uint32_t slot_name(std::uint32_t index, std::uint32_t generation) {
-  return index << 12 | (generation & 0x3f) << 6;
-}
+constexpr std::uint32_t first_slot_name(std::uint32_t index) { return index << 12; }
+constexpr std::uint32_t next_slot_name(std::uint32_t name) { return (name & ~0xfffU) | ((name + 0x40) & 0xfffU); }
 
 struct Immediate {
   std::uint32_t bits;
@@ -21,6 +20,7 @@ struct Immediate {
   }
   constexpr std::uint32_t slot_name() const { return bits & ~kPieceBits; }
   constexpr std::uint32_t slot_index() const { return bits >> 12; }
+  constexpr bool is_whole_message() const { return (bits & kPieceBits) == 0; }
   constexpr unsigned piece() const { return bits >> 3 & 7; }
   constexpr unsigned pieces() const { return (bits & 7) + 1; }
 };

@@ -68,13 +68,13 @@ struct Report {
   std::uint32_t reserved;
 };
 
-// Followed by a 64-bit key for each rail of the connection.
 struct Advert {
   std::uint64_t address;
   std::uint32_t length;
   std::uint32_t tag;
   std::uint32_t slot;    // The upper bits of the immediate data.
   std::uint32_t pieces;  // The most writes that the sender may use.
+  std::array<std::uint64_t, kMaxRails> keys;
 };
 
 struct Demand {
@@ -98,11 +98,9 @@ inline constexpr std::size_t kEagerOverhead = sizeof(Header) + sizeof(Eager);
 // Every packet but an eager one fits.
 inline constexpr std::size_t kControlPacketBytes = 1024;
 
-constexpr std::size_t advert_bytes(unsigned rails) { return sizeof(Advert) + rails * sizeof(std::uint64_t); }
-
 static_assert(sizeof(Header) == 16 && sizeof(Greeting) == 200 && sizeof(Eager) == 16 && sizeof(Report) == 16);
-static_assert(sizeof(Advert) == 24 && sizeof(Demand) == 8 && sizeof(Bye) == 8);
-static_assert(sizeof(Header) + sizeof(Report) + kMaxAdvertsInReport * advert_bytes(kMaxRails) <= kControlPacketBytes);
+static_assert(sizeof(Advert) == 56 && sizeof(Demand) == 8 && sizeof(Bye) == 8);
+static_assert(sizeof(Header) + sizeof(Report) + kMaxAdvertsInReport * sizeof(Advert) <= kControlPacketBytes);
 
 template <class T>
 concept Plain = std::has_unique_object_representations_v<T>;
@@ -122,14 +120,14 @@ T get(const std::byte* at) {
 }
 
 // Whether `body` is exactly as long as its header and its own fields say. Nothing reads a body before this holds.
-inline bool is_well_formed(const Header& header, std::span<const std::byte> body, unsigned rails) {
+inline bool is_well_formed(const Header& header, std::span<const std::byte> body) {
   if (header.version != kVersion) [[unlikely]] {
     return false;
   }
   switch (header.type) {
     case Type::eager:
       return body.size() >= sizeof(Eager) && body.size() - sizeof(Eager) == get<Eager>(body.data()).length;
-    case Type::report: return body.size() == sizeof(Report) + header.count * advert_bytes(rails);
+    case Type::report: return body.size() == sizeof(Report) + header.count * sizeof(Advert);
     case Type::hello:
     case Type::welcome: {
       if (body.size() != sizeof(Greeting)) return false;

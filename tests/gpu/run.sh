@@ -1,0 +1,51 @@
+#!/bin/sh
+# Real NCCL through an installed plugin, on one GPU over TCP on loopback.
+#
+#   run.sh check PREFIX [BUILD]   every collective on 2 and 4 ranks, in C++ and through PyTorch
+#   run.sh time --plugin LABEL PATH [--plugin ...] [options of bench/compare.py]
+#                                 all-reduce through each plugin, beside NCCL's socket transport
+set -eu
+top=$(cd "$(dirname "$0")/../.." && pwd)
+
+case ${1-} in
+time)
+  shift
+  exec "$top/bench/compare.py" nccl "$@"
+  ;;
+check) ;;
+*)
+  sed -n '2,6s/^# \{0,1\}//p' "$0" >&2
+  exit 2
+  ;;
+esac
+
+# shellcheck source=tests/support/tally.sh
+. "$top/tests/support/tally.sh"
+prefix=$(cd "${2:?give the prefix that the plugin is installed in}" && pwd)
+collectives=${3:-build}/tests/gpu/collectives
+
+# NCCL_NET makes it an error, not a fallback, if the plugin does not start.
+export LD_LIBRARY_PATH="$prefix/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}" NCCL_NET_PLUGIN=railyard NCCL_NET=Libfabric
+
+no_gpu=
+nvidia-smi -L >/dev/null 2>&1 || no_gpu="there is no GPU"
+no_cpp=$no_gpu
+[ -x "$collectives" ] || no_cpp=${no_gpu:-"$collectives was not built: configure --with-cuda and --with-nccl"}
+no_torch=$no_gpu
+[ -n "$no_gpu" ] || python3 -c 'import torch' 2>/dev/null || no_torch="python3 has no PyTorch"
+
+run() { timeout 600 "$top/scripts/loopback.sh" "$@"; }
+
+for ranks in 2 4; do
+  for rails in lo lo+lo; do
+    check_unless "$no_cpp" "C++, $ranks ranks, rails $rails" run env OFI_NCCL_DEVICES=$rails "$collectives" --ranks $ranks
+  done
+  check_unless "$no_torch" "PyTorch, $ranks ranks" run python3 "$top/tests/gpu/torch_collectives.py" --ranks $ranks
+done
+for protocol in LL Simple; do
+  check_unless "$no_cpp" "C++, NCCL_PROTO=$protocol" run env NCCL_PROTO=$protocol "$collectives"
+done
+check_unless "$no_cpp" "C++, NCCL's bootstrap through the plugin" run env NCCL_OOB_NET_ENABLE=1 "$collectives"
+check_unless "$no_cpp" "NCCL_PROTO=LL128 is an error" \
+  fails_with 'NCCL_PROTO="LL128" asks for LL128' run env NCCL_PROTO=LL128 "$collectives"
+finish

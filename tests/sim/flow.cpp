@@ -29,12 +29,12 @@ bool has_connected(End& end) {
 
 // Whether the oldest request has completed. A failure finishes the end, as it stops NCCL's proxy.
 bool has_completed(End& end, const proto::Request& request) {
-  if (request.is_waiting()) end.node.engine.poll();
-  if (request.failed) {
+  if (request.pending != 0) end.node.engine.poll();
+  if (request.has_failed()) {
     end.error = end.connection->error;
     end.stage = End::Stage::finished;
   }
-  return !request.failed && request.pending == 0;
+  return request.pending == 0;
 }
 
 }  // namespace
