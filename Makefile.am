@@ -21,4 +21,11 @@ include tests/Makefile.inc
 include tests/gpu/Makefile.inc
 include bench/Makefile.inc
 
+# scripts/lint.sh calls this.
+PHONY_TARGETS += tidy
+tidy: $(addprefix tidy/,$(sort $(filter %.cpp,$(SOURCES))))
+tidy/%:
+	@clang-tidy --quiet $(srcdir)/$* -- -std=c++20 $(DEFAULT_INCLUDES) $(AM_CPPFLAGS) $(MPI_CPPFLAGS) $(NCCL_CPPFLAGS) \
+	  $(HWLOC_CPPFLAGS) -fsized-deallocation -fno-caret-diagnostics
+
 .PHONY: $(PHONY_TARGETS)

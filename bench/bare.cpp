@@ -46,7 +46,8 @@ BareLink::BareLink(const std::string& interface, const Swap& swap, bool leads, s
   addresses.type = FI_AV_TABLE;
   check(fi_fabric(info_->fabric_attr, fabric_.out(), nullptr), "fi_fabric");
   check(fi_domain(fabric_.get(), info_.get(), domain_.out(), nullptr), "fi_domain");
-  check(fi_mr_reg(domain_.get(), memory_.data(), memory_.size(), FI_WRITE | FI_REMOTE_WRITE, 0, 1, 0, region_.out(), nullptr),
+  check(fi_mr_reg(domain_.get(), memory_.data(), memory_.size(), FI_WRITE | FI_REMOTE_WRITE, 0, 1, 0, region_.out(),
+                  nullptr),
         "fi_mr_reg");
   check(fi_cq_open(domain_.get(), &queue, queue_.out(), nullptr), "fi_cq_open");
   check(fi_av_open(domain_.get(), &addresses, addresses_.out(), nullptr), "fi_av_open");
@@ -71,8 +72,9 @@ void BareLink::write(std::size_t number, std::size_t size) {
   free_contexts_.pop_back();
   const std::size_t offset = number % kStreamDepth * slot_;
   const auto post = [&] {
-    const ssize_t code = fi_writedata(endpoint_.get(), &memory_[kStreamDepth * slot_ + offset], size,
-                                      fi_mr_desc(region_.get()), 0, destination_, peer_.address + offset, peer_.key, context);
+    const ssize_t code =
+        fi_writedata(endpoint_.get(), &memory_[kStreamDepth * slot_ + offset], size, fi_mr_desc(region_.get()), 0,
+                     destination_, peer_.address + offset, peer_.key, context);
     code == -FI_EAGAIN ? poll() : check(code, "fi_writedata");
     return code == 0;
   };

@@ -26,7 +26,8 @@ void take_a_core(bool leads) {
   hwloc_topology_t raw = nullptr;
   hwloc_topology_init(&raw);
   const std::unique_ptr<hwloc_topology, void (*)(hwloc_topology_t)> topology(raw, hwloc_topology_destroy);
-  const hwloc_obj* core = hwloc_topology_load(raw) == 0 ? hwloc_get_obj_by_type(raw, HWLOC_OBJ_CORE, leads ? 0 : 1) : nullptr;
+  const hwloc_obj* core =
+      hwloc_topology_load(raw) == 0 ? hwloc_get_obj_by_type(raw, HWLOC_OBJ_CORE, leads ? 0 : 1) : nullptr;
   if (core == nullptr || hwloc_set_cpubind(raw, core->cpuset, HWLOC_CPUBIND_THREAD) != 0) {
     throw std::runtime_error("cannot bind the two ends to two cores");
   }
@@ -42,8 +43,8 @@ void swap_over(int socket, std::span<std::byte> bytes) {
 void measure(auto& link, const Options& options) {
   take_a_core(options.leads);
   const bool latency = options.measure == "latency";
-  const double seconds =
-      test::seconds_each(options.count, [&](std::size_t count) { latency ? link.round_trips(count) : link.stream(count); });
+  const double seconds = test::seconds_each(
+      options.count, [&](std::size_t count) { latency ? link.round_trips(count) : link.stream(count); });
   std::array<std::byte, 1> farewell{};
   swap_over(options.socket, farewell);
   if (options.leads) std::printf("%.9g\n", latency ? seconds / 2 : seconds);

@@ -10,6 +10,7 @@ src_libcore_a_SOURCES = \
   src/base/settings.cpp src/base/settings.hpp src/base/settings_table.cpp \
   src/base/spinlock.hpp \
   src/base/text.cpp src/base/text.hpp \
+  src/base/thread.cpp src/base/thread.hpp \
   src/platform/devices.cpp src/platform/devices.hpp \
   src/platform/protocols.cpp src/platform/protocols.hpp \
   src/platform/sysfs.cpp src/platform/sysfs.hpp \
@@ -35,10 +36,12 @@ src_libcore_a_SOURCES = \
 noinst_LIBRARIES += src/libofi.a
 src_libofi_a_SOURCES = \
   src/ofi/domains.cpp src/ofi/domains.hpp \
+  src/ofi/endpoint.cpp src/ofi/endpoint.hpp \
   src/ofi/handles.hpp \
   src/ofi/ofi_fabric.cpp src/ofi/ofi_fabric.hpp \
   src/ofi/provider.cpp src/ofi/provider.hpp \
-  src/ofi/region_cache.cpp src/ofi/region_cache.hpp
+  src/ofi/region_cache.cpp src/ofi/region_cache.hpp \
+  src/ofi/sinks.cpp src/ofi/sinks.hpp
 
 # NCCL opens the plugin by name and nothing links it, so it is built as a program and needs no Libtool.
 # It is never unloaded, because NCCL before 2.28 closes it with no call that could stop its thread.

@@ -8,22 +8,52 @@ tests_libsupport_a_SOURCES = \
   tests/support/traffic.cpp tests/support/traffic.hpp
 SUPPORT_LIBS = tests/libsupport.a src/libcore.a -ldl
 
+# Optimising a test's own code takes far longer than it saves.
+tests/unit/%.o tests/functional/%.o tests/support/test_main.o tests/support/%rank.o: CXXFLAGS += -O0 -g1
+
 if HAVE_GTEST
 check_LIBRARIES += tests/libsim.a
 tests_libsim_a_SOURCES = \
   tests/sim/flow.cpp tests/sim/flow.hpp \
   tests/sim/job.cpp tests/sim/job.hpp \
   tests/sim/network.cpp tests/sim/network.hpp \
-  tests/sim/node.cpp tests/sim/node.hpp
+  tests/sim/node.cpp tests/sim/node.hpp \
+  tests/sim/pair.cpp tests/sim/pair.hpp
 
 check_PROGRAMS += tests/unit/unit_tests
 TESTS += tests/unit/unit_tests
 tests_unit_unit_tests_SOURCES = \
   tests/support/seeds.hpp \
   tests/support/test_main.cpp \
-  tests/unit/job_test.cpp
+  tests/unit/handshake_test.cpp \
+  tests/unit/job_test.cpp \
+  tests/unit/message_test.cpp \
+  tests/unit/packet_test.cpp \
+  tests/unit/platform_test.cpp \
+  tests/unit/settings_test.cpp \
+  tests/unit/wire_test.cpp
 tests_unit_unit_tests_LDADD = tests/libsim.a src/libcore.a $(GTEST_LIBS)
+
+check_PROGRAMS += tests/functional/plugin_tests
+tests_functional_plugin_tests_SOURCES = \
+  tests/functional/plugin/fixture.hpp \
+  tests/functional/plugin/lifecycle_test.cpp \
+  tests/functional/plugin/misuse_test.cpp \
+  tests/functional/plugin/peer_test.cpp \
+  tests/functional/plugin/resource_test.cpp \
+  tests/support/child.cpp tests/support/child.hpp \
+  tests/support/fabric_spy.cpp tests/support/fabric_spy.hpp \
+  tests/support/test_main.cpp \
+  tests/support/usage.cpp tests/support/usage.hpp
+tests_functional_plugin_tests_LDFLAGS = -rdynamic
+tests_functional_plugin_tests_LDADD = $(SUPPORT_LIBS) $(GTEST_LIBS)
 endif
+
+# Each says so, and counts as skipped, if what it needs was not built.
+SHELL_TESTS = tests/functional/plugin.sh tests/functional/mpi.sh tests/functional/install.sh
+TESTS += $(SHELL_TESTS)
+EXTRA_DIST += $(SHELL_TESTS) tests/support/setup.sh tests/support/tally.sh
+AM_TESTS_ENVIRONMENT = export MPIRUN='$(MPIRUN)' MAKE='$(MAKE)';
 
 if HAVE_MPI
 if HAVE_CLI11

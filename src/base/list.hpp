@@ -44,8 +44,6 @@ class List {
   bool empty() const { return head_.next_ == &head_; }
   T& front() const { return static_cast<T&>(*head_.next_); }
 
-  bool is_first(const T* element) const { return head_.next_ == element; }
-
   // Null after the last.
   T* after(const T& element) const {
     Node* next = static_cast<const Node&>(element).next_;

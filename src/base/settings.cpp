@@ -105,19 +105,19 @@ void read_variable(const std::string& name, std::string_view value, LoadedSettin
 }  // namespace
 
 bool Setting::has_effect() const {
-  return std::visit(Overloaded{[](const Choice&) { return false; }, [](const auto& of) { return of.member != nullptr; }},
-                    type);
+  return std::visit(
+      Overloaded{[](const Choice&) { return false; }, [](const auto& of) { return of.member != nullptr; }}, type);
 }
 
 std::string Setting::allowed() const {
-  return std::visit(
-      Overloaded{
-          [](const Flag&) { return concat("0 or 1 (also false/true, no/yes, off/on)"); },
-          [](const Integer& of) { return concat("an integer from ", with_unit(of.least), " to ", with_unit(of.most)); },
-          [](const Real& of) { return concat("a number from ", of.least, " to ", of.most); },
-          [](const Text&) { return concat("text"); },
-          [](const Choice& of) { return concat("one of ", join(split(of.words, ','), ", ")); }},
-      type);
+  return std::visit(Overloaded{[](const Flag&) { return concat("0 or 1 (also false/true, no/yes, off/on)"); },
+                               [](const Integer& of) {
+                                 return concat("an integer from ", with_unit(of.least), " to ", with_unit(of.most));
+                               },
+                               [](const Real& of) { return concat("a number from ", of.least, " to ", of.most); },
+                               [](const Text&) { return concat("text"); },
+                               [](const Choice& of) { return concat("one of ", join(split(of.words, ','), ", ")); }},
+                    type);
 }
 
 LoadedSettings load_settings(const std::vector<std::string>& environment) {

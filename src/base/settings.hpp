@@ -20,6 +20,7 @@ struct Settings {
   std::int64_t nic_dup_conns{};
   std::int64_t eager_max_size{};
   std::int64_t min_stripe_size{};
+  std::int64_t tcp_thread_min_cpus{};
   double net_latency{};
   double peer_timeout{};
   bool abort_on_error{};
@@ -29,6 +30,7 @@ struct Settings {
   std::int64_t posted_receives{};
 };
 
+inline constexpr std::int64_t kMaxQueueRead = 64;
 inline constexpr std::string_view kSettingPrefix = "OFI_NCCL_";
 
 struct Setting {

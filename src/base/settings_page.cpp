@@ -44,6 +44,7 @@ These settings of aws-ofi-nccl are checked, and listed at `NCCL_DEBUG=INFO` when
 |---|---|
 )";
   for (const auto& setting : all_settings()) {
-    if (!setting.has_effect()) std::cout << "| `" << kSettingPrefix << setting.name << "` | " << setting.meaning << " |\n";
+    if (!setting.has_effect())
+      std::cout << "| `" << kSettingPrefix << setting.name << "` | " << setting.meaning << " |\n";
   }
 }

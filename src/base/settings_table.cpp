@@ -34,8 +34,12 @@ constexpr Setting kTable[] = {
      "the lower value of its two ends, and no more than one packet of the provider holds."},
     {"MIN_STRIPE_SIZE", Integer{&Settings::min_stripe_size, 128, 1 << 30}, "128k",
      "A message of more bytes than this is striped: one piece for each such amount, up to one for each rail."},
-    {"NET_LATENCY", Real{&Settings::net_latency, 0, 100000}, "0",
-     "The latency, in microseconds, that NCCL's cost model is told."},
+    {"TCP_THREAD_MIN_CPUS", Integer{&Settings::tcp_thread_min_cpus, 0, 1 << 20}, "4",
+     "On `tcp`, a process that may use this many processors gives each communicator a thread that receives while "
+     "NCCL's "
+     "own thread sends. It takes a core only while large messages go both ways. 0 turns it off, and 1 always on."},
+    {"NET_LATENCY", Real{&Settings::net_latency, -1, 100000}, "-1",
+     "The latency, in microseconds, that NCCL's cost model is told. Below 0 it is 25 on `tcp`, and otherwise 0."},
     {"PEER_TIMEOUT", Real{&Settings::peer_timeout, 0.1, 86400}, "30",
      "Seconds until a peer that cannot be reached is an error. Also the longest that finalize and exit wait for a "
      "peer to confirm finished sends."},
@@ -45,7 +49,8 @@ constexpr Setting kTable[] = {
      "Registers a range anew each time, where it would share a live registration."},
     {"CQ_SIZE", Integer{&Settings::cq_size, 0, 1 << 20}, "0",
      "Entries in each completion queue. 0 takes 2k where the queue grows when full (`tcp`), and otherwise 64k."},
-    {"CQ_READ_COUNT", Integer{&Settings::cq_read_count, 1, 64}, "16", "Completions that one read of a queue takes."},
+    {"CQ_READ_COUNT", Integer{&Settings::cq_read_count, 1, kMaxQueueRead}, "16",
+     "Completions that one read of a queue takes."},
     {"RDMA_MAX_POSTED_EAGER_BUFFERS", Integer{&Settings::posted_receives, 1, 4096}, "64",
      "Receives kept posted on each rail, within the provider's limit."},
 

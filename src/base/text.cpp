@@ -62,7 +62,9 @@ std::string printable(std::string_view text) {
 }
 
 std::string nearest(std::string_view word, const std::vector<std::string>& candidates) {
-  const auto distance = [target = upper(word)](const std::string& other) { return edit_distance(target, upper(other)); };
+  const auto distance = [target = upper(word)](const std::string& other) {
+    return edit_distance(target, upper(other));
+  };
   const auto best = std::ranges::min_element(candidates, {}, distance);
   return best == candidates.end() ? "" : *best;
 }

@@ -1,4 +1,4 @@
-// One libfabric domain for each rail of a device, and the registration of memory with all of them.
+// The libfabric domains of a device, and the registration of memory with all of them.
 #pragma once
 
 #include <rdma/fi_domain.h>
@@ -8,24 +8,42 @@
 #include <memory>
 #include <span>
 
+#include "base/spinlock.hpp"
 #include "ofi/handles.hpp"
 #include "ofi/provider.hpp"
 #include "proto/fabric.hpp"
 
 namespace railyard::ofi {
 
+class Domain {
+ public:
+  Status open(const Interface& interface, bool single_threaded);
+  Status close();
+
+  fid_domain* get() const { return domain_.get(); }
+  fi_info* info() const { return info_.get(); }
+
+  // The error for a call in this domain that returned `code`.
+  Error failure(const std::string& what, long code) const;
+
+ private:
+  Info info_;
+  Owned<fid_fabric> fabric_;
+  Owned<fid_domain> domain_;
+};
+
 class Domains;
 
 struct Region : proto::Memory {
-  Status close();
-
-  const Domains* domains = nullptr;
+  Domains* domains = nullptr;
   std::array<Owned<fid_mr>, wire::kMaxRails> registrations;
+  std::array<Owned<fid_mr>, wire::kMaxRails> sink_registrations;
 };
 
 class Domains {
  public:
-  static Result<std::unique_ptr<Domains>> open(std::span<const Interface* const> rails, const Quirks& quirks);
+  // With `sinks`, each rail gets a second domain for the writes that come in, which another thread may then serve.
+  Status open(std::span<const Interface* const> rails, const Quirks& quirks, bool sinks);
   Status close();
 
   // On tcp the endpoints of a domain share a lock and each other's work, and libfabric 1.17 does not guard its
@@ -34,27 +52,28 @@ class Domains {
   static bool are_private(const Quirks& quirks) { return quirks.is_tcp; }
 
   unsigned rails() const { return rail_count_; }
-  fid_domain* domain(unsigned rail) const { return rails_[rail].domain.get(); }
-  fi_info* info(unsigned rail) const { return rails_[rail].info.get(); }
+  const Domain& rail(unsigned number) const { return rails_[number]; }
   const Quirks& quirks() const { return quirks_; }
+
+  bool has_sinks() const { return has_sinks_; }
+  const Domain& sink(unsigned number) const { return sinks_[number]; }
+  Spinlock& sink_lock() { return sink_lock_; }  // For every call in a sink's domain.
 
   // `access` is a set of FI_SEND, FI_REMOTE_WRITE and the like. An empty range registers nothing.
   Result<std::unique_ptr<Region>> register_range(void* data, std::size_t size, std::uint64_t access);
-
-  // The error for a call on this rail that returned `code`.
-  Error failure(unsigned rail, const std::string& what, long code) const;
+  Status close(Region& region);
 
  private:
-  struct Rail {
-    Info info;
-    Owned<fid_fabric> fabric;
-    Owned<fid_domain> domain;
-  };
+  Status register_in(const Domain& domain, Owned<fid_mr>& registration, void* data, std::size_t size,
+                     std::uint64_t access);
 
-  std::array<Rail, wire::kMaxRails> rails_;
+  std::array<Domain, wire::kMaxRails> rails_;
+  std::array<Domain, wire::kMaxRails> sinks_;
   unsigned rail_count_ = 0;
+  bool has_sinks_ = false;
   Quirks quirks_;
   std::atomic<std::uint64_t> next_key_{1};  // Never reused, so that a stale advert opens nothing.
+  alignas(64) Spinlock sink_lock_;
 };
 
 }  // namespace railyard::ofi

@@ -30,8 +30,8 @@ Result<std::vector<Group>> named_groups(const std::vector<Nic>& nics, const std:
       auto nic = std::ranges::find(nics, name, &Nic::name);
       if (nic == nics.end()) nic = std::ranges::find(nics, upper(name), [](const Nic& one) { return upper(one.name); });
       if (nic == nics.end()) {
-        return refuse("names the unknown device \"", printable(name), "\". The provider offers: ",
-                      join(names_of(nics), ", "));
+        return refuse("names the unknown device \"", printable(name),
+                      "\". The provider offers: ", join(names_of(nics), ", "));
       }
       group.push_back(static_cast<std::size_t>(nic - nics.begin()));
     }

@@ -8,7 +8,8 @@ namespace railyard::platform {
 namespace {
 
 // NCCL_PROTO is entries parted by semicolons. Each is an optional "collective:", then the protocols to enable, or ^ and
-// the protocols to disable. An entry resets all that it covers. Only the first may, and need not, cover all collectives.
+// the protocols to disable. An entry resets all that it covers. Only the first may, and need not, cover all
+// collectives.
 struct Entry {
   std::string collective;
   bool negated = false;

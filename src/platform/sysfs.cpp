@@ -41,7 +41,8 @@ bool has_efa_hardware() {
   std::error_code error;
   const fs::directory_iterator devices("/sys/bus/pci/devices", error);
   return std::any_of(begin(devices), end(devices), [](const fs::path& device) {
-    return read<std::string>(device / "vendor") == "0x1d0f" && read<std::string>(device / "device").starts_with("0xefa");
+    return read<std::string>(device / "vendor") == "0x1d0f" &&
+           read<std::string>(device / "device").starts_with("0xefa");
   });
 }
 

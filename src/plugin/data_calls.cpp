@@ -16,14 +16,16 @@ proto::Buffer make_buffer(void* data, std::size_t size, int tag, void* memory) {
           size == 0 ? nullptr : static_cast<const ofi::Region*>(memory)};
 }
 
-[[gnu::cold, gnu::noinline]] nccl::Result refuse_unregistered(const char* call, const Comm& comm, void* data, std::size_t size, const proto::Memory* memory) {
+[[gnu::cold, gnu::noinline]] nccl::Result refuse_unregistered(const char* call, const Comm& comm, void* data,
+                                                              std::size_t size, const proto::Memory* memory) {
   const auto* region = static_cast<const ofi::Region*>(memory);
   const std::string why =
-      region == nullptr                           ? "have no memory handle"
-      : region->domains != comm.engine->domains() ? "have the memory handle of another communicator or device"
-                                                  : concat("are outside their handle's ", region->size, " bytes at ",
-                                                           std::bit_cast<void*>(region->begin));
-  return report(call, make_error(Fault::argument, static_cast<std::ptrdiff_t>(size), " bytes at ", data, " ", why, ". Register them on this comm with regMr"));
+      region == nullptr ? "have no memory handle"
+      : region->domains != comm.engine->domains()
+          ? "have the memory handle of another communicator or device"
+          : concat("are outside their handle's ", region->size, " bytes at ", std::bit_cast<void*>(region->begin));
+  return report(call, make_error(Fault::argument, static_cast<std::ptrdiff_t>(size), " bytes at ", data, " ", why,
+                                 ". Register them on this comm with regMr"));
 }
 
 [[gnu::cold, gnu::noinline]] nccl::Result refuse_size(std::size_t size) {

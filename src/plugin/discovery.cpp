@@ -2,6 +2,7 @@
 
 #include "base/environment.hpp"
 #include "base/log.hpp"
+#include "base/thread.hpp"
 #include "config.h"
 #include "platform/protocols.hpp"
 #include "platform/sysfs.hpp"
@@ -41,7 +42,7 @@ std::vector<platform::Nic> nics_of(const ofi::Provider& provider) {
 
 void announce(const Host& host, const LoadedSettings& loaded, const std::optional<std::string>& protocols) {
   log::info(concat("Railyard ", PACKAGE_VERSION, " on libfabric ", host.provider.library_version, ", provider ",
-                   host.provider.name));
+                   host.provider.name, host.receives_in_thread ? ", with receive threads" : ""));
   for (std::size_t number = 0; number < host.devices.size(); ++number) {
     const platform::DevicePlan& device = host.devices[number];
     log::info(concat("device ", number, ": ", device.name, ", ", device.rails.size(),
@@ -69,10 +70,20 @@ Result<Host> discover() {
   if (!devices) return alert(devices.error());
   host.devices = std::move(*devices);
 
+  // NCCL's model is of InfiniBand. A message through the kernel's TCP stack takes about this much longer.
+  constexpr double kTcpLatency = 25;
+  if (host.settings.net_latency < 0) host.settings.net_latency = host.provider.quirks.is_tcp ? kTcpLatency : 0;
+
+  // ofi_rxm gives every endpoint tens of megabytes of buffers, which is too much to pay twice.
+  host.receives_in_thread = host.provider.quirks.is_tcp && host.provider.name.find(';') == std::string::npos &&
+                            host.settings.tcp_thread_min_cpus > 0 &&
+                            usable_processors() >= host.settings.tcp_thread_min_cpus;
+
   // A byte stream puts a word's data before its flag, but may stop in the middle of a line and copy the rest backwards.
   const auto ordering = host.provider.quirks.is_tcp ? platform::Ordering::words : platform::Ordering::none;
-  const auto protocols = platform::safe_protocols(
-      {environment::get("NCCL_PROTO"), environment::get("NCCL_ALLOC_P2P_NET_LL_BUFFERS")}, ordering, host.provider.name);
+  const auto protocols =
+      platform::safe_protocols({environment::get("NCCL_PROTO"), environment::get("NCCL_ALLOC_P2P_NET_LL_BUFFERS")},
+                               ordering, host.provider.name);
   if (!protocols) return alert(protocols.error());
   if (*protocols) environment::set("NCCL_PROTO", **protocols);
 

@@ -14,6 +14,7 @@ struct Host {
   Settings settings;
   ofi::Provider provider;
   std::vector<platform::DevicePlan> devices;  // Their rails are positions among the provider's interfaces.
+  bool receives_in_thread = false;
 };
 
 // Also narrows NCCL_PROTO and logs what it found. A failure has been logged as loudly as it deserves.

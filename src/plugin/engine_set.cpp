@@ -47,9 +47,10 @@ Result<std::shared_ptr<Registrar>> EngineSet::registrar_for(std::size_t device) 
   if (shared_registrars_[device]) return shared_registrars_[device];
   std::vector<const ofi::Interface*> rails;
   for (const std::size_t nic : host_.devices[device].rails) rails.push_back(&host_.provider.interfaces[nic]);
-  auto domains = ofi::Domains::open(rails, host_.provider.quirks);
-  if (!domains) return domains.error();
-  auto registrar = std::make_shared<Registrar>(std::move(*domains), !host_.settings.mr_cache_disable);
+  auto domains = std::make_unique<ofi::Domains>();
+  if (Status opened = domains->open(rails, host_.provider.quirks, host_.receives_in_thread); !opened)
+    return opened.error();
+  auto registrar = std::make_shared<Registrar>(std::move(domains), !host_.settings.mr_cache_disable);
   if (!ofi::Domains::are_private(host_.provider.quirks)) shared_registrars_[device] = registrar;
   return registrar;
 }
@@ -94,7 +95,7 @@ Status EngineSet::stop(const Engines& engines, const Error& why) const {
 
 Status EngineSet::stop_context(ContextId context) {
   return stop(select([&](const Entry& entry) { return entry.context == context; }),
-        {Fault::usage, "the communicator is finalized"});
+              {Fault::usage, "the communicator is finalized"});
 }
 
 Status EngineSet::close_context(ContextId context) {

@@ -1,4 +1,5 @@
-// All engines of the process: one for each context and device, so that communicators neither contend nor abort together.
+// All engines of the process: one for each context and device, so that communicators neither contend nor abort
+// together.
 #pragma once
 
 #include <cstdint>

@@ -1,12 +1,10 @@
 #include "plugin/helper.hpp"
 
-#include <pthread.h>
-
 #include <chrono>
-#include <csignal>
 
 #include "base/log.hpp"
 #include "base/text.hpp"
+#include "base/thread.hpp"
 
 namespace railyard::plugin {
 namespace {
@@ -17,29 +15,10 @@ constexpr auto kTickPeriod = std::chrono::milliseconds(10);
 constexpr auto kLivelyPeriod = std::chrono::microseconds(500);
 constexpr auto kLivelyFor = std::chrono::milliseconds(25);
 
-// A thread starts with its maker's mask, and the application's signals are not ours to take.
-class SignalsBlocked {
- public:
-  SignalsBlocked() {
-    sigset_t all;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before_);
-  }
-  SignalsBlocked(const SignalsBlocked&) = delete;
-  SignalsBlocked& operator=(const SignalsBlocked&) = delete;
-  ~SignalsBlocked() { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
-
- private:
-  sigset_t before_{};
-};
-
 }  // namespace
 
-Helper::Helper(std::function<bool(bool)> attend) : attend_(std::move(attend)) {
-  const SignalsBlocked blocked;
-  thread_ = std::thread(&Helper::run, this);
-  pthread_setname_np(thread_.native_handle(), "railyard");
-}
+Helper::Helper(std::function<bool(bool)> attend)
+    : attend_(std::move(attend)), thread_(start_thread("railyard", [this] { run(); })) {}
 
 void Helper::stop() {
   {

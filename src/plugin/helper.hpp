@@ -1,4 +1,5 @@
-// The one thread of the plugin. NCCL stops calling once its own requests are done, but peers still need answers.
+// The thread that makes progress in the background. NCCL stops calling once its own requests are done, but peers still
+// need answers.
 #pragma once
 
 #include <condition_variable>

@@ -60,7 +60,7 @@ std::unique_ptr<ofi::Region> LockedEngine::release_region(const ofi::Region& reg
 
 Status LockedEngine::close_region(ofi::Region& region) {
   const auto lock = lock_private_domains();
-  return region.close();
+  return region.domains->close(region);
 }
 
 Status LockedEngine::withdraw(const ofi::Region& region) {

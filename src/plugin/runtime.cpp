@@ -52,9 +52,9 @@ Result<Comm*> Runtime::connect(ContextId context, int device, const std::byte* h
   std::unique_lock lock(mutex_);
   auto pending = connecting_.extract(attempt);
   lock.unlock();
-  auto opened = pending ? Result<Comm*>(pending.mapped())
-                        : open_comm(Comm::Kind::send, context, device,
-                                    [&](Engine& engine) { return engine.connect(*contents); });
+  auto opened =
+      pending ? Result<Comm*>(pending.mapped())
+              : open_comm(Comm::Kind::send, context, device, [&](Engine& engine) { return engine.connect(*contents); });
   if (!opened) return opened;
 
   Comm& comm = **opened;
@@ -67,7 +67,6 @@ Result<Comm*> Runtime::connect(ContextId context, int device, const std::byte* h
     ready = connection.is_ready();
     error = connection.error;
   }
-  // A peer that accepted and has closed since is no reason to fail: the first send will say so, if there is one.
   if (ready) {
     comm.engine->note_connection();
     return &comm;
@@ -100,7 +99,8 @@ Result<Comm*> Runtime::accept(Comm& listener) {
 Result<ofi::Region*> Runtime::register_memory(Comm& comm, void* data, std::size_t size) {
   const auto begin = reinterpret_cast<std::uintptr_t>(data);
   if ((data == nullptr && size > 0) || size > static_cast<std::size_t>(PTRDIFF_MAX) || begin + size < begin) {
-    return make_error(Fault::argument, static_cast<std::ptrdiff_t>(size), " bytes at ", data, " are not a range of memory");
+    return make_error(Fault::argument, static_cast<std::ptrdiff_t>(size), " bytes at ", data,
+                      " are not a range of memory");
   }
   auto region = comm.engine->acquire_region(data, size);
   const std::lock_guard lock(mutex_);

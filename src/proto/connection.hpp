@@ -60,7 +60,7 @@ struct Connection : Link<Due> {
   bool greeted = false;  // Our hello or welcome is posted.
   bool bye_sent = false;
   bool bye_received = false;
-  bool aborted = false;  // Its user ended it with requests in flight.
+  bool aborted = false;   // Its user ended it with requests in flight.
   bool released = false;  // Its user has closed it, and it stays only until the peer and the fabric are done with it.
   unsigned open_requests = 0;
   std::uint32_t next_sequence = wire::kFirstSerial;
@@ -93,7 +93,7 @@ struct Piece : Write, Link<> {
 struct SendConnection : Connection {
   SendConnection() : Connection(Role::sender) {}
 
-  bool is_ready() const { return welcomed; }
+  bool is_ready() const { return ready; }
   // Whether the fabric may yet read the user's memory.
   bool holds_memory() const { return writes_in_flight > 0; }
   // Whether all that was sent has arrived, or no longer can.
@@ -102,6 +102,7 @@ struct SendConnection : Connection {
   }
 
   bool welcomed = false;
+  bool ready = false;
   bool wants_adverts = true;
   bool told_wants_adverts = true;
   bool declined = false;  // A send was declined since the last survey.

@@ -31,7 +31,9 @@ class ConnectionTable {
   }
 
   // Whatever has the position of `id` now.
-  T* occupant(std::uint64_t id) const { return position(id) < entries_.size() ? entries_[position(id)].get() : nullptr; }
+  T* occupant(std::uint64_t id) const {
+    return position(id) < entries_.size() ? entries_[position(id)].get() : nullptr;
+  }
 
   T* find(std::uint64_t id) const {
     T* connection = occupant(id);

@@ -30,6 +30,7 @@ class Engine {
         receiver_(streams_),
         handshake_(streams_, peers_, connections_, config_),
         open_rails_(port().traits().rails),
+        polls_sinks_(port().traits().has_separate_sinks),
         last_tick_(fabric.now()) {}
 
   // A new connection is usable once it `is_ready`, which takes polling, unless it has an `error` by then.
@@ -73,6 +74,7 @@ class Engine {
     serve_due();
     std::size_t completions = 0;
     for (unsigned rail = 0; rail < open_rails_; ++rail) completions += port().fabric().poll(rail, *this);
+    if (polls_sinks_) completions += poll_sinks(receiver_.expects_writes() || expects_pings_);
     if (completions > 0) serve_due();
     return completions;
   }
@@ -84,8 +86,11 @@ class Engine {
     const Time elapsed = std::min<Time>(now - std::exchange(last_tick_, now), kLongestTick);
     if ((since_survey_ += elapsed) >= kSurveyPeriod) survey();
     port().tick(elapsed, config_.peer_timeout, [&](unsigned rail) {
-      return peers_.sum([&](const Peer& peer) { return peer.paths[rail].in_flight(); });
+      return peers_.sum([&](const Peer& peer) {
+        return peer.paths[rail].in_flight() + peer.paths[wire::kMaxRails + rail].in_flight();
+      });
     });
+    if (polls_sinks_) poll_sinks(true);
     receiver_.tick();
     if (port().take_lost_a_peer()) fail_connections_of_lost_peers();
     if (!port().breakdown().empty()) {
@@ -147,6 +152,7 @@ class Engine {
     if (shut_down_) return {};
     shut_down_ = why;
     open_rails_ = 0;
+    polls_sinks_ = false;
     port().stop();
     Status closed = port().fabric().close_endpoints();
     connections_.for_each([&](Connection& connection) {
@@ -207,6 +213,8 @@ class Engine {
     return has_polled || poll() == 0 ? nullptr : sender_.try_send(connection, message);
   }
 
+  [[gnu::noinline]] std::size_t poll_sinks(bool wanted) { return port().fabric().poll_sinks(*this, wanted); }
+
   void on_packet(Bytes packet) {
     if (packet.size() < sizeof(wire::Header)) [[unlikely]] {
       return streams_.drop("it is shorter than a header");
@@ -224,10 +232,14 @@ class Engine {
   [[gnu::noinline]] void on_other_packet(Bytes packet) {
     const auto header = wire::get<wire::Header>(packet.data());
     const Bytes body = packet.subspan(sizeof header);
-    if (header.type == wire::Type::hello) return handshake_.on_hello(header, body);
+    if (header.type == wire::Type::hello) {
+      expects_pings_ = true;
+      return handshake_.on_hello(header, body);
+    }
     if (route(connections_.receiving, header, packet) || route(connections_.sending, header, packet)) return;
     // Pings name no connection, and packets may outlive theirs. Neither is a fault.
-    if (!wire::is_well_formed(header, body)) streams_.drop("it names no connection, and its version, type or size is wrong");
+    if (!wire::is_well_formed(header, body))
+      streams_.drop("it names no connection, and its version, type or size is wrong");
   }
 
   // False if the packet is for no connection of this table.
@@ -239,8 +251,7 @@ class Engine {
     }
     const Bytes body = packet.subspan(sizeof header);
     if (!wire::is_well_formed(header, body)) [[unlikely]] {
-      constexpr const char* kWhat = "its version, type or size is wrong";
-      streams_.awaits(*connection, header.sequence) ? streams_.reject(*connection, kWhat) : streams_.drop(kWhat);
+      on_malformed(*connection, header.sequence);
     } else if (streams_.admit(*connection, header.sequence, packet)) {
       dispatch(*connection, header.type, body);
       if (!connection->early.empty()) dispatch_early(*connection);
@@ -248,8 +259,17 @@ class Engine {
     return true;
   }
 
+  // An empty packet takes its place in the sequence, so that the peer's bye is still heard.
+  [[gnu::cold, gnu::noinline]] void on_malformed(auto& connection, std::uint32_t sequence) {
+    constexpr const char* kWhat = "its version, type or size is wrong";
+    if (!streams_.awaits(connection, sequence)) return streams_.drop(kWhat);
+    streams_.reject(connection, kWhat);
+    if (streams_.admit(connection, sequence, {})) dispatch_early(connection);
+  }
+
   [[gnu::noinline]] void dispatch_early(auto& connection) {
     streams_.take_early(connection, [&](Bytes packet) {
+      if (packet.empty()) return;
       dispatch(connection, wire::get<wire::Header>(packet.data()).type, packet.subspan(sizeof(wire::Header)));
     });
   }
@@ -287,7 +307,7 @@ class Engine {
   }
 
   void serve(SendConnection& connection) {
-    if (!(connection.greeted || handshake_.say_hello(connection)) || !sender_.serve(connection)) return;
+    if (!(connection.ready || handshake_.advance(connection)) || !sender_.serve(connection)) return;
     streams_.due().exclude(connection);
     if (!is_over(connection)) return;
     sender_.dismantle(connection);
@@ -311,18 +331,19 @@ class Engine {
   }
 
   void abort(Connection& connection, const Error& why, bool orderly) {
-    if (streams_.fail(connection, why, orderly ? wire::Reason::closed : wire::Reason::failed)) connection.aborted = true;
+    if (streams_.fail(connection, why, orderly ? wire::Reason::closed : wire::Reason::failed))
+      connection.aborted = true;
   }
 
   // Only the side that posts learns that a peer has gone, so a side that merely waits must post something too.
   void survey() {
     since_survey_ = {};
+    expects_pings_ = false;
     const auto probe_if = [&](bool waiting, Connection& connection) {
       if ((waiting || connection.error) && !connection.has_parted()) port().probe(*connection.home);
     };
-    connections_.sending.for_each([&](SendConnection& one) {
-      probe_if(std::exchange(one.declined, false) || !one.welcomed, one);
-    });
+    connections_.sending.for_each(
+        [&](SendConnection& one) { probe_if(std::exchange(one.declined, false) || !one.ready, one); });
     connections_.receiving.for_each([&](ReceiveConnection& one) { probe_if(!one.slots.empty(), one); });
     peers_.survey();
   }
@@ -344,6 +365,8 @@ class Engine {
   Receiver<F> receiver_;
   Handshake<F> handshake_;
   unsigned open_rails_;
+  bool polls_sinks_;
+  bool expects_pings_ = false;  // At the sinks, from a sender that has said hello since the last survey.
   Time last_tick_;
   Time since_survey_{};
   std::optional<Error> shut_down_;

@@ -70,6 +70,8 @@ struct FabricTraits {
   bool moves_bytes_in_software = true;
   // A peer that was reached before, and to which posts are now refused for no other reason, has gone.
   bool refusal_means_gone = false;
+  // Writes land at endpoints of their own, which discard any packet and are polled by `poll_sinks`.
+  bool has_separate_sinks = false;
 
   std::size_t packet_count() const { return kSendPackets + rails * posted_receives; }
   std::size_t packet_stride() const { return (packet_bytes / kPayloadAlignment + 2) * kPayloadAlignment; }
@@ -88,6 +90,7 @@ concept Fabric = requires(F fabric, unsigned rail, wire::Address address, Destin
                           std::size_t size, Operation operation, Write write, CompletionHandler handler) {
   { fabric.traits() } -> std::same_as<const FabricTraits&>;
   { fabric.address(rail) } -> std::same_as<wire::Address>;
+  { fabric.sink_address(rail) } -> std::same_as<wire::Address>;
   { fabric.describe(rail, address) } -> std::same_as<std::string>;
   { fabric.insert(rail, address) } -> std::same_as<Result<Destination>>;
   { fabric.remove(rail, address) } -> std::same_as<Status>;
@@ -98,6 +101,8 @@ concept Fabric = requires(F fabric, unsigned rail, wire::Address address, Destin
   { fabric.write(destination, write) } -> std::same_as<Posted>;
   { fabric.last_failure() } -> std::same_as<std::string>;
   { fabric.poll(rail, handler) } -> std::same_as<std::size_t>;
+  // Only if the sinks are separate. It is called in every round, and does nothing unless they are `wanted`.
+  { fabric.poll_sinks(handler, true) } -> std::same_as<std::size_t>;
   // Into memory that a GPU may be watching.
   fabric.copy(bytes, bytes, size);
   // Afterwards no operation completes and no memory is touched.

@@ -13,10 +13,10 @@ namespace railyard::proto {
 // for each buffer of a group, so that its oldest receive never waits for another connection.
 class Grants {
  public:
-  explicit Grants(std::size_t budget)
-      : common_(std::min<std::size_t>(budget, wire::kMaxSlots) / 4), max_connections_(3 * common_ / kMaxGroup) {}
+  explicit Grants(std::size_t budget) : stock_(std::min<std::size_t>(budget, wire::kMaxSlots) / 4), common_(stock_) {}
 
-  std::size_t max_connections() const { return max_connections_; }
+  std::size_t max_connections() const { return 3 * stock_ / kMaxGroup; }
+  bool any_are_out() const { return common_ != stock_ || from_reserves_ > 0; }
 
   bool can_grant(const ReceiveConnection& connection, unsigned pieces) const {
     return common_ >= pieces || connection.reserve_used < kMaxGroup;
@@ -28,6 +28,7 @@ class Grants {
       slot.granted = pieces;
     } else if (connection.reserve_used < kMaxGroup) {
       ++connection.reserve_used;
+      ++from_reserves_;
       slot.from_reserve = true;
       slot.granted = 1;
     }
@@ -37,6 +38,7 @@ class Grants {
   void take_back(ReceiveConnection& connection, Slot& slot) {
     if (slot.from_reserve) [[unlikely]] {
       --connection.reserve_used;
+      --from_reserves_;
       slot.from_reserve = false;
     } else {
       common_ += slot.granted;
@@ -45,8 +47,9 @@ class Grants {
   }
 
  private:
+  const std::size_t stock_;
   std::size_t common_;
-  std::size_t max_connections_;
+  std::size_t from_reserves_ = 0;
 };
 
 }  // namespace railyard::proto

@@ -59,23 +59,25 @@ class Handshake {
     connection.peer = *peer;
     connection.remote_id = handle.listener;
     connection.listener_version = handle.version;
-    connection.home = &connection.peer->paths[connects_++ % connection.peer->rails];
+    connection.home = &connection.peer->control(connects_++ % connection.peer->rails);
     streams_.due().include(connection);
     return &connection;
   }
 
-  // The hello waits until every rail has been reached. A rail that is cut off thus fails the connect, not some later
-  // message, and the provider sets up its own connections while the listener is sure to be polling.
-  bool say_hello(SendConnection& connection) {
-    if (connection.error) return connection.bye_sent = connection.bye_received = true;
-    Peer& peer = *connection.peer;
-    bool reached = true;
-    for (Path& path : std::span(peer.paths).first(peer.rails)) {
-      if (&path != connection.home && !path.reached) reached &= streams_.port().ping(path);
+  // Takes the sender's next step, and says whether it has none left for now. A connection is ready only once it has
+  // reached every endpoint of the peer, so that a rail that is cut off fails the connect, not some later message.
+  bool advance(SendConnection& connection) {
+    if (connection.error) {
+      if (!connection.greeted) connection.bye_sent = connection.bye_received = true;
+      // A peer that accepted and has closed since is no reason to fail: the first send will say so, if there is one.
+      connection.ready = connection.welcomed && connection.bye_received;
+      return true;
     }
-    if (!reached || !greet(connection, wire::Type::hello, 0)) return false;
+    if (connection.welcomed) return connection.ready = streams_.port().reach(connection.peer->sinks());
+    if (connection.greeted) return true;
+    if (!streams_.port().reach(connection.peer->controls()) || !greet(connection, wire::Type::hello, 0)) return false;
     if (connection.listener_version != wire::kVersion) {
-      streams_.fail(connection, version_mismatch(peer.name, connection.listener_version));
+      streams_.fail(connection, version_mismatch(connection.peer->name, connection.listener_version));
       connection.bye_sent = connection.bye_received = true;
     }
     return true;
@@ -109,6 +111,8 @@ class Handshake {
     connection.peer->name = host_of(welcome);
     connection.eager_limit = welcome.eager_window == 0 ? -1 : std::min(config_.eager_limit, welcome.eager_limit);
     connection.window.open(welcome.eager_window);
+    if (const Status added = peers_.add_sinks(*connection.peer, welcome); !added)
+      streams_.fail(connection, added.error());
     streams_.due().include(connection);
   }
 
@@ -126,15 +130,17 @@ class Handshake {
     greeting.eager_window = static_cast<std::uint16_t>(window);
     greeting.rails = static_cast<std::uint8_t>(traits().rails);
     greeting.home_rail = connection.home->rail;
-    for (unsigned rail = 0; rail < traits().rails; ++rail) greeting.rail[rail].address = fabric().address(rail);
+    for (unsigned rail = 0; rail < traits().rails; ++rail)
+      greeting.rail[rail] = {fabric().address(rail), fabric().sink_address(rail), 0};
     config_.host.copy(greeting.host.data(), greeting.host.size());
-    return connection.greeted = streams_.post(connection, type, [&](std::byte* at, auto&) { return put(at, greeting); });
+    return connection.greeted =
+               streams_.post(connection, type, [&](std::byte* at, auto&) { return put(at, greeting); });
   }
 
   // Makes `connection` the other end of the hello's. Its addresses go in before any write can come, as EFA requires.
   bool attach(ReceiveConnection& connection, const wire::Greeting& hello) {
     std::array<wire::Address, wire::kMaxRails> addresses{};
-    std::ranges::transform(hello.rail, addresses.begin(), &wire::RailEntry::address);
+    std::ranges::transform(hello.rail, addresses.begin(), &wire::RailEntry::control);
     const Result<Peer*> peer = peers_.acquire(hello.engine, std::span(addresses).first(hello.rails));
     if (!peer) {
       streams_.fail(connection, peer.error());
@@ -142,9 +148,9 @@ class Handshake {
     }
     connection.peer = *peer;
     connection.peer->name = host_of(hello);
-    for (Path& path : connection.peer->paths) path.reached = true;
+    for (Path& path : connection.peer->controls()) path.reached = true;
     connection.remote_id = hello.connection;
-    connection.home = &connection.peer->paths[hello.home_rail % connection.peer->rails];
+    connection.home = &connection.peer->control(hello.home_rail % connection.peer->rails);
     ++connection.expected_sequence;
     streams_.due().include(connection);
     return true;

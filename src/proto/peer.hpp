@@ -5,6 +5,7 @@
 #include <array>
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
 
 #include "base/list.hpp"
@@ -14,9 +15,9 @@ namespace railyard::proto {
 
 struct Peer;
 
-// One rail to one peer.
+// One rail to one of a peer's endpoints.
 struct Path {
-  Peer* peer = nullptr;
+  Peer* peer = nullptr;  // Null until its address is inserted.
   std::uint8_t rail = 0;
   Destination destination = 0;
   std::size_t queued_bytes = 0;  // Of writes that were given to this path and have not completed.
@@ -35,12 +36,17 @@ struct Path {
 };
 
 struct Peer : Link<> {
-  std::array<Path, wire::kMaxRails> paths;
+  std::array<Path, 2 * wire::kMaxRails> paths;
   unsigned rails = 0;  // Those that both ends have.
   unsigned connections = 0;
   unsigned idle_surveys = 0;
   std::string name;
   std::optional<Error> lost;  // Set for good: a new connection to the same engine gets a new Peer.
+
+  Path& control(unsigned rail) { return paths[rail]; }
+  Path& sink(unsigned rail) { return paths[wire::kMaxRails + rail]; }
+  std::span<Path> controls() { return {&control(0), rails}; }
+  std::span<Path> sinks() { return {&sink(0), rails}; }
 
   bool has_posts_in_flight() const {
     return std::ranges::any_of(paths, [](const Path& path) { return path.in_flight() > 0; });

@@ -32,6 +32,15 @@ class PeerTable {
     return &peer;
   }
 
+  // The sinks' addresses come later than the others, with a welcome.
+  Status add_sinks(Peer& peer, const wire::Greeting& welcome) {
+    Status status;
+    for (unsigned rail = 0; rail < peer.rails && status; ++rail) {
+      if (peer.sink(rail).peer == nullptr) status = insert(peer, peer.sink(rail), rail, welcome.rail[rail].sink);
+    }
+    return status;
+  }
+
   // Drops peers that have gone unused for a few surveys. The wait saves a job that reconnects from inserting anew.
   void survey() {
     constexpr unsigned kIdleSurveys = 2;
@@ -59,22 +68,28 @@ class PeerTable {
  private:
   Status insert(Peer& peer, std::span<const wire::Address> addresses) {
     peer.name = port_.fabric().describe(0, addresses[0]);
-    for (const unsigned rails = std::min<unsigned>(addresses.size(), port_.traits().rails); peer.rails < rails;) {
-      const Result<Destination> destination = port_.fabric().insert(peer.rails, addresses[peer.rails]);
-      if (!destination) return destination.error();
-      Path& path = peer.paths[peer.rails];
-      path.peer = &peer;
-      path.destination = *destination;
-      path.address = addresses[peer.rails];
-      path.rail = static_cast<std::uint8_t>(peer.rails++);
-    }
+    peer.rails = std::min<unsigned>(addresses.size(), port_.traits().rails);
+    Status status;
+    for (unsigned rail = 0; rail < peer.rails && status; ++rail)
+      status = insert(peer, peer.control(rail), rail, addresses[rail]);
+    return status;
+  }
+
+  Status insert(Peer& peer, Path& path, unsigned rail, const wire::Address& address) {
+    const Result<Destination> destination = port_.fabric().insert(rail, address);
+    if (!destination) return destination.error();
+    path.peer = &peer;
+    path.rail = static_cast<std::uint8_t>(rail);
+    path.destination = *destination;
+    path.address = address;
     return {};
   }
 
   void remove(Peer& peer) {
     port_.forget(peer);
-    for (unsigned rail = 0; rail < peer.rails; ++rail) {
-      if (Status status = port_.fabric().remove(rail, peer.paths[rail].address); !status) log::warn(status.error().text);
+    for (const Path& path : peer.paths) {
+      if (path.peer == nullptr) continue;
+      if (Status status = port_.fabric().remove(path.rail, path.address); !status) log::warn(status.error().text);
     }
   }
 

@@ -65,7 +65,16 @@ class Port {
   }
 
   bool ping(Path& path) {
-    return send(path, [](std::byte* at) { return wire::put(at, wire::Header{wire::kVersion, wire::Type::ping, 0, 0, 0}); });
+    return send(path, [](std::byte* at) {
+      return wire::put(at, wire::Header{wire::kVersion, wire::Type::ping, 0, 0, 0});
+    });
+  }
+
+  // Pings the paths that have never taken a post, and says whether none is left.
+  bool reach(std::span<Path> paths) {
+    bool all = true;
+    for (Path& path : paths) all &= path.reached || ping(path);
+    return all;
   }
 
   // A send has completed, well or badly.
@@ -102,10 +111,9 @@ class Port {
   void tick(Time elapsed, Time timeout, Count in_flight_on) {
     for (Peer& peer : probing_) {
       bool again = false;
-      for (unsigned rail = 0; rail < peer.rails && !peer.lost; ++rail) {
-        Path& path = peer.paths[rail];
+      for (Path& path : peer.paths) {
         // A full queue says nothing about the peer.
-        if (refuses_ping(path) && in_flight_on(rail) <= traits_.transmit_depth / 2) judge(path, elapsed, timeout);
+        if (refuses_ping(path) && in_flight_on(path.rail) <= traits_.transmit_depth / 2) judge(path, elapsed, timeout);
         again |= path.probe_due;
       }
       if (!again || peer.lost) probing_.exclude(peer);
@@ -169,7 +177,7 @@ class Port {
 
   // Sends the path's ping, if one is due, and says whether the fabric refused it.
   bool refuses_ping(Path& path) {
-    if (!path.probe_due) return false;
+    if (!path.probe_due || path.peer->lost) return false;
     path.resume_round = 0;
     // A post in flight is a probe too.
     if (path.in_flight() > 0) return path.probe_due = false;

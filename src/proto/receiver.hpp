@@ -16,6 +16,7 @@ class Receiver {
   explicit Receiver(Streams<F>& streams) : streams_(streams), grants_(streams.port().traits().immediate_budget) {}
 
   std::size_t max_connections() const { return grants_.max_connections(); }
+  bool expects_writes() const { return grants_.any_are_out(); }
 
   // Null if too much is open. What has arrived is delivered even if the connection has since ended.
   Request* try_receive(ReceiveConnection& connection, std::span<const Buffer> buffers) {
@@ -34,12 +35,8 @@ class Receiver {
         request.fail();
       }
     }
-    if (connection.adverts_wanted && connection.slots.is_first(connection.unadvertised) && !connection.error) {
-      // The sender has no advert to go on with. Otherwise this one could wait for the next poll and share a packet.
-      if (!post_report(connection, true) || connection.unadvertised != nullptr) streams_.due().include(connection);
-    } else if (has_news(connection)) {
-      streams_.due().include(connection);
-    }
+    // The advert waits for the next poll, which NCCL's `test` brings at once, and shares a packet with those after it.
+    if (has_news(connection)) streams_.due().include(connection);
     return &request;
   }
 
@@ -188,7 +185,8 @@ class Receiver {
     return connection.slots.find([&](const Slot& slot) {
       const std::uint32_t unseen = static_cast<std::uint32_t>(connection.adverts_sent) - eager.target;
       return slot.buffer.tag == eager.tag &&
-             (!slot.is_advertised() || (connection.adverts_sent - slot.advert_number <= unseen && slot.piece_mask == 0));
+             (!slot.is_advertised() ||
+              (connection.adverts_sent - slot.advert_number <= unseen && slot.piece_mask == 0));
     });
   }
 
@@ -269,8 +267,8 @@ class Receiver {
     const Memory& memory = buffer.memory != nullptr ? *buffer.memory : kNoMemory;
     const std::uint64_t address = reinterpret_cast<std::uintptr_t>(buffer.data) - memory.begin + memory.remote_begin;
     // Made in place, as packets are aligned: `put` would build it on the stack and then copy it.
-    new (at) wire::Advert{address, static_cast<std::uint32_t>(buffer.size), buffer.tag, slot.name,
-                                      slot.granted, memory.keys};
+    new (at) wire::Advert{address,    static_cast<std::uint32_t>(buffer.size), buffer.tag, slot.name, slot.granted,
+                          memory.keys};
     return at + sizeof(wire::Advert);
   }
 

@@ -159,7 +159,8 @@ class Sender {
   // The packet holds a copy, so the request is complete at once.
   Request* send_eager(SendConnection& connection, const Buffer& message, bool directed, std::uint32_t target) {
     const bool posted = streams_.post(connection, wire::Type::eager, [&](std::byte* at, auto&) {
-      at = wire::put(at, wire::Eager{message.tag, static_cast<std::uint32_t>(message.size), directed ? 1U : 0U, target});
+      at =
+          wire::put(at, wire::Eager{message.tag, static_cast<std::uint32_t>(message.size), directed ? 1U : 0U, target});
       if (message.size > 0) std::memcpy(at, message.data, message.size);
       return at + message.size;
     });
@@ -169,7 +170,7 @@ class Sender {
   Request& write(SendConnection& connection, const Buffer& message, const wire::Advert& advert) {
     if (connection.peer->rails > 1) return write_on_rails(connection, message, advert);
     Request& request = open_request(connection, message, 1);
-    start(connection, request, *connection.home, message, advert, {0, message.size, advert.slot});
+    start(connection, request, connection.peer->sink(0), message, advert, {0, message.size, advert.slot});
     return request;
   }
 
@@ -180,7 +181,7 @@ class Sender {
     for (unsigned number = 0; number < stripes.count; ++number) {
       const std::size_t offset = number * stripes.size;
       last_rail_ = least_loaded_rail(peer, last_rail_);
-      start(connection, request, peer.paths[last_rail_], message, advert,
+      start(connection, request, peer.sink(last_rail_), message, advert,
             {offset, std::min(stripes.size, message.size - offset),
              wire::Immediate::of(advert.slot, number, stripes.count).bits});
     }
@@ -251,7 +252,8 @@ class Sender {
     return true;
   }
 
-  [[gnu::cold, gnu::noinline]] void refuse_oversized(Connection& connection, std::size_t size, const wire::Advert& advert) {
+  [[gnu::cold, gnu::noinline]] void refuse_oversized(Connection& connection, std::size_t size,
+                                                     const wire::Advert& advert) {
     streams_.fail(connection, oversized(size, advert.length, advert.tag), wire::Reason::misused);
   }
 

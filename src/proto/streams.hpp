@@ -125,7 +125,7 @@ class Streams {
     const bool plain = connection.bye_reason == wire::Reason::closed;
     const auto text = std::string_view(connection.error->text).substr(0, plain ? 0 : wire::kMaxByeText);
     return connection.bye_sent = post(connection, wire::Type::bye, [&](std::byte* at, std::uint16_t& count) {
-count = static_cast<std::uint16_t>(text.size());
+             count = static_cast<std::uint16_t>(text.size());
              at = wire::put(at, wire::Bye{connection.bye_reason, pieces_posted});
              return std::ranges::copy(std::as_bytes(std::span(text)), at).out;
            });

@@ -25,11 +25,11 @@ constexpr Stripes cut(std::size_t size, std::size_t min_stripe, unsigned most) {
 }
 
 // The rail with the least queued towards the peer. Among equals, the first one after `previous`.
-inline unsigned least_loaded_rail(const Peer& peer, unsigned previous) {
+inline unsigned least_loaded_rail(Peer& peer, unsigned previous) {
   unsigned best = (previous + 1) % peer.rails;
   for (unsigned step = 2; step <= peer.rails; ++step) {
     const unsigned rail = (previous + step) % peer.rails;
-    if (peer.paths[rail].queued_bytes < peer.paths[best].queued_bytes) best = rail;
+    if (peer.sink(rail).queued_bytes < peer.sink(best).queued_bytes) best = rail;
   }
   return best;
 }

@@ -36,8 +36,9 @@ struct Header {
 };
 
 struct RailEntry {
-  Address address;
-  std::uint32_t epoch;  // Counts the endpoints that the rail has had before this one.
+  Address control;      // Takes packets, and is the source of writes.
+  Address sink;         // Takes writes. It may be the same endpoint.
+  std::uint32_t epoch;  // Counts the sinks that the rail has had before this one.
 };
 
 // Hello and welcome.
@@ -98,7 +99,7 @@ inline constexpr std::size_t kEagerOverhead = sizeof(Header) + sizeof(Eager);
 // Every packet but an eager one fits.
 inline constexpr std::size_t kControlPacketBytes = 1024;
 
-static_assert(sizeof(Header) == 16 && sizeof(Greeting) == 200 && sizeof(Eager) == 16 && sizeof(Report) == 16);
+static_assert(sizeof(Header) == 16 && sizeof(Greeting) == 296 && sizeof(Eager) == 16 && sizeof(Report) == 16);
 static_assert(sizeof(Advert) == 56 && sizeof(Demand) == 8 && sizeof(Bye) == 8);
 static_assert(sizeof(Header) + sizeof(Report) + kMaxAdvertsInReport * sizeof(Advert) <= kControlPacketBytes);
 

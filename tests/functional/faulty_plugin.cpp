@@ -12,7 +12,8 @@ using nccl::Result;
 using Table = nccl::Net<12>;
 
 const Table& real() {
-  static const auto* table = static_cast<Table*>(dlsym(dlopen(std::getenv("RAILYARD_WRAPPED"), RTLD_NOW), "ncclNetPlugin_v12"));
+  static const auto* table =
+      static_cast<Table*>(dlsym(dlopen(std::getenv("RAILYARD_WRAPPED"), RTLD_NOW), "ncclNetPlugin_v12"));
   return *table;
 }
 
@@ -38,7 +39,9 @@ Table wrap() {
     if (has_fault("miscount") && *done != 0) ++sizes[0];
     return result;
   };
-  table.deregister_memory = [](void* comm, void* memory) { return fail_if("deregMr", real().deregister_memory(comm, memory)); };
+  table.deregister_memory = [](void* comm, void* memory) {
+    return fail_if("deregMr", real().deregister_memory(comm, memory));
+  };
   table.close_send = [](void* comm) { return fail_if("closeSend", real().close_send(comm)); };
   table.close_receive = [](void* comm) { return fail_if("closeRecv", real().close_receive(comm)); };
   table.close_listen = [](void* comm) { return fail_if("closeListen", real().close_listen(comm)); };

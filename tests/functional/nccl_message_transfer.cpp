@@ -16,7 +16,8 @@ void print_timings(const Rank& rank, const Link& link) {
       const std::size_t count = std::clamp<std::size_t>((128 << 20) / size, 32, 4000);
       const double latency = seconds_each(count, [&](std::size_t trips) { timed.round_trips(trips); }) / 2;
       const double gap = seconds_each(count, [&](std::size_t messages) { timed.stream(messages); });
-      if (rank.number == 0) std::printf("%10zu %14.1f %16.1f\n", size, latency * 1e6, static_cast<double>(size) / gap / 1e6);
+      if (rank.number == 0)
+        std::printf("%10zu %14.1f %16.1f\n", size, latency * 1e6, static_cast<double>(size) / gap / 1e6);
     });
   }
 }
@@ -44,5 +45,6 @@ void transfer(const Rank& rank) {
 
 int main(int argc, char** argv) {
   using namespace railyard::test;
-  return run({"nccl_message_transfer", "Checks and times messages between pairs of ranks.", 2, 2, transfer}, argc, argv);
+  return run({"nccl_message_transfer", "Checks and times messages between pairs of ranks.", 2, 2, transfer}, argc,
+             argv);
 }

@@ -10,9 +10,11 @@ void all_gather(const Rank& rank, const Link& link, std::size_t block) {
   Scope::run([&](Scope& scope) {
     const Region blocks(scope, link.receive, block * rank.count);
     Region outgoing = blocks;
-    check(rank.net.register_memory(link.send.pointer, blocks.bytes.data(), blocks.bytes.size(), outgoing.memory), "regMr");
-    scope.defer("deregMr",
-                [&net = rank.net, link, outgoing] { return net.deregister_memory(link.send.pointer, outgoing.memory); });
+    check(rank.net.register_memory(link.send.pointer, blocks.bytes.data(), blocks.bytes.size(), outgoing.memory),
+          "regMr");
+    scope.defer("deregMr", [&net = rank.net, link, outgoing] {
+      return net.deregister_memory(link.send.pointer, outgoing.memory);
+    });
     const auto offset = [&](int back) { return block * ((rank.number + rank.count - back) % rank.count); };
 
     fill_pattern(blocks.bytes.subspan(offset(0), block), offset(0));
@@ -22,7 +24,8 @@ void all_gather(const Rank& rank, const Link& link, std::size_t block) {
       void* send = nullptr;
       await("posting", [&] {
         if (receive == nullptr) check(rank.net.irecv(link.receive.pointer, {&incoming, 1}, receive), "irecv");
-        if (send == nullptr) check(rank.net.isend(link.send.pointer, outgoing.slot(offset(step), block, step), send), "isend");
+        if (send == nullptr)
+          check(rank.net.isend(link.send.pointer, outgoing.slot(offset(step), block, step), send), "isend");
         return receive != nullptr && send != nullptr;
       });
       for (void* request : {receive, send}) {

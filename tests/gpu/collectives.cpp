@@ -31,7 +31,8 @@ void time_all_reduce(GpuRank& rank) {
     rank.run(all_reduce, bytes, repeats);
     for (double& one : seconds) one = rank.run(all_reduce, bytes, repeats);
     std::ranges::sort(seconds);
-    if (rank.number == 0) std::printf("%s %10d B %10.1f us\n", all_reduce.name, bytes, seconds[seconds.size() / 2] * 1e6);
+    if (rank.number == 0)
+      std::printf("%s %10d B %10.1f us\n", all_reduce.name, bytes, seconds[seconds.size() / 2] * 1e6);
   }
 }
 

@@ -25,7 +25,8 @@ Element sum_at(const GpuRank& rank, std::size_t index) {
 
 int neighbour(const GpuRank& rank, int distance) { return (rank.number + rank.ranks + distance) % rank.ranks; }
 
-void send_and_receive(const GpuRank& rank, std::size_t count, int to, std::size_t source, int from, std::size_t target) {
+void send_and_receive(const GpuRank& rank, std::size_t count, int to, std::size_t source, int from,
+                      std::size_t target) {
   rank.check(rank.nccl.send(rank.input + source, count, ncclUint32, to, rank.comm, rank.stream));
   rank.check(rank.nccl.receive(rank.output + target, count, ncclUint32, from, rank.comm, rank.stream));
 }
@@ -38,7 +39,8 @@ constexpr std::array<Collective, 6> kCollectives{{
      [](const GpuRank& rank, std::size_t, std::size_t index) { return sum_at(rank, index); }},
     {"all-gather", true, false,
      [](const GpuRank& rank, std::size_t count) {
-       rank.check(rank.nccl.all_gather(rank.input, rank.output, count / rank.ranks, ncclUint32, rank.comm, rank.stream));
+       rank.check(
+           rank.nccl.all_gather(rank.input, rank.output, count / rank.ranks, ncclUint32, rank.comm, rank.stream));
      },
      [](const GpuRank& rank, std::size_t count, std::size_t index) {
        const std::size_t block = count / rank.ranks;
@@ -68,7 +70,8 @@ constexpr std::array<Collective, 6> kCollectives{{
      [](const GpuRank& rank, std::size_t count) {
        const std::size_t block = count / rank.ranks;
        rank.check(rank.nccl.group_start());
-       for (int peer = 0; peer < rank.ranks; ++peer) send_and_receive(rank, block, peer, peer * block, peer, peer * block);
+       for (int peer = 0; peer < rank.ranks; ++peer)
+         send_and_receive(rank, block, peer, peer * block, peer, peer * block);
        rank.check(rank.nccl.group_end());
      },
      [](const GpuRank& rank, std::size_t count, std::size_t index) {

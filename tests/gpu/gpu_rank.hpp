@@ -32,7 +32,8 @@ std::span<const Collective> all_collectives();
 // which is waiting for this rank, so the ranks meet before and after such calls.
 class GpuRank {
  public:
-  GpuRank(const NcclCopy& nccl, ncclUniqueId id, int number, int ranks, std::size_t most_bytes, std::barrier<>& barrier);
+  GpuRank(const NcclCopy& nccl, ncclUniqueId id, int number, int ranks, std::size_t most_bytes,
+          std::barrier<>& barrier);
   void destroy();
 
   // Runs it `repeats` times on new input, checks every element, and returns the seconds that each took.

@@ -48,6 +48,7 @@ void Job::add_nodes(std::uint64_t seed) {
     shape.posted_receives = random_.one_of({2, 16});
     shape.transmit_depth = random_.one_of({4, 64});
     shape.immediate_budget = random_.one_of({64, 4096});
+    shape.separate_sinks = random_.percent(50);
     proto::Config config = small_config(seed * 4 + number);
     config.eager_limit = random_.one_of({-1, 0, 256, 256, 256, 256});
     config.eager_budget = random_.one_of({1, 3, 40, 1000});
@@ -142,7 +143,8 @@ void Job::exit_if_done(Node& node) {
 
 bool Job::is_over() const {
   const auto is_done = [](const End& end) { return end.node.dead || end.stage == End::Stage::closed; };
-  return std::ranges::all_of(flows_, [&](const auto& flow) { return is_done(flow->sender) && is_done(flow->receiver); });
+  return std::ranges::all_of(flows_,
+                             [&](const auto& flow) { return is_done(flow->sender) && is_done(flow->receiver); });
 }
 
 void Job::check_outcome(const Flow& flow) const {

@@ -8,7 +8,15 @@ namespace {
 
 constexpr std::size_t kLine = 128;
 
-proto::Destination destination_of(std::size_t fabric, unsigned rail) { return fabric * wire::kMaxRails + rail; }
+constexpr unsigned kEndpoints = 2 * wire::kMaxRails;  // Of a fabric: one for each rail, then a sink for each.
+
+proto::Destination destination_of(std::size_t fabric, unsigned endpoint) { return fabric * kEndpoints + endpoint; }
+
+wire::Address address_of(std::size_t fabric, unsigned endpoint) {
+  wire::Address address{};
+  wire::put(address.data(), destination_of(fabric, endpoint));
+  return address;
+}
 
 template <class T>
 T take_at(std::vector<T>& all, std::size_t position) {
@@ -49,6 +57,11 @@ void Network::inject(const SimFabric& to, unsigned rail, Bytes packet) {
 }
 
 bool Network::land_packet(Transfer& transfer) {
+  if (transfer.to_sink) {
+    require(wire::get<wire::Header>(transfer.bytes.data()).type == wire::Type::ping, "a sink is sent a packet to read");
+    complete(transfer, false);
+    return true;
+  }
   auto& receives = transfer.to->rails_[transfer.rail].receives;
   if (receives.empty()) return false;
   const SimFabric::PostedReceive receive = receives.front();
@@ -63,6 +76,7 @@ bool Network::land_packet(Transfer& transfer) {
 
 bool Network::land_write(Transfer& transfer) {
   SimFabric& target = *transfer.to;
+  require(transfer.to_sink == target.traits_.has_separate_sinks, "a write is not aimed at a sink");
   const auto region = target.regions_.find(transfer.write.key);
   if (region == target.regions_.end()) {
     require(!weather.software, "a write is under way into memory whose registration has closed");
@@ -83,7 +97,8 @@ bool Network::land_write(Transfer& transfer) {
     std::ranges::copy(line, &memory[start + offset]);
   }
   if (!transfer.lines_left.empty()) return false;
-  target.push(transfer.rail, {nullptr, transfer.bytes.size(), transfer.write.immediate});
+  target.push(transfer.rail + (transfer.to_sink ? wire::kMaxRails : 0),
+              {nullptr, transfer.bytes.size(), transfer.write.immediate});
   complete(transfer, false);
   return true;
 }
@@ -108,6 +123,7 @@ SimFabric::SimFabric(Network& network, Shape shape) : network_(network), number_
   traits_.transmit_depth = shape.transmit_depth;
   traits_.immediate_budget = shape.immediate_budget;
   traits_.moves_bytes_in_software = traits_.refusal_means_gone = network.weather.software;
+  traits_.has_separate_sinks = shape.separate_sinks;
   packet_memory_.resize(traits_.packet_count() * traits_.packet_stride());
 }
 
@@ -126,10 +142,10 @@ void SimFabric::deregister_memory(const proto::Memory& memory) {
   for (const std::uint64_t key : memory.keys) regions_.erase(key);
 }
 
-wire::Address SimFabric::address(unsigned rail) const {
-  wire::Address address{};
-  wire::put(address.data(), destination_of(number_, rail));
-  return address;
+wire::Address SimFabric::address(unsigned rail) const { return address_of(number_, rail); }
+
+wire::Address SimFabric::sink_address(unsigned rail) const {
+  return address_of(number_, rail + (traits_.has_separate_sinks ? wire::kMaxRails : 0));
 }
 
 std::string SimFabric::describe(unsigned /*rail*/, const wire::Address& address) {
@@ -138,7 +154,7 @@ std::string SimFabric::describe(unsigned /*rail*/, const wire::Address& address)
 
 Result<proto::Destination> SimFabric::insert(unsigned rail, const wire::Address& address) {
   const auto destination = wire::get<proto::Destination>(address.data());
-  const std::size_t fabric = destination / wire::kMaxRails;
+  const std::size_t fabric = destination / kEndpoints;
   if (fabric >= network_.fabrics_.size() || destination % wire::kMaxRails != rail ||
       rail >= network_.fabrics_[fabric]->traits_.rails) {
     return make_error(Fault::system, "no such address: ", describe(rail, address));
@@ -192,8 +208,10 @@ proto::Posted SimFabric::write(proto::Destination to, proto::Write& write) {
 proto::Posted SimFabric::transmit(proto::Destination to, proto::Operation& operation, std::span<const std::byte> bytes,
                                   Network::Transfer transfer) {
   require(!closed_, "a post is made on a closed endpoint");
-  require(inserted_.contains(to) && to % wire::kMaxRails == operation.rail, "a post names an address that is not in use");
-  transfer.to = network_.fabrics_[to / wire::kMaxRails];
+  require(inserted_.contains(to) && to % wire::kMaxRails == operation.rail,
+          "a post names an address that is not in use");
+  transfer.to = network_.fabrics_[to / kEndpoints];
+  transfer.to_sink = to % kEndpoints >= wire::kMaxRails;
   Rail& rail = rails_[operation.rail];
   if (rail.transmits == traits_.transmit_depth || network_.random.percent(network_.weather.refusal_percent) ||
       transfer.to->cut_off[operation.rail] || (network_.weather.software && transfer.to->closed_)) {

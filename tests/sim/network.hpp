@@ -72,6 +72,7 @@ class Network {
     SimFabric* from = nullptr;  // Null for a packet that is injected or repeated.
     SimFabric* to = nullptr;
     unsigned rail = 0;
+    bool to_sink = false;
     Bytes bytes;
     bool is_write = false;
     proto::Write write;
@@ -100,6 +101,7 @@ class SimFabric {
     std::size_t posted_receives = 8;
     std::size_t transmit_depth = 64;
     std::size_t immediate_budget = 1024;
+    bool separate_sinks = false;
   };
 
   SimFabric(Network& network, Shape shape);
@@ -112,6 +114,7 @@ class SimFabric {
 
   const proto::FabricTraits& traits() const { return traits_; }
   wire::Address address(unsigned rail) const;
+  wire::Address sink_address(unsigned rail) const;
   static std::string describe(unsigned rail, const wire::Address& address);
   Result<proto::Destination> insert(unsigned rail, const wire::Address& address);
   Status remove(unsigned rail, const wire::Address& address);
@@ -137,6 +140,13 @@ class SimFabric {
       }
     }
     return completions.size();
+  }
+
+  template <class Handler>
+  std::size_t poll_sinks(Handler& handler, bool wanted) {
+    std::size_t count = 0;
+    for (unsigned rail = 0; wanted && rail < traits_.rails; ++rail) count += poll(wire::kMaxRails + rail, handler);
+    return count;
   }
 
  private:
@@ -168,7 +178,7 @@ class SimFabric {
   std::size_t number_;
   proto::FabricTraits traits_;
   Bytes packet_memory_;
-  std::array<Rail, wire::kMaxRails> rails_;
+  std::array<Rail, std::size_t{2} * wire::kMaxRails> rails_;  // The second half are the sinks.
   std::map<proto::Destination, unsigned> inserted_;
   std::map<std::uint64_t, std::span<std::byte>> regions_;  // By key.
   std::set<const proto::Operation*> owned_;

@@ -55,8 +55,25 @@ fails_with() {
   output_has "$pattern"
 }
 
+# add_tally COMMAND...: for a command whose own last line is a tally.
+add_tally() {
+  output=$("$@" 2>&1)
+  status=$?
+  printf '%s\n' "$output"
+  IFS=' ,' read -r more_passed _ more_failed _ more_skipped _ <<END
+$(printf '%s\n' "$output" | grep -E '^[0-9]+ passed, [0-9]+ failed, [0-9]+ skipped$' | tail -n 1)
+END
+  passed=$((passed + ${more_passed:-0}))
+  skipped=$((skipped + ${more_skipped:-0}))
+  failed=$((failed + ${more_failed:-0}))
+  [ "$status" -eq 0 ] || [ "$status" -eq 77 ] || [ "${more_failed:-0}" -gt 0 ] || failed=$((failed + 1))
+}
+
+skip() { check_unless "$1" "$2" false; }
+
 finish() {
   echo "$passed passed, $failed failed, $skipped skipped"
   [ "$failed" -eq 0 ] || exit 1
   [ "$passed" -gt 0 ] || exit 77 # Automake's code for a test that was skipped.
+  exit 0
 }

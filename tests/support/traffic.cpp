@@ -108,7 +108,8 @@ Region::Region(Scope& scope, Comm comm, std::size_t size) {
   auto storage = std::make_shared<std::vector<std::byte>>(size);
   bytes = *storage;
   check(comm.net->register_memory(comm.pointer, bytes.data(), size, memory), "regMr");
-  scope.defer("deregMr", [comm, storage, handle = memory] { return comm.net->deregister_memory(comm.pointer, handle); });
+  scope.defer("deregMr",
+              [comm, storage, handle = memory] { return comm.net->deregister_memory(comm.pointer, handle); });
 }
 
 Script varied_script(std::uint64_t seed) {

@@ -15,6 +15,11 @@ namespace railyard::test {
 
 // Calls `is_done` until it holds. Throws if that takes so long that it must be a hang.
 void await(const char* what, const std::function<bool()>& is_done);
+// The same without a copy on the heap.
+template <class Done>
+void await(const char* what, const Done& is_done) {
+  await(what, std::function<bool()>(std::cref(is_done)));
+}
 
 // Calls `test` until the request is done, and returns its first size.
 int await_request(Net& net, void* request);
@@ -68,7 +73,9 @@ Link link_locally(Scope& scope, Net& from, Net& to, int device = 0);
 // Registered memory. The scope deregisters and frees it.
 struct Region {
   Region(Scope& scope, Comm comm, std::size_t size);
-  Slot slot(std::size_t offset, std::size_t size, int tag = 0) const { return {bytes.data() + offset, size, tag, memory}; }
+  Slot slot(std::size_t offset, std::size_t size, int tag = 0) const {
+    return {bytes.data() + offset, size, tag, memory};
+  }
 
   std::span<std::byte> bytes;
   void* memory = nullptr;

@@ -1,0 +1,16 @@
+#!/bin/sh
+# Checks the form of all code. It takes a configured build folder, for the flags that clang-tidy needs.
+# shellcheck disable=SC2046
+set -u
+cd "$(dirname "$0")/.." || exit
+# shellcheck source=tests/support/tally.sh
+. tests/support/tally.sh
+folder=${1:-build}
+scripts/packages.sh clang-format clang-tidy flake8 mypy shellcheck || exit
+
+check clang-format clang-format --dry-run -Werror $(git ls-files '*.cpp' '*.hpp')
+check shellcheck shellcheck -x $(git ls-files '*.sh' .ci/run)
+check flake8 flake8 --max-line-length 120 $(git ls-files '*.py')
+check mypy mypy --strict --cache-dir="$folder/mypy" $(git ls-files '*.py' ':!tests')
+check clang-tidy make -s -k -C "$folder" -j"$(nproc)" tidy
+finish

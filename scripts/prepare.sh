@@ -1,0 +1,14 @@
+#!/bin/sh
+# Installs what the build and the tests need, and configures a build folder if that has not been done:
+#   scripts/prepare.sh FOLDER [OPTIONS OF CONFIGURE]
+set -eu
+top=$(cd "$(dirname "$0")/.." && pwd)
+folder=${1:?give a build folder}
+shift
+
+"$top/scripts/packages.sh" autoconf automake g++ make libfabric-dev libhwloc-dev libopenmpi-dev openmpi-bin \
+  libcli11-dev libgmock-dev libgtest-dev
+[ -x "$top/configure" ] || "$top/autogen.sh"
+mkdir -p "$folder"
+cd "$folder"
+[ -f Makefile ] && [ $# -eq 0 ] || "$top/configure" --quiet "$@"

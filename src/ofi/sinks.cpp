@@ -1,0 +1,87 @@
+#include "ofi/sinks.hpp"
+
+#include <chrono>
+
+#include "base/thread.hpp"
+
+namespace railyard::ofi {
+
+Status Sinks::open(std::size_t queue_size) {
+  for (unsigned rail = 0; rail < domains_.rails(); ++rail) {
+    if (Status opened = endpoints_[rail].open(domains_.sink(rail), queue_size); !opened) return opened;
+  }
+  thread_ = start_thread("railyard-recv", [this] { run(); });
+  return {};
+}
+
+Status Sinks::close_endpoints() {
+  stop();
+  const std::lock_guard lock(lock_);
+  Status status;
+  for (Endpoint& endpoint : endpoints_) status.also(endpoint.close_endpoint());
+  return status;
+}
+
+Status Sinks::close() {
+  Status status = close_endpoints();
+  for (Endpoint& endpoint : endpoints_) status.also(endpoint.close());
+  return status;
+}
+
+void Sinks::stop() {
+  stopping_ = true;
+  rouse();
+  if (thread_.joinable()) thread_.join();
+}
+
+void Sinks::run() {
+  using Clock = std::chrono::steady_clock;
+  constexpr auto kAwake = std::chrono::milliseconds(1);
+  while (!stopping_) {
+    roused_.wait(false);
+    roused_ = false;
+    for (const auto until = Clock::now() + kAwake; !stopping_ && Clock::now() < until;) {
+      serve();
+      std::this_thread::yield();
+    }
+  }
+}
+
+void Sinks::serve() {
+  const std::unique_lock lock(lock_, std::try_to_lock);
+  for (unsigned rail = 0; lock && rail < domains_.rails(); ++rail) serve(rail);
+}
+
+void Sinks::serve(unsigned rail) {
+  PingBuffer& ping = pings_[rail];
+  if (!ping.posted) [[unlikely]] {
+    ping.posted = fi_recv(endpoints_[rail].get(), &ping.bytes, sizeof ping.bytes, nullptr, FI_ADDR_UNSPEC, &ping) == 0;
+  }
+  std::array<fi_cq_data_entry, 16> entries;
+  std::size_t added = added_.load(std::memory_order_relaxed);
+  if (added - taken_.load(std::memory_order_acquire) > arrivals_.size() - entries.size()) return;
+  const ssize_t count = fi_cq_read(endpoints_[rail].queue(), entries.data(), entries.size());
+  if (count == -FI_EAGAIN) return;
+  if (count < 0) [[unlikely]] {
+    return note_error(rail, count);
+  }
+  for (const fi_cq_data_entry& entry : std::span(entries.data(), static_cast<std::size_t>(count))) {
+    if ((entry.flags & FI_REMOTE_WRITE) != 0) {
+      arrivals_[added++ % arrivals_.size()] = {static_cast<std::uint32_t>(entry.data), written_length(entry)};
+    } else {
+      ping.posted = false;
+    }
+  }
+  added_.store(added, std::memory_order_release);
+}
+
+// The writer of a write that failed here learns of it too, and tells the connection.
+void Sinks::note_error(unsigned rail, long code) {
+  const Result<Failure> failure = endpoints_[rail].read_error(code);
+  if (failure && failure->context != nullptr) pings_[rail].posted = false;
+  if (failure || broken_) return;
+  breakdown_ = failure.error().text;
+  broken_ = true;
+}
+
+}  // namespace railyard::ofi

@@ -1,0 +1,34 @@
+#!/bin/sh
+# What `make install` gives, and real NCCL through it where there is a GPU.
+# shellcheck source=tests/support/setup.sh
+. "${srcdir-}/tests/support/setup.sh"
+root=$(mktemp -d)
+trap 'rm -rf "$root"' EXIT
+prefix=$root/usr
+library=$prefix/lib/libnccl-net-railyard.so
+
+make_there() { "$MAKE" -s "$1" DESTDIR="$root" prefix=/usr exec_prefix=/usr libdir=/usr/lib bindir=/usr/bin; }
+
+exports_only_tables() {
+  [ "$(nm -D --defined-only "$library" | awk '{print $3}' | sort)" = "$(seq -f ncclNetPlugin_v%g 6 12 | sort)" ]
+}
+
+needs_only_libfabric() {
+  needed=$(readelf -d "$library" | grep NEEDED)
+  echo "$needed" | grep -q libfabric &&
+    ! echo "$needed" | grep -vE '\[(ld-linux|lib(fabric|stdc\+\+|m|gcc_s|c|dl|pthread|asan|ubsan|tsan)\.)'
+}
+
+settings_page_is_current() { src/settings_page | diff "$top/docs/settings.md" -; }
+
+mkdir -p "$prefix/lib"
+echo theirs >"$prefix/lib/libnccl-net-ofi.so"
+check "it installs" make_there install
+check "another plugin's file is left alone" grep -qx theirs "$prefix/lib/libnccl-net-ofi.so"
+check "only NCCL's tables are exported" exports_only_tables
+check "it links libfabric and the runtimes, and nothing else" needs_only_libfabric
+check "docs/settings.md is current (make settings-page)" settings_page_is_current
+add_tally "$top/tests/gpu/run.sh" check "$prefix" "$PWD"
+make_there uninstall
+check "it uninstalls all that is its own" [ "$(find "$root" ! -type d)" = "$prefix/lib/libnccl-net-ofi.so" ]
+finish

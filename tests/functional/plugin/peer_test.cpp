@@ -1,0 +1,168 @@
+// A peer in another process that goes quiet, exits, stops or dies.
+#include <unistd.h>
+
+#include <thread>
+
+#include "fixture.hpp"
+#include "support/pattern.hpp"
+
+namespace railyard::test {
+namespace {
+
+using namespace std::chrono_literals;
+using Side = std::function<void(Scope&, const Link&, const Channel&)>;
+
+// More than the kernel's socket buffers hold.
+constexpr std::size_t kLarge = 48 << 20;
+
+void with_peer(const Side& theirs, const std::function<void(Scope&, const Link&, Child&)>& ours) {
+  Child peer([&](const Channel& channel) {
+    with_net([&](Scope& scope, Net& net) { theirs(scope, link_over(scope, net, channel), channel); });
+  });
+  with_net([&](Scope& scope, Net& net) { ours(scope, link_over(scope, net, peer.channel), peer); });
+}
+
+void idle(Scope& /*scope*/, const Link& /*link*/, const Channel& /*channel*/) { pause(); }
+
+TEST(Peers, DeliverFinishedSendsThoughTheyCloseAndExitAtOnce) {
+  const Script small = Script().add({{4000}}, 32);
+  with_peer([&](Scope&, const Link& link, const Channel&) { exchange(link, small, {}); },
+            [&](Scope&, const Link& link, Child& peer) {
+              EXPECT_EQ(peer.wait(), 0);
+              exchange(link, {}, small);
+            });
+}
+
+TEST(Peers, DeliverFinishedSendsThoughTheyExitWithoutClosing) {
+  const Script large = Script().add({{1 << 20}}, 8);
+  with_peer(
+      [&](Scope&, const Link& link, const Channel&) {
+        exchange(link, large, {});
+        std::exit(0);
+      },
+      [&](Scope& scope, const Link& link, Child& peer) {
+        Receiving receiving(scope, link.receive, large);
+        receiving.step();
+        EXPECT_EQ(peer.wait(), 0);
+        drive("receiving", receiving);
+      });
+}
+
+TEST(Peers, KeepSendingAfterTheirLastCall) {
+  with_peer(
+      [](Scope& scope, const Link& link, const Channel& channel) {
+        const Region region(scope, link.send, kLarge);
+        fill_pattern(region.bytes, 5);
+        post_send(link.send, region.slot(0, kLarge));
+        channel.meet();
+      },
+      [](Scope& scope, const Link& link, Child& peer) {
+        const Region region(scope, link.receive, kLarge);
+        EXPECT_EQ(await_request(*link.receive.net, post_receive(link.receive, region.slot(0, kLarge))), kLarge);
+        EXPECT_EQ(first_mismatch(region.bytes, 5), kLarge);
+        peer.channel.meet();
+        EXPECT_EQ(peer.wait(), 0);
+      });
+}
+
+TEST(Peers, KeepReceivingAfterTheirLastCall) {
+  with_peer(
+      [](Scope& scope, const Link& link, const Channel& channel) {
+        post_receive(link.receive, Region(scope, link.receive, kLarge).slot(0, kLarge));
+        channel.meet();
+      },
+      [](Scope& scope, const Link& link, Child& peer) {
+        const Region region(scope, link.send, kLarge);
+        EXPECT_EQ(await_request(*link.send.net, post_send(link.send, region.slot(0, kLarge))), kLarge);
+        peer.channel.meet();
+        EXPECT_EQ(peer.wait(), 0);
+      });
+}
+
+TEST(Peers, ThatDieFailAWaitingReceiveButNotTheClose) {
+  with_peer(idle, [](Scope&, const Link& link, Child& peer) {
+    peer.kill();
+    EXPECT_THAT(failure_of([&] { exchange(link, {}, short_script()); }),
+                AllOf(HasSubstr(returned(Result::remote_error)), HasSubstr("(pid "), Not(HasSubstr("clean-up"))));
+  });
+}
+
+TEST(Peers, ThatDieFailAWaitingSendButNotTheClose) {
+  with_peer(idle, [](Scope&, const Link& link, Child& peer) {
+    peer.kill();
+    EXPECT_THAT(failure_of([&] { exchange(link, Script().add({{100000}}), {}); }),
+                AllOf(HasSubstr(returned(Result::remote_error)), Not(HasSubstr("clean-up"))));
+  });
+}
+
+TEST(Peers, ThatDieInTheMiddleOfAWriteFailItsReceive) {
+  with_peer(
+      [](Scope& scope, const Link& link, const Channel&) {
+        post_send(link.send, Region(scope, link.send, kLarge).slot(0, kLarge));
+        raise(SIGKILL);
+      },
+      [](Scope&, const Link& link, Child&) {
+        EXPECT_THAT(failure_of([&] { exchange(link, {}, Script().add({{kLarge}})); }),
+                    AllOf(HasSubstr(returned(Result::remote_error)), Not(HasSubstr("clean-up"))));
+      });
+}
+
+TEST(Peers, ThatStopForLongerThanTheTimeoutLoseNothing) {
+  const Variable timeout("OFI_NCCL_PEER_TIMEOUT", "1");
+  with_peer([](Scope&, const Link& link, const Channel&) { exchange(link, varied_script(1), varied_script(2)); },
+            [](Scope&, const Link& link, Child& peer) {
+              peer.pause();
+              const std::jthread waker([&] {
+                std::this_thread::sleep_for(2500ms);
+                peer.resume();
+              });
+              exchange(link, varied_script(2), varied_script(1));
+            });
+}
+
+TEST(Peers, ThatStopCannotHoldUpAnAbortOrReachItsMemoryAfterwards) {
+  std::vector<std::byte> bytes(kLarge);
+  with_peer(
+      [](Scope& scope, const Link& link, const Channel& channel) {
+        const Region region(scope, link.send, kLarge);
+        std::ranges::fill(region.bytes, std::byte{1});
+        post_send(link.send, region.slot(0, kLarge));
+        channel.meet();
+        pause();
+      },
+      [&](Scope&, const Link& link, Child& peer) {
+        Net& net = *link.receive.net;
+        void* memory = nullptr;
+        check(net.register_memory(link.receive.pointer, bytes.data(), kLarge, memory), "regMr");
+        post_receive(link.receive, {bytes.data(), kLarge, 0, memory});
+        peer.channel.meet();
+        peer.pause();
+        EXPECT_EQ(net.deregister_memory(link.receive.pointer, memory), Result::success);
+        std::ranges::fill(bytes, std::byte{0});
+        peer.resume();
+        std::this_thread::sleep_for(300ms);
+      });
+  EXPECT_EQ(std::ranges::count(bytes, std::byte{0}), kLarge);
+}
+
+TEST(Peers, ThatExitedBeforeTheConnectFailIt) {
+  const Variable timeout("OFI_NCCL_PEER_TIMEOUT", "0.3");
+  Child peer([](const Channel& channel) {
+    with_net([&](Scope& scope, Net& net) {
+      channel.put(Accepting(scope, net, 0).handle);
+      channel.meet();
+    });
+  });
+  with_net([&](Scope& scope, Net& net) {
+    const Accepting holds_a_port_of_its_own(scope, net, 0);
+    Connecting connecting{scope, 0, {}, {&net}};
+    peer.channel.get(connecting.handle);
+    peer.channel.meet();
+    EXPECT_EQ(peer.wait(), 0);
+    EXPECT_THAT(failure_of([&] { drive("connecting", connecting); }),
+                AllOf(HasSubstr(returned(Result::remote_error)), HasSubstr("127.0.0.1")));
+  });
+}
+
+}  // namespace
+}  // namespace railyard::test

@@ -1,0 +1,155 @@
+// What the plugin takes from libfabric and the process, and that it gives all of it back or says why not.
+#include "fixture.hpp"
+#include "support/fabric_spy.hpp"
+#include "support/usage.hpp"
+
+namespace railyard::test {
+namespace {
+
+void expect_flat(const Usage& before) {
+  constexpr std::size_t kSlack = 64 << 10;
+  const Usage after = current_usage();
+  EXPECT_LE(after.new_bytes, before.new_bytes + kSlack);
+  EXPECT_LE(after.heap_bytes, before.heap_bytes + 4 * kSlack);
+  EXPECT_EQ(after.descriptors, before.descriptors);
+  EXPECT_EQ(after.threads, before.threads);
+}
+
+// How many registrations libfabric gains for the same range on a second comm.
+int cost_of_registering_again() {
+  int cost = 0;
+  with_net([&](Scope& scope, Net& net) {
+    const Link link = link_locally(scope, net, net);
+    std::vector<std::byte> bytes(100000);
+    std::array<void*, 2> handles{};
+    const int none = fabric_spy().registrations;
+    check(net.register_memory(link.send.pointer, bytes.data(), bytes.size(), handles[0]), "regMr");
+    const int once = fabric_spy().registrations;
+    check(net.register_memory(link.receive.pointer, bytes.data(), bytes.size(), handles[1]), "regMr");
+    cost = fabric_spy().registrations - once;
+
+    check(net.deregister_memory(link.send.pointer, handles[0]), "deregMr");
+    EXPECT_EQ(fabric_spy().registrations, once);
+    void* request = post_receive(link.receive, {bytes.data(), bytes.size(), 0, handles[1]});
+    await_request(net, post_send(link.send, Region(scope, link.send, 50000).slot(0, 50000)));
+    EXPECT_EQ(await_request(net, request), 50000);
+    const int before_last = fabric_spy().registrations;
+    check(net.deregister_memory(link.receive.pointer, handles[1]), "deregMr");
+    EXPECT_EQ(before_last - fabric_spy().registrations, once - none);
+  });
+  return cost;
+}
+
+TEST(Resources, ARangeIsRegisteredOnceAndKeptUntilItsLastUserLeaves) { EXPECT_EQ(cost_of_registering_again(), 0); }
+
+TEST(Resources, TheCacheCanBeTurnedOff) {
+  const Variable off("OFI_NCCL_MR_CACHE_DISABLE", "yes");
+  EXPECT_GT(cost_of_registering_again(), 0);
+}
+
+TEST(Resources, StayFlatOverTenThousandConnections) {
+  const Script script = Script().add({{8}}).add({{9000}});
+  with_net([&](Scope& outer, Net& from) {
+    Net& to = open_net(outer);
+    const auto cycle = [&](int times) {
+      for (; times > 0; --times) Scope::run([&](Scope& scope) { exchange(link_locally(scope, from, to), script); });
+    };
+    cycle(100);
+    const Usage before = current_usage();
+    const int objects = fabric_spy().objects;
+    cycle(10000);
+    expect_flat(before);
+    EXPECT_EQ(fabric_spy().objects, objects);
+  });
+}
+
+TEST(Resources, StayFlatOverInitAndFinalize) {
+  const auto cycle = [](int times) {
+    for (; times > 0; --times) with_link([](Scope&, Net&, const Link& link) { exchange(link, short_script()); });
+  };
+  cycle(2);
+  const Usage before = current_usage();
+  cycle(10);
+  expect_flat(before);
+  EXPECT_EQ(fabric_spy().objects, 0);
+}
+
+TEST(Resources, TheDataPathAllocatesNothingInSteadyState) {
+  with_link([](Scope& scope, Net& net, const Link& link) {
+    const Region source(scope, link.send, 300000);
+    const Region target(scope, link.receive, 300000);
+    const auto messages = [&](int rounds) {
+      for (; rounds > 0; --rounds) {
+        for (const std::size_t size : {0, 8, 8192, 300000}) {
+          void* early = size < 10000 ? post_send(link.send, source.slot(0, size)) : nullptr;
+          void* receive = post_receive(link.receive, target.slot(0, 300000));
+          await_request(net, early != nullptr ? early : post_send(link.send, source.slot(0, size)));
+          await_request(net, receive);
+        }
+      }
+    };
+    // Which message comes before its receive is up to timing, so any round may be the first to need a buffer.
+    int rounds = 0;
+    for (std::size_t before = 0; before != allocations_so_far() && rounds < 5; ++rounds) {
+      before = allocations_so_far();
+      messages(100);
+    }
+    EXPECT_LT(rounds, 5);
+  });
+}
+
+TEST(Resources, EveryPostKeepsToTheRulesOfEfa) {
+  const int posts = fabric_spy().posts;
+  with_link([](Scope&, Net&, const Link& link) { exchange(link, varied_script(1)); });
+  EXPECT_GT(fabric_spy().posts, posts + 500);
+  EXPECT_EQ(fabric_spy().posts_efa_would_refuse, 0);
+}
+
+TEST(Resources, AFailureToReleaseIsLoggedAndReturnedAndTheRestIsReleased) {
+  for (const auto& [kind, name] : {std::pair{FI_CLASS_MR, "a memory registration"},
+                                   {FI_CLASS_EP, "an endpoint"},
+                                   {FI_CLASS_AV, "an address vector"},
+                                   {FI_CLASS_CQ, "a completion queue"},
+                                   {FI_CLASS_DOMAIN, "a domain"},
+                                   {FI_CLASS_FABRIC, "a fabric"}}) {
+    fabric_spy().stuck_class = kind;
+    EXPECT_THAT(failure_of([] { with_link([](Scope&, Net&, const Link&) {}); }),
+                AllOf(HasSubstr("finalize " + returned(Result::system_error)), HasSubstr(concat("release ", name))));
+    fabric_spy().stuck_class = FI_CLASS_UNSPEC;
+    EXPECT_EQ(fabric_spy().objects, 0);
+  }
+}
+
+TEST(Resources, ACloseReportsARegistrationThatItCouldNotRelease) {
+  const std::string failure = failure_of([] {
+    with_link([](Scope&, Net& net, const Link& link) {
+      static std::array<std::byte, 8> bytes;
+      void* memory = nullptr;
+      for (const Comm& comm : {link.send, link.receive}) {
+        check(net.register_memory(comm.pointer, bytes.data(), comm.net == &net ? 4 : 8, memory), "regMr");
+      }
+      fabric_spy().stuck_class = FI_CLASS_MR;
+    });
+  });
+  fabric_spy().stuck_class = FI_CLASS_UNSPEC;
+  EXPECT_THAT(failure, AllOf(HasSubstr("closeSend: libfabric could not release a memory registration"),
+                             HasSubstr("closeRecv: libfabric could not release a memory registration")));
+  EXPECT_EQ(fabric_spy().objects, 0);
+}
+
+TEST(Resources, AFailureToOpenAnythingIsAnErrorThatLeaksNothing) {
+  for (int opens = 0;; ++opens) {
+    fabric_spy().opens_until_failure = opens;
+    const std::string failure = failure_of(
+        [] { with_net([](Scope& scope, Net& net) { exchange(link_locally(scope, net, net), short_script()); }); });
+    EXPECT_EQ(fabric_spy().objects, 0);
+    if (fabric_spy().opens_until_failure.exchange(-1) >= 0) {
+      EXPECT_GT(opens, 5);
+      break;
+    }
+    EXPECT_THAT(failure, AllOf(HasSubstr(returned(Result::system_error)), HasSubstr("ulimit -l")));
+  }
+}
+
+}  // namespace
+}  // namespace railyard::test

@@ -1,0 +1,145 @@
+#include "support/fabric_spy.hpp"
+
+#include <dlfcn.h>
+#include <rdma/fi_domain.h>
+#include <rdma/fi_endpoint.h>
+#include <rdma/fi_errno.h>
+#include <rdma/fi_rma.h>
+
+#include <algorithm>
+#include <cstring>
+#include <map>
+#include <mutex>
+
+#include "wire/packet.hpp"
+
+namespace railyard::test {
+namespace {
+
+constexpr std::size_t kLargestEfaSend = 8928;
+
+// Calls that a layered provider makes to the one beneath it pass untouched.
+thread_local bool inside_open = false;
+
+// A copy of one of a provider's tables of functions, with some replaced.
+template <class Table>
+struct Patched : Table {
+  const Table* real;
+};
+
+template <class Table>
+const Table& real(const Table* table) {
+  return *static_cast<const Patched<Table>*>(table)->real;
+}
+
+template <class Table>
+void patch(Table*& table, void (*replace)(Table&)) {
+  static std::mutex mutex;
+  static auto& copies = *new std::map<const Table*, Patched<Table>>;
+  // A later library's table is longer than these headers know, but the plugin calls only what they do.
+  const std::lock_guard lock(mutex);
+  const auto [copy, is_new] = copies.try_emplace(table);
+  if (is_new) {
+    std::memcpy(static_cast<Table*>(&copy->second), table, std::min(sizeof(Table), table->size));
+    copy->second.real = table;
+    replace(copy->second);
+  }
+  table = &copy->second;
+}
+
+int close_object(fid* object) {
+  const std::size_t kind = object->fclass;
+  const int code = real(object->ops).close(object);
+  if (code != 0) return code;
+  --fabric_spy().objects;
+  if (kind == FI_CLASS_MR) --fabric_spy().registrations;
+  return kind == fabric_spy().stuck_class ? -FI_EBUSY : 0;
+}
+
+void note_post(bool acceptable) {
+  ++fabric_spy().posts;
+  if (!acceptable) ++fabric_spy().posts_efa_would_refuse;
+}
+
+void watch(fid_cq& /*queue*/) {}
+void watch(fid_av& /*addresses*/) {}
+void watch(fid_mr& /*registration*/) { ++fabric_spy().registrations; }
+void watch(fid_ep& endpoint);
+void watch(fid_domain& domain);
+void watch(fid_fabric& fabric);
+
+template <class Fid, class Open>
+int open_object(Fid** out, Open open) {
+  if (inside_open) return open();
+  if (fabric_spy().opens_until_failure >= 0 && fabric_spy().opens_until_failure-- == 0) return -FI_ENOMEM;
+  inside_open = true;
+  const int code = open();
+  inside_open = false;
+  if (code != 0) return code;
+  ++fabric_spy().objects;
+  patch<fi_ops>((*out)->fid.ops, [](fi_ops& ops) { ops.close = close_object; });
+  watch(**out);
+  return 0;
+}
+
+void watch(fid_ep& endpoint) {
+  patch<fi_ops_msg>(endpoint.msg, [](fi_ops_msg& ops) {
+    ops.send = [](fid_ep* from, const void* data, std::size_t size, void* descriptor, fi_addr_t to, void* context) {
+      note_post(descriptor != nullptr && context != nullptr && size <= kLargestEfaSend);
+      const bool cut = size > sizeof(wire::Header) && fabric_spy().cut_next_packet.exchange(false);
+      return real(from->msg).send(from, data, cut ? size - 1 : size, descriptor, to, context);
+    };
+  });
+  patch<fi_ops_rma>(endpoint.rma, [](fi_ops_rma& ops) {
+    ops.writedata = [](fid_ep* from, const void* data, std::size_t size, void* descriptor, std::uint64_t immediate,
+                       fi_addr_t to, std::uint64_t address, std::uint64_t key, void* context) {
+      note_post(descriptor != nullptr && context != nullptr && size > 0);
+      return real(from->rma).writedata(from, data, size, descriptor, immediate, to, address, key, context);
+    };
+  });
+}
+
+void watch(fid_domain& domain) {
+  patch<fi_ops_domain>(domain.ops, [](fi_ops_domain& ops) {
+    ops.av_open = [](fid_domain* in, fi_av_attr* attributes, fid_av** out, void* context) {
+      return open_object(out, [&] { return real(in->ops).av_open(in, attributes, out, context); });
+    };
+    ops.cq_open = [](fid_domain* in, fi_cq_attr* attributes, fid_cq** out, void* context) {
+      return open_object(out, [&] { return real(in->ops).cq_open(in, attributes, out, context); });
+    };
+    ops.endpoint = [](fid_domain* in, fi_info* info, fid_ep** out, void* context) {
+      return open_object(out, [&] { return real(in->ops).endpoint(in, info, out, context); });
+    };
+  });
+  patch<fi_ops_mr>(domain.mr, [](fi_ops_mr& ops) {
+    ops.reg = [](fid* in, const void* data, std::size_t size, std::uint64_t access, std::uint64_t offset,
+                 std::uint64_t key, std::uint64_t flags, fid_mr** out, void* context) {
+      const fi_ops_mr& table = real(reinterpret_cast<fid_domain*>(in)->mr);
+      return open_object(out, [&] { return table.reg(in, data, size, access, offset, key, flags, out, context); });
+    };
+  });
+}
+
+void watch(fid_fabric& fabric) {
+  patch<fi_ops_fabric>(fabric.ops, [](fi_ops_fabric& ops) {
+    ops.domain = [](fid_fabric* in, fi_info* info, fid_domain** out, void* context) {
+      return open_object(out, [&] { return real(in->ops).domain(in, info, out, context); });
+    };
+  });
+}
+
+}  // namespace
+
+FabricSpy& fabric_spy() {
+  static FabricSpy spy;
+  return spy;
+}
+
+}  // namespace railyard::test
+
+// The one function through which all other objects are reached.
+extern "C" [[gnu::visibility("default")]] int fi_fabric(fi_fabric_attr* attr, fid_fabric** fabric, void* context) {
+  static auto* const next =
+      reinterpret_cast<decltype(&fi_fabric)>(dlsym(dlopen("libfabric.so.1", RTLD_NOW), "fi_fabric"));
+  return railyard::test::open_object(fabric, [&] { return next(attr, fabric, context); });
+}

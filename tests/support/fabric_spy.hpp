@@ -1,0 +1,27 @@
+// Stands between the plugin and libfabric in a program that links it, to count objects and to make calls fail.
+#pragma once
+
+#include <rdma/fabric.h>
+
+#include <atomic>
+#include <cstddef>
+
+namespace railyard::test {
+
+struct FabricSpy {
+  std::atomic<int> objects{0};  // Open ones, of all classes.
+  std::atomic<int> registrations{0};
+  std::atomic<int> posts{0};
+  std::atomic<int> posts_efa_would_refuse{0};
+
+  // Closing an object of this class, such as FI_CLASS_MR, closes it and then says that it is busy.
+  std::atomic<std::size_t> stuck_class{FI_CLASS_UNSPEC};
+  // Counts down at each open. The one that finds it 0 fails.
+  std::atomic<int> opens_until_failure{-1};
+  // The next packet that is longer than a header loses its last byte.
+  std::atomic<bool> cut_next_packet{false};
+};
+
+FabricSpy& fabric_spy();
+
+}  // namespace railyard::test

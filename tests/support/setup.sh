@@ -1,0 +1,16 @@
+# shellcheck shell=sh
+# For the scripts that `make check` runs from the build folder, with $srcdir set.
+set -u
+top=$(cd "${srcdir:?run this through make check}" && pwd)
+# shellcheck source=tests/support/tally.sh
+. "$top/tests/support/tally.sh"
+export NCCL_NET_PLUGIN="$PWD/libnccl-net-railyard.so"
+
+# RAILYARD_OTHER_LIBFABRIC is the lib folder of a second release, for the same binary to run on.
+# shellcheck disable=SC2034
+no_other=$([ -e "${RAILYARD_OTHER_LIBFABRIC-}/libfabric.so.1" ] ||
+  echo "there is no second libfabric: set RAILYARD_OTHER_LIBFABRIC to its lib folder")
+
+# on_loopback [NAME=VALUE...] COMMAND...
+on_loopback() { timeout 600 "$top/scripts/loopback.sh" env "$@"; }
+on_other_libfabric() { on_loopback LD_LIBRARY_PATH="$RAILYARD_OTHER_LIBFABRIC" "$@"; }

@@ -1,0 +1,119 @@
+#include <gmock/gmock.h>
+
+#include "sim/pair.hpp"
+
+namespace railyard::sim {
+namespace {
+
+using namespace std::chrono_literals;
+using testing::AllOf;
+using testing::HasSubstr;
+
+TEST(Handshake, IsReadyOnlyAfterTheWelcome) {
+  Pair pair({});
+  const Bytes hello = pair.intercept([&] { pair.start_connecting(); }).at(0);
+  EXPECT_FALSE(pair.receiving->is_ready());
+  const Bytes welcome = pair.intercept([&] { pair.inject(pair.receiver, hello); }).at(0);
+  EXPECT_TRUE(pair.receiving->is_ready());
+  EXPECT_FALSE(pair.sending->is_ready());
+  pair.inject(pair.sender, welcome);
+  EXPECT_TRUE(pair.sending->is_ready());
+
+  const auto answers = pair.intercept([&] {
+    pair.inject(pair.receiver, hello);
+    pair.inject(pair.sender, welcome);
+  });
+  EXPECT_TRUE(answers.empty());
+  EXPECT_EQ(error_of(pair.sending), "none");
+  EXPECT_EQ(error_of(pair.receiving), "none");
+}
+
+TEST(Handshake, FailsOnBothSidesNamingBothVersions) {
+  constexpr std::uint8_t kOther = wire::kVersion + 6;
+  Pair pair({});
+  pair.handle.version = kOther;
+  Bytes hello = pair.intercept([&] { pair.start_connecting(); }).at(0);
+  hello[offsetof(wire::Header, version)] = std::byte{kOther};
+  hello.resize(hello.size() + 24);  // Another version's greeting may have any size.
+  pair.inject(pair.receiver, hello);
+
+  const auto names_both = AllOf(HasSubstr(concat("this rank speaks version ", unsigned{wire::kVersion})),
+                                HasSubstr(concat("speaks version ", unsigned{kOther})));
+  EXPECT_THAT(error_of(pair.sending), names_both);
+  EXPECT_THAT(error_of(pair.receiving), names_both);
+  EXPECT_FALSE(pair.sending->is_ready() || pair.receiving->is_ready());
+}
+
+TEST(Handshake, RefusesAPeerOnAnotherProvider) {
+  Pair pair({});
+  ++pair.handle.fabric;
+  const auto started = pair.sender.engine.connect(pair.handle);
+  ASSERT_FALSE(started);
+  EXPECT_THAT(started.error().text, HasSubstr("FI_PROVIDER"));
+}
+
+TEST(Handshake, TurnsAwayASecondUserOfAHandleAndKeepsTheFirst) {
+  Pair pair({});
+  pair.connect();
+  const proto::SendConnection* second = *pair.sender.engine.connect(pair.handle);
+  pair.settle();
+  EXPECT_FALSE(second->is_ready());
+  EXPECT_THAT(error_of(second), HasSubstr("has had its one connection"));
+
+  const proto::Request& receive = pair.receive(8);
+  pair.send(8);
+  pair.settle();
+  EXPECT_EQ(receive.pending, 0);
+  EXPECT_EQ(pair.receiver.engine.census().connections, 1);
+}
+
+TEST(Handshake, TurnsAwayTheCallerOfAClosedListener) {
+  Pair pair({});
+  pair.receiver.engine.release(*pair.receiving);
+  wire::Handle successor;
+  const proto::ReceiveConnection* in_its_place = *pair.receiver.engine.listen(successor);
+  pair.start_connecting();
+  pair.settle();
+  EXPECT_THAT(error_of(pair.sending), HasSubstr("listener of this handle is closed"));
+  EXPECT_FALSE(in_its_place->is_ready());
+}
+
+TEST(Handshake, NamesARailThatIsCutOffOnceTheTimeoutHasPassed) {
+  Pair pair({.sender = {.rails = 3}, .receiver = {.rails = 3}});
+  pair.receiver.fabric.cut_off[2] = true;
+  pair.start_connecting();
+  pair.pass_time(29s);
+  EXPECT_EQ(error_of(pair.sending), "none");
+  pair.pass_time(2s);
+  EXPECT_FALSE(pair.sending->is_ready());
+  EXPECT_THAT(error_of(pair.sending), AllOf(HasSubstr("rail 2"), HasSubstr("OFI_NCCL_PEER_TIMEOUT")));
+}
+
+TEST(Handshake, WaitsForAListenerThatIsOnlySlow) {
+  Pair pair({.weather = {.software = true}});
+  pair.receiver.fabric.paused = true;
+  pair.start_connecting();
+  pair.pass_time(60s);
+  pair.receiver.fabric.paused = false;
+  pair.settle();
+  EXPECT_TRUE(pair.sending->is_ready());
+}
+
+TEST(Handshake, UsesTheRailsThatBothEndsHave) {
+  Pair pair({.sender = {.rails = 4}, .receiver = {.rails = 2}});
+  pair.connect();
+  EXPECT_EQ(pair.sending->peer->rails, 2);
+  EXPECT_EQ(pair.receiving->peer->rails, 2);
+}
+
+TEST(Handshake, RefusesMoreListenersThanTheQueuesHaveRoomFor) {
+  Pair pair({.receiver = {.immediate_budget = 32}});
+  wire::Handle handle;
+  ASSERT_TRUE(pair.receiver.engine.listen(handle) && pair.receiver.engine.listen(handle));
+  const auto fourth = pair.receiver.engine.listen(handle);
+  ASSERT_FALSE(fourth);
+  EXPECT_THAT(fourth.error().text, HasSubstr("OFI_NCCL_CQ_SIZE"));
+}
+
+}  // namespace
+}  // namespace railyard::sim

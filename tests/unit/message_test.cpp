@@ -1,0 +1,117 @@
+// Which path a message takes, and what a misfit one is told.
+#include <gmock/gmock.h>
+
+#include <algorithm>
+
+#include "sim/pair.hpp"
+
+namespace railyard::sim {
+namespace {
+
+using namespace std::chrono_literals;
+using testing::HasSubstr;
+
+class Messages : public testing::Test, public Pair {
+ protected:
+  Messages() : Pair({.sender = {.rails = 4}, .receiver = {.rails = 4}}) { connect(); }
+
+  void expect_oversized(const char* sizes) {
+    settle();
+    for (const proto::Connection* end : std::array<proto::Connection*, 2>{sending, receiving}) {
+      EXPECT_THAT(error_of(end), HasSubstr(sizes));
+      EXPECT_EQ(end->error->fault, Fault::usage);
+    }
+    EXPECT_EQ(target, Bytes(kArena));
+  }
+};
+
+TEST_F(Messages, OnlySmallOnesGoBeforeTheirReceive) {
+  EXPECT_NE(send(256), nullptr);
+  EXPECT_EQ(send(257), nullptr);
+  settle();
+  const proto::Request& parked = receive(1000);
+  EXPECT_EQ(parked.pending, 0);
+  EXPECT_EQ(parked.sizes[0], 256);
+  receive(1000);
+  EXPECT_NE(send(257), nullptr);
+}
+
+TEST_F(Messages, ALargeOneIsSpreadEvenlyOverTheRails) {
+  const proto::Request& request = receive(kArena);
+  ASSERT_NE(send(40960), nullptr);
+  for (const proto::Path& rail : sending->peer->sinks()) EXPECT_EQ(rail.queued_bytes, 10240);
+  settle();
+  EXPECT_EQ(request.pending, 0);
+  EXPECT_EQ(request.sizes[0], 40960);
+  EXPECT_TRUE(std::equal(source.begin(), source.begin() + 40960, target.begin()));
+}
+
+TEST_F(Messages, AnOversizedWriteFailsBothEnds) {
+  const proto::Request& request = receive(1000, 7);
+  EXPECT_EQ(send(1001, 7), nullptr);
+  expect_oversized("a send of 1001 bytes (tag 7) is larger than its receive of 1000");
+  EXPECT_TRUE(request.has_failed());
+}
+
+TEST_F(Messages, AnOversizedEagerOneFailsBothEnds) {
+  const proto::Request& request = receive(8);
+  send(9);
+  expect_oversized("a send of 9 bytes (tag 0) is larger than its receive of 8");
+  EXPECT_TRUE(request.has_failed());
+}
+
+TEST_F(Messages, AnOversizedParkedOneFailsBothEnds) {
+  send(9);
+  settle();
+  EXPECT_TRUE(receive(8).has_failed());
+  expect_oversized("a send of 9 bytes (tag 0) is larger than its receive of 8");
+}
+
+TEST_F(Messages, OthersThatFillTheEagerWindowDoNotBlockATag) {
+  for (unsigned count = 0; count < wire::kMaxEagerWindow; ++count) ASSERT_NE(send(8, 1), nullptr);
+  EXPECT_EQ(send(8, 2), nullptr);
+  const proto::Request& request = receive(8, 2);
+  EXPECT_NE(send(8, 2), nullptr);
+  settle();
+  EXPECT_EQ(request.pending, 0);
+}
+
+TEST_F(Messages, EverNewTagsLeaveNothingBehind) {
+  for (std::uint32_t number = 0; number < 100000; ++number) {
+    const std::uint32_t tag = number * 0x9e3779b1;
+    proto::Request& received = receive(1000, tag);
+    proto::Request* sent = send(number % 64 == 0 ? 300 : 8, tag);
+    if (sent == nullptr) sent = send(300, tag);
+    ASSERT_NE(sent, nullptr);
+    while (received.pending + sent->pending != 0) {
+      ASSERT_TRUE(network.step() || sender.engine.poll() + receiver.engine.poll() > 0);
+    }
+    sender.engine.finish(*sent);
+    receiver.engine.finish(received);
+  }
+  settle();
+  for (const Node* node : {&sender, &receiver}) {
+    EXPECT_EQ(node->engine.census().pooled_objects + node->engine.census().stored_packets, 0);
+  }
+}
+
+TEST_F(Messages, ASenderOwesDeliveryUntilTheReceiverHasConfirmed) {
+  ASSERT_EQ(send(8)->pending, 0);
+  EXPECT_TRUE(sender.engine.owes_delivery());
+  pass_time(30ms);
+  EXPECT_FALSE(sender.engine.owes_delivery());
+}
+
+TEST_F(Messages, ReleasingMemoryFailsTheRequestsInItAtBothEnds) {
+  const proto::Request& request = receive(1000);
+  settle();
+  EXPECT_EQ(receiver.engine.withdraw(*receiving->slots.front().buffer.memory).size(), 1);
+  EXPECT_TRUE(request.has_failed());
+  EXPECT_TRUE(receiver.engine.holds_memory(receiving->id));
+  settle();
+  EXPECT_FALSE(receiver.engine.holds_memory(receiving->id));
+  EXPECT_THAT(error_of(sending), HasSubstr("deregistered while a request was using it"));
+}
+
+}  // namespace
+}  // namespace railyard::sim

@@ -1,0 +1,90 @@
+// The small pure parts of the data path: handles, immediate data, stripes and the ordered copy.
+#include <gmock/gmock.h>
+
+#include <algorithm>
+
+#include "base/ordered_copy.hpp"
+#include "proto/stripe.hpp"
+#include "sim/network.hpp"
+#include "support/pattern.hpp"
+#include "support/seeds.hpp"
+#include "wire/handle.hpp"
+#include "wire/immediate.hpp"
+
+namespace railyard {
+namespace {
+
+using testing::HasSubstr;
+
+std::array<std::byte, sizeof(wire::Handle)> encoded(std::uint8_t rails) {
+  std::array<std::byte, sizeof(wire::Handle)> bytes{};
+  wire::encode_handle({.rails = rails, .engine = 77, .listener = 99}, bytes.data());
+  return bytes;
+}
+
+TEST(Handle, SurvivesTheTripAndShowsAnyFlippedBit) {
+  auto bytes = encoded(2);
+  EXPECT_EQ(wire::decode_handle(bytes.data())->listener, 99);
+  for (std::size_t bit = 0; bit < 8 * bytes.size(); ++bit) {
+    bytes[bit / 8] ^= std::byte{1} << bit % 8;
+    const auto decoded = wire::decode_handle(bytes.data());
+    ASSERT_FALSE(decoded) << bit;
+    EXPECT_THAT(decoded.error().text, HasSubstr(bit < 32 ? "not made by Railyard" : "damaged"));
+    bytes[bit / 8] ^= std::byte{1} << bit % 8;
+  }
+}
+
+TEST(Handle, IsRefusedWithNoRailsOrTooMany) {
+  EXPECT_FALSE(wire::decode_handle(encoded(0).data()));
+  EXPECT_FALSE(wire::decode_handle(encoded(wire::kMaxRails + 1).data()));
+}
+
+TEST(Immediate, KeepsEveryFieldApart) {
+  for (const std::uint32_t index : {0U, 1U, wire::kMaxSlots - 1}) {
+    std::uint32_t name = wire::first_slot_name(index);
+    for (unsigned generation = 1; generation <= 64; ++generation) {
+      const unsigned pieces = generation % wire::kMaxPieces + 1;
+      const auto immediate = wire::Immediate::of(name, pieces - 1, pieces);
+      EXPECT_EQ(std::tuple(immediate.slot_index(), immediate.slot_name(), immediate.piece(), immediate.pieces()),
+                std::tuple(index, name, pieces - 1, pieces));
+      name = wire::next_slot_name(name);
+      EXPECT_EQ(name == wire::first_slot_name(index), generation == 64);
+    }
+  }
+}
+
+TEST(Stripes, FollowTheMinimumSize) {
+  EXPECT_EQ(proto::cut(128 << 10, 128 << 10, 4).count, 1);
+  EXPECT_EQ(proto::cut((128 << 10) + 1, 128 << 10, 4).count, 2);
+  EXPECT_EQ(proto::cut(384 << 10, 128 << 10, 4).count, 3);
+  EXPECT_EQ(proto::cut(wire::kMaxMessageBytes, 128 << 10, 4).size, 256 << 20);
+}
+
+TEST(Stripes, CoverTheMessageAndNeverCutALine) {
+  test::for_each_seed(5000, [](std::uint64_t seed) {
+    sim::Random random(seed);
+    const std::size_t size = random.between(1, std::size_t{1} << random.between(1, 30));
+    const auto rails = static_cast<unsigned>(random.between(1, wire::kMaxRails));
+    const proto::Stripes stripes = proto::cut(size, random.between(128, 1 << random.between(7, 20)), rails);
+    EXPECT_TRUE(stripes.count >= 1 && stripes.count <= rails);
+    EXPECT_TRUE((stripes.count - 1) * stripes.size < size && size <= stripes.count * stripes.size);
+    EXPECT_TRUE(stripes.count == 1 || stripes.size % 128 == 0);
+  });
+}
+
+TEST(OrderedCopy, CopiesExactlyItsBytesAtAnyAlignment) {
+  alignas(16) std::array<std::byte, 448> from{};
+  test::fill_pattern(from, 1);
+  for (const std::size_t start : {0, 1, 8, 16}) {
+    for (std::size_t size = 0; size <= 400; ++size) {
+      alignas(16) std::array<std::byte, 448> to{};
+      std::array<std::byte, 448> expected{};
+      std::copy_n(&from[3], size, &expected[start]);
+      ordered_copy(&to[start], &from[3], size);
+      ASSERT_TRUE(to == expected) << size << " bytes at " << start;
+    }
+  }
+}
+
+}  // namespace
+}  // namespace railyard
