@@ -4,8 +4,7 @@ ARFLAGS = cr
 
 AM_CPPFLAGS = -I$(srcdir)/include -I$(srcdir)/src -I$(srcdir)/tests $(LIBFABRIC_CPPFLAGS) $(CLI11_CPPFLAGS) \
   $(GTEST_CPPFLAGS)
-# Packing pairs of stores into vectors costs the data path more instructions than it saves.
-AM_CXXFLAGS = -Wall -Wextra -pthread -fPIC -fvisibility=hidden -fno-tree-slp-vectorize $(RAILYARD_FLAGS)
+AM_CXXFLAGS = -Wall -Wextra -pthread -fPIC -fvisibility=hidden $(RAILYARD_FLAGS)
 
 noinst_HEADERS = include/nccl/common.hpp include/nccl/net.hpp
 noinst_LIBRARIES =

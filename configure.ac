@@ -28,6 +28,14 @@ AS_CASE([$enable_sanitizers],
   ["" | no], [],
   [yes], [AC_MSG_ERROR([--enable-sanitizers needs a list, such as address,undefined or thread])],
   [RAILYARD_FLAGS="$RAILYARD_FLAGS -fsanitize=$enable_sanitizers -fno-sanitize-recover=all -fno-omit-frame-pointer"])
+dnl Most loops of the data path run once. Hoisting out of them, or packing its stores into vectors, costs more
+dnl instructions than it saves.
+for flag in -fno-tree-slp-vectorize -fno-move-loop-invariants -fno-tree-loop-im -fno-tree-pre -fno-gcse; do
+  railyard_cxxflags=$CXXFLAGS
+  CXXFLAGS="$CXXFLAGS -Werror $flag"
+  AC_COMPILE_IFELSE([AC_LANG_PROGRAM()], [RAILYARD_FLAGS="$RAILYARD_FLAGS $flag"])
+  CXXFLAGS=$railyard_cxxflags
+done
 AC_SUBST([RAILYARD_FLAGS])
 AC_ARG_ENABLE([compat-links],
   [AS_HELP_STRING([--disable-compat-links], [do not install libnccl-net.so and aws-ofi-nccl's other names as links])])

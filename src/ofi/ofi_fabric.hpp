@@ -54,13 +54,15 @@ class OfiFabric {
   std::size_t poll(unsigned rail, Handler& handler) {
     const ssize_t count = fi_cq_read(endpoints_[rail].queue(), entries_.data(), read_count_);
     if (count <= 0) return count == -FI_EAGAIN || count == 0 ? 0 : report_error(rail, count, handler);
-    for (const fi_cq_data_entry& entry : std::span(entries_.data(), static_cast<std::size_t>(count))) {
-      if ((entry.flags & FI_REMOTE_WRITE) != 0) {
-        handler.on_immediate(static_cast<std::uint32_t>(entry.data), written_length(entry));
+    const fi_cq_data_entry* entry = entries_.data();
+    const fi_cq_data_entry* const end = entry + count;
+    do {
+      if ((entry->flags & FI_REMOTE_WRITE) != 0) {
+        handler.on_immediate(static_cast<std::uint32_t>(entry->data), written_length(*entry));
       } else {
-        handler.on_completion(*static_cast<proto::Operation*>(entry.op_context), entry.len);
+        handler.on_completion(*static_cast<proto::Operation*>(entry->op_context), entry->len);
       }
-    }
+    } while (++entry != end);
     return static_cast<std::size_t>(count);
   }
 

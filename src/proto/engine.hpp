@@ -50,10 +50,9 @@ class Engine {
 
   // Null means not yet, unless the connection has an error.
   Request* send(SendConnection& connection, const Buffer& message) {
-    const bool polls_first = !sender_.may_send(connection, message);
-    if (polls_first) poll();
+    if (!sender_.may_send(connection, message)) poll();
     Request* request = sender_.try_send(connection, message);
-    return request != nullptr ? request : send_again(connection, message, polls_first);
+    return request != nullptr ? request : send_again(connection, message);
   }
 
   // Null means not yet.
@@ -71,11 +70,11 @@ class Engine {
   // One pass over the rails. Returns the number of completions.
   [[gnu::noinline, gnu::flatten]] std::size_t poll() {
     port().begin_round();
-    serve_due();
+    serve_each_due();
     std::size_t completions = 0;
-    for (unsigned rail = 0; rail < open_rails_; ++rail) completions += port().fabric().poll(rail, *this);
+    for (unsigned rail = open_rails_; rail-- > 0;) completions += port().fabric().poll(rail, *this);
     if (polls_sinks_) completions += poll_sinks(receiver_.expects_writes() || expects_pings_);
-    if (completions > 0) serve_due();
+    if (!streams_.due().empty() && completions > 0) serve_due();
     return completions;
   }
 
@@ -173,14 +172,11 @@ class Engine {
 
   // The fabric calls these from inside `poll`.
   void on_completion(Operation& operation, std::size_t received_bytes) {
-    switch (operation.kind) {
-      case Operation::Kind::send: return port().retire(static_cast<Packet&>(operation));
-      case Operation::Kind::write: return sender_.on_written(static_cast<Piece&>(operation));
-      case Operation::Kind::receive:
-        auto& packet = static_cast<Packet&>(operation);
-        on_packet({packet.bytes, received_bytes});
-        return port().post_receive(packet);
-    }
+    if (operation.kind == Operation::Kind::send) return port().retire(static_cast<Packet&>(operation));
+    if (operation.kind == Operation::Kind::write) return sender_.on_written(static_cast<Piece&>(operation));
+    auto& packet = static_cast<Packet&>(operation);
+    on_packet({packet.bytes, received_bytes});
+    port().post_receive(packet);
   }
 
   void on_immediate(std::uint32_t immediate, std::size_t written_bytes) {
@@ -208,9 +204,10 @@ class Engine {
 
   Port<F>& port() { return streams_.port(); }
 
-  [[gnu::noinline]] Request* send_again(SendConnection& connection, Buffer message, bool has_polled) {
+  // A send that has nothing to go on with has only just polled.
+  [[gnu::noinline]] Request* send_again(SendConnection& connection, Buffer message) {
     connection.declined = true;
-    return has_polled || poll() == 0 ? nullptr : sender_.try_send(connection, message);
+    return sender_.may_send(connection, message) && poll() > 0 ? sender_.try_send(connection, message) : nullptr;
   }
 
   [[gnu::noinline]] std::size_t poll_sinks(bool wanted) { return port().fabric().poll_sinks(*this, wanted); }
@@ -292,11 +289,10 @@ class Engine {
     }
   }
 
-  void serve_due() {
-    if (!streams_.due().empty()) serve_each_due();
-  }
+  // The start of a poll posts the adverts of the healthy path, and has this inline. All others call it.
+  [[gnu::noinline]] void serve_due() { serve_each_due(); }
 
-  [[gnu::noinline]] void serve_each_due() {
+  void serve_each_due() {
     for (Connection& connection : streams_.due()) {
       if (connection.role == Connection::Role::sender) {
         serve(static_cast<SendConnection&>(connection));
@@ -306,7 +302,7 @@ class Engine {
     }
   }
 
-  void serve(SendConnection& connection) {
+  [[gnu::noinline]] void serve(SendConnection& connection) {
     if (!(connection.ready || handshake_.advance(connection)) || !sender_.serve(connection)) return;
     streams_.due().exclude(connection);
     if (!is_over(connection)) return;
@@ -319,7 +315,10 @@ class Engine {
     const bool greeted = connection.greeted || connection.has_parted() || handshake_.say_welcome(connection);
     if (!greeted || !receiver_.serve(connection)) return;
     streams_.due().exclude(connection);
-    if (!is_over(connection)) return;
+    if (is_over(connection)) dismantle(connection);
+  }
+
+  [[gnu::cold, gnu::noinline]] void dismantle(ReceiveConnection& connection) {
     receiver_.dismantle(connection);
     handshake_.dismantle(connection);
     streams_.dismantle(connection);

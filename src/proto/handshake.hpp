@@ -83,7 +83,9 @@ class Handshake {
     return true;
   }
 
-  bool say_welcome(ReceiveConnection& connection) { return greet(connection, wire::Type::welcome, connection.window); }
+  [[gnu::noinline]] bool say_welcome(ReceiveConnection& connection) {
+    return greet(connection, wire::Type::welcome, connection.window);
+  }
 
   void on_hello(const wire::Header& header, Bytes body) {
     ReceiveConnection* listener = connections_.receiving.occupant(header.connection);

@@ -36,7 +36,7 @@ class Receiver {
       }
     }
     // The advert waits for the next poll, which NCCL's `test` brings at once, and shares a packet with those after it.
-    if (has_news(connection)) streams_.due().include(connection);
+    if (connection.adverts_wanted || has_news(connection)) streams_.due().include(connection);
     return &request;
   }
 
@@ -97,12 +97,9 @@ class Receiver {
     if (connection.error || connection.bye_received) [[unlikely]] {
       return wind_down(connection);
     }
-    while (connection.report_due || can_advertise(connection)) {
-      if (!post_report(connection, can_advertise(connection))) [[unlikely]] {
-        return false;
-      }
-    }
-    return true;
+    const bool advertises = can_advertise(connection);
+    if (!advertises && !connection.report_due) return true;
+    return post_report(connection, advertises) && (connection.unadvertised == nullptr || post_more_reports(connection));
   }
 
   // Confirms arrivals, so that a sender that closes seldom has to wait.
@@ -230,16 +227,23 @@ class Receiver {
            grants_.can_grant(connection, connection.peer->rails);
   }
 
+  [[gnu::noinline]] bool post_more_reports(ReceiveConnection& connection) {
+    while (can_advertise(connection)) {
+      if (!post_report(connection, true)) return false;
+    }
+    return true;
+  }
+
   bool post_report(ReceiveConnection& connection, bool advertises) {
     Slot* const first = connection.unadvertised;
     const bool posted = streams_.post(connection, wire::Type::report, [&](std::byte* at, std::uint16_t& count) {
       at = wire::put(at, wire::Report{connection.eager_seen, connection.eager_delivered, connection.pieces_landed, 0});
-      for (Slot* slot = advertises ? first : nullptr; slot != nullptr && count < wire::kMaxAdvertsInReport &&
-                                                      grants_.grant(connection, *slot, connection.peer->rails);
-           ++count) {
+      if (!advertises) return at;
+      for (Slot* slot = first; grants_.grant(connection, *slot, connection.peer->rails);) {
         slot->advert_number = connection.adverts_sent++;
         at = put_advert(at, *slot);
         slot = connection.unadvertised = connection.slots.after(*slot);
+        if (++count == wire::kMaxAdvertsInReport || slot == nullptr) break;
       }
       return at;
     });

@@ -30,10 +30,8 @@ class Streams {
   template <class Fill>
   bool post(Connection& connection, wire::Type type, Fill fill) {
     const bool posted = port_.send(*connection.home, [&](std::byte* at) {
-      wire::Header header{wire::kVersion, type, 0, connection.next_sequence, connection.remote_id};
-      std::byte* end = fill(at + sizeof header, header.count);
-      wire::put(at, header);
-      return end;
+      auto* header = new (at) wire::Header{wire::kVersion, type, 0, connection.next_sequence, connection.remote_id};
+      return fill(at + sizeof *header, header->count);
     });
     if (posted) ++connection.next_sequence;
     return posted;
