@@ -3,10 +3,10 @@ ACLOCAL_AMFLAGS = -I m4
 ARFLAGS = cr
 
 AM_CPPFLAGS = -I$(srcdir)/include -I$(srcdir)/src -I$(srcdir)/tests $(LIBFABRIC_CPPFLAGS) $(CLI11_CPPFLAGS) \
-  $(GTEST_CPPFLAGS)
+  $(GTEST_CPPFLAGS) $(TOMLPLUSPLUS_CPPFLAGS)
 AM_CXXFLAGS = -Wall -Wextra -pthread -fPIC -fvisibility=hidden $(RAILYARD_FLAGS)
 
-noinst_HEADERS = include/nccl/common.hpp include/nccl/net.hpp
+noinst_HEADERS = include/nccl/common.hpp include/nccl/net.hpp include/nccl/tuner.hpp
 noinst_LIBRARIES =
 noinst_PROGRAMS =
 check_LIBRARIES =
@@ -20,11 +20,17 @@ include tests/Makefile.inc
 include tests/gpu/Makefile.inc
 include bench/Makefile.inc
 
-# scripts/lint.sh calls this.
+# For scripts/lint.sh. Most of clang-tidy's time goes on system headers, so it reads each folder as one file. Its
+# analyser follows includes only from a file with such a name, and would spend minutes on GoogleTest's macros.
+TIDY_SOURCES = $(sort $(filter %.cpp,$(SOURCES)))
 PHONY_TARGETS += tidy
-tidy: $(addprefix tidy/,$(sort $(filter %.cpp,$(SOURCES))))
-tidy/%:
-	@clang-tidy --quiet $(srcdir)/$* -- -std=c++20 $(DEFAULT_INCLUDES) $(AM_CPPFLAGS) $(MPI_CPPFLAGS) $(NCCL_CPPFLAGS) \
-	  $(HWLOC_CPPFLAGS) -fsized-deallocation -fno-caret-diagnostics
+tidy: $(addprefix tidy/,$(addsuffix UnifiedSource.cpp,$(sort $(dir $(TIDY_SOURCES)))))
+tidy/%UnifiedSource.cpp:
+	@$(MKDIR_P) $(@D)
+	@printf '#undef main\n#define main main_%s  // NOLINT\n#include "$(abs_srcdir)/$*%s.cpp"\n' \
+	  $(foreach file,$(TIDY_SOURCES),$(if $(filter $*,$(dir $(file))),$(basename $(notdir $(file) $(file))))) >$@
+	@clang-tidy --quiet --config-file=$(srcdir)/.clang-tidy $(if $(filter tests/%,$*),'--checks=-clang-analyzer-*') $@ -- \
+	  -std=c++20 $(DEFAULT_INCLUDES) $(AM_CPPFLAGS) $(MPI_CPPFLAGS) $(NCCL_CPPFLAGS) $(HWLOC_CPPFLAGS) \
+	  -fsized-deallocation -fno-caret-diagnostics; status=$$?; rm $@; exit $$status
 
 .PHONY: $(PHONY_TARGETS)

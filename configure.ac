@@ -66,8 +66,15 @@ RAILYARD_PACKAGE([nccl], [NCCL], [nccl.h], [], [return sizeof(ncclUniqueId);], [
 RAILYARD_PACKAGE([gtest], [GTEST], [gmock/gmock.h], [-lgmock -lgtest -pthread], [testing::InitGoogleMock();],
   [GoogleTest and GoogleMock, for the tests])
 
+RAILYARD_PACKAGE([tomlplusplus], [TOMLPLUSPLUS], [toml++/toml.h], [], [static_assert(TOML_LIB_MAJOR >= 3);],
+  [its headers, 3.0 or later, for tuner profiles])
+AS_IF([test "$have_tomlplusplus" = no],
+  [AC_MSG_ERROR([the headers of toml++ 3 are needed. Install libtomlplusplus-dev, or give --with-tomlplusplus=DIR.])])
+
 RAILYARD_PACKAGE([cli11], [CLI11], [CLI/Version.hpp], [], [return CLI11_VERSION_MAJOR;],
-  [for the options of the tests and the benchmark])
+  [for the railyard command, the tests and the benchmark])
+AS_IF([test "$have_cli11" = no && test "$with_cli11" != no],
+  [AC_MSG_ERROR([the railyard command needs CLI11. Install libcli11-dev, or give --without-cli11 for the plugin alone.])])
 
 AC_CONFIG_FILES([Makefile])
 AC_OUTPUT

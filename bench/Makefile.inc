@@ -1,4 +1,8 @@
-EXTRA_DIST += bench/compare.py bench/harness.py
+EXTRA_DIST += bench/compare.py bench/harness.py bench/tuning.py
+
+noinst_PROGRAMS += bench/tuner_bench
+bench_tuner_bench_SOURCES = bench/tuner_bench.cpp
+bench_tuner_bench_LDADD = $(SUPPORT_LIBS)
 
 if HAVE_HWLOC
 if HAVE_CLI11

@@ -10,19 +10,11 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-from harness import Contender, capped_hosts, output_of, print_heading, print_rows, run_pair, take_turns
+from harness import KIB, MIB, Contender, capped_hosts, local_network, output_of, run_pair, take_turns
+from harness import print_heading, print_rows, size_name
+from tuning import compare_queries, compare_tuning
 
-KIB = 1 << 10
-MIB = 1 << 20
 BARE = Contender("bare fi_writedata")
-
-
-def size_name(size: int) -> str:
-    return f"{size // MIB} MiB" if size >= MIB else f"{size // KIB} KiB" if size >= KIB else f"{size} B"
-
-
-def local_network(options: argparse.Namespace) -> dict[str, str]:
-    return {"FI_PROVIDER": "tcp", "FI_TCP_IFACE": options.interface, "NCCL_SOCKET_IFNAME": options.interface}
 
 
 def net_bench(options: argparse.Namespace, measure: str, size: int, count: int) -> list[str]:
@@ -115,6 +107,8 @@ COMPARISONS = {
     "rails": compare_on_two_rails,
     "instructions": compare_instructions,
     "nccl": compare_under_nccl,
+    "queries": compare_queries,
+    "tuning": compare_tuning,
 }
 
 
@@ -139,7 +133,8 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=9, help="runs of each contender (default: 9)")
     parser.add_argument("--interface", default="lo", help="whose address both ends use (default: lo)")
     parser.add_argument("--rate", default="2gbit", help="for rails: each one's cap, as tc writes it (default: 2gbit)")
-    parser.add_argument("--ranks", type=int, default=2, help="for nccl (default: 2)")
+    parser.add_argument("--ranks", type=int, default=2, help="for nccl, queries and tuning (default: 2)")
+    parser.add_argument("--nodes", type=int, default=2, help="for queries (default: 2)")
     options = parser.parse_args()
     if options.rounds < 1:
         parser.error("--rounds must be 1 or more")

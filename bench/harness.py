@@ -1,5 +1,6 @@
 """Running contenders side by side, and printing what they measured."""
 
+import argparse
 import os
 import socket
 import statistics
@@ -11,6 +12,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 TIMEOUT_SECONDS = 300
+KIB = 1 << 10
+MIB = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,14 @@ class Contender:
         return {**os.environ, **network, **plugin, **self.variables}
 
 
+def size_name(size: int) -> str:
+    return f"{size // MIB} MiB" if size >= MIB else f"{size // KIB} KiB" if size >= KIB else f"{size} B"
+
+
+def local_network(options: argparse.Namespace) -> dict[str, str]:
+    return {"FI_PROVIDER": "tcp", "FI_TCP_IFACE": options.interface, "NCCL_SOCKET_IFNAME": options.interface}
+
+
 def output_of(command: Sequence[str], environment: Mapping[str, str] | None = None) -> str:
     return subprocess.run(
         command, env=environment, check=True, stdout=subprocess.PIPE, text=True, timeout=TIMEOUT_SECONDS
@@ -36,9 +47,9 @@ def run_pair(commands: Sequence[Sequence[str]], environment: Mapping[str, str]) 
     """Runs the two ends of net_bench, the leader first, and returns the leader's seconds."""
     with ExitStack() as stack:
         ends = []
-        for command, end, role in zip(commands, socket.socketpair(), (["--leads"], [])):
+        for command, end, leads in zip(commands, socket.socketpair(), (True, False)):
             with end:
-                arguments = [*command, "--socket", str(end.fileno()), *role]
+                arguments = [*command, "--socket", str(end.fileno()), *(["--leads"] if leads else [])]
                 process = subprocess.Popen(
                     arguments, env=environment, pass_fds=[end.fileno()], stdout=subprocess.PIPE, text=True
                 )
@@ -77,7 +88,7 @@ def print_rows(samples: Mapping[str, Sequence[Sequence[float]]]) -> None:
         return f"{value:,.1f}" if value < 100 else f"{value:,.0f}"
 
     for figure, columns in samples.items():
-        cells = []
+        cells: list[str] = []
         for values in columns:
             median = statistics.median(values)
             spread = f" ({short(min(values))} to {short(max(values))})" if len(values) > 1 else ""

@@ -7,8 +7,8 @@ folder=${1:?give a build folder}
 shift
 
 "$top/scripts/packages.sh" autoconf automake g++ make libfabric-dev libhwloc-dev libopenmpi-dev openmpi-bin \
-  libcli11-dev libgmock-dev libgtest-dev
+  libcli11-dev libgmock-dev libgtest-dev libtomlplusplus-dev
 [ -x "$top/configure" ] || "$top/autogen.sh"
 mkdir -p "$folder"
 cd "$folder"
-[ -f Makefile ] && [ $# -eq 0 ] || "$top/configure" --quiet "$@"
+if [ ! -f Makefile ] || [ $# -gt 0 ]; then "$top/configure" --quiet "$@"; fi

@@ -2,6 +2,7 @@
 noinst_LIBRARIES += src/libcore.a
 src_libcore_a_SOURCES = \
   src/base/environment.cpp src/base/environment.hpp \
+  src/base/files.cpp src/base/files.hpp \
   src/base/list.hpp \
   src/base/log.cpp src/base/log.hpp \
   src/base/ordered_copy.hpp \
@@ -12,6 +13,7 @@ src_libcore_a_SOURCES = \
   src/base/text.cpp src/base/text.hpp \
   src/base/thread.cpp src/base/thread.hpp \
   src/platform/devices.cpp src/platform/devices.hpp \
+  src/platform/instances.cpp src/platform/instances.hpp \
   src/platform/protocols.cpp src/platform/protocols.hpp \
   src/platform/sysfs.cpp src/platform/sysfs.hpp \
   src/proto/config.hpp \
@@ -29,6 +31,14 @@ src_libcore_a_SOURCES = \
   src/proto/sender.hpp \
   src/proto/streams.hpp \
   src/proto/stripe.hpp \
+  src/tuner/builtin.cpp src/tuner/builtin.hpp \
+  src/tuner/model.cpp src/tuner/model.hpp \
+  src/tuner/profile.hpp \
+  src/tuner/profile_file.cpp src/tuner/profile_file.hpp \
+  src/tuner/profile_text.cpp src/tuner/profile_text.hpp \
+  src/tuner/selection.cpp src/tuner/selection.hpp \
+  src/tuner/terms.cpp src/tuner/terms.hpp \
+  src/tuner/tuner.cpp src/tuner/tuner.hpp \
   src/wire/handle.cpp src/wire/handle.hpp \
   src/wire/immediate.hpp \
   src/wire/packet.hpp
@@ -59,7 +69,9 @@ libnccl_net_railyard_so_SOURCES = \
   src/plugin/net_calls.hpp \
   src/plugin/net_tables.cpp \
   src/plugin/process.cpp src/plugin/process.hpp \
-  src/plugin/runtime.cpp src/plugin/runtime.hpp
+  src/plugin/runtime.cpp src/plugin/runtime.hpp \
+  src/plugin/tuner_tables.cpp \
+  src/plugin/tuning.cpp src/plugin/tuning.hpp
 libnccl_net_railyard_so_LDFLAGS = -shared -Wl,-soname,$(PLUGIN) -Wl,-z,nodelete \
   -Wl,--version-script,$(srcdir)/src/plugin/exports.map
 libnccl_net_railyard_so_LDADD = src/libofi.a src/libcore.a $(LIBFABRIC_LIBS)
@@ -67,8 +79,10 @@ EXTRA_libnccl_net_railyard_so_DEPENDENCIES = src/plugin/exports.map
 EXTRA_DIST += src/plugin/exports.map
 
 if COMPAT_LINKS
-PLUGIN_LINKS = libnccl-net.so libnccl-net-ofi.so libnccl-net-aws-ofi.so
+COMPAT_NAMES = libnccl-net.so libnccl-net-ofi.so libnccl-net-aws-ofi.so libnccl-tuner-ofi.so \
+  libnccl-tuner-aws-ofi.so libnccl-ofi-tuner.so
 endif
+PLUGIN_LINKS = libnccl-tuner-railyard.so $(COMPAT_NAMES)
 
 # A name that another plugin has in this folder stays that plugin's.
 install-exec-hook:
@@ -84,6 +98,25 @@ uninstall-hook:
 	  link="$(DESTDIR)$(libdir)/$$name"; \
 	  if test "`readlink "$$link"`" = $(PLUGIN); then rm -f "$$link"; fi; \
 	done
+
+noinst_LIBRARIES += src/liblearn.a
+src_liblearn_a_SOURCES = \
+  src/learn/evidence.cpp src/learn/evidence.hpp \
+  src/learn/fit.cpp src/learn/fit.hpp \
+  src/learn/test_log.cpp src/learn/test_log.hpp
+
+if HAVE_CLI11
+bin_PROGRAMS = railyard
+railyard_SOURCES = \
+  src/cli/commands.hpp \
+  src/cli/launch.cpp src/cli/launch.hpp \
+  src/cli/main.cpp \
+  src/cli/tune_explain.cpp \
+  src/cli/tune_fit.cpp \
+  src/cli/tune_sweep.cpp \
+  src/cli/winner_map.cpp src/cli/winner_map.hpp
+railyard_LDADD = src/liblearn.a src/libcore.a
+endif
 
 noinst_PROGRAMS += src/settings_page
 src_settings_page_SOURCES = src/base/settings_page.cpp

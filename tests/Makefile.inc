@@ -5,7 +5,8 @@ tests_libsupport_a_SOURCES = \
   tests/support/pattern.hpp \
   tests/support/scope.hpp \
   tests/support/timing.cpp tests/support/timing.hpp \
-  tests/support/traffic.cpp tests/support/traffic.hpp
+  tests/support/traffic.cpp tests/support/traffic.hpp \
+  tests/support/tuner.cpp tests/support/tuner.hpp
 SUPPORT_LIBS = tests/libsupport.a src/libcore.a -ldl
 
 # Optimising a test's own code takes far longer than it saves.
@@ -27,12 +28,15 @@ tests_unit_unit_tests_SOURCES = \
   tests/support/test_main.cpp \
   tests/unit/handshake_test.cpp \
   tests/unit/job_test.cpp \
+  tests/unit/learn_test.cpp \
   tests/unit/message_test.cpp \
   tests/unit/packet_test.cpp \
   tests/unit/platform_test.cpp \
+  tests/unit/profile_test.cpp \
   tests/unit/settings_test.cpp \
+  tests/unit/tuner_test.cpp \
   tests/unit/wire_test.cpp
-tests_unit_unit_tests_LDADD = tests/libsim.a src/libcore.a $(GTEST_LIBS)
+tests_unit_unit_tests_LDADD = tests/libsim.a src/liblearn.a src/libcore.a $(GTEST_LIBS)
 
 check_PROGRAMS += tests/functional/plugin_tests
 tests_functional_plugin_tests_SOURCES = \
@@ -41,6 +45,7 @@ tests_functional_plugin_tests_SOURCES = \
   tests/functional/plugin/misuse_test.cpp \
   tests/functional/plugin/peer_test.cpp \
   tests/functional/plugin/resource_test.cpp \
+  tests/functional/plugin/tuner_test.cpp \
   tests/support/child.cpp tests/support/child.hpp \
   tests/support/fabric_spy.cpp tests/support/fabric_spy.hpp \
   tests/support/test_main.cpp \
@@ -50,9 +55,9 @@ tests_functional_plugin_tests_LDADD = $(SUPPORT_LIBS) $(GTEST_LIBS)
 endif
 
 # Each says so, and counts as skipped, if what it needs was not built.
-SHELL_TESTS = tests/functional/plugin.sh tests/functional/mpi.sh tests/functional/install.sh
+SHELL_TESTS = tests/functional/plugin.sh tests/functional/mpi.sh tests/functional/install.sh tests/functional/tune.sh
 TESTS += $(SHELL_TESTS)
-EXTRA_DIST += $(SHELL_TESTS) tests/support/setup.sh tests/support/tally.sh
+EXTRA_DIST += $(SHELL_TESTS) tests/functional/fake_all_reduce_perf tests/support/lsan.supp tests/support/setup.sh tests/support/tally.sh
 AM_TESTS_ENVIRONMENT = export MPIRUN='$(MPIRUN)' MAKE='$(MAKE)';
 
 if HAVE_MPI

@@ -1,7 +1,6 @@
 #include "base/settings.hpp"
 
 #include <algorithm>
-#include <charconv>
 #include <optional>
 
 namespace railyard {
@@ -14,25 +13,11 @@ struct Overloaded : Cases... {
 template <class... Cases>
 Overloaded(Cases...) -> Overloaded<Cases...>;
 
-bool is_one_of(std::string_view word, std::string_view words) {
-  return std::ranges::any_of(split(words, ','), [&](const auto& other) { return same_ignoring_case(word, other); });
-}
-
 // Environment files, unlike shells, leave quotes and carriage returns in a value.
 std::string_view unwrap(std::string_view value) {
   value = trim(value);
   const bool quoted = value.size() >= 2 && value.front() == value.back() && (value[0] == '"' || value[0] == '\'');
   return quoted ? trim(value.substr(1, value.size() - 2)) : value;
-}
-
-// Takes a number off the front of `text`.
-template <class Number>
-std::optional<Number> take_number(std::string_view& text) {
-  Number number{};
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-  if (error != std::errc{}) return std::nullopt;
-  text = trim(text.substr(static_cast<std::size_t>(end - text.data())));
-  return number;
 }
 
 std::optional<bool> parse(const Setting::Flag& /*type*/, std::string_view text) {
@@ -42,34 +27,29 @@ std::optional<bool> parse(const Setting::Flag& /*type*/, std::string_view text) 
 }
 
 std::optional<std::int64_t> parse(const Setting::Integer& type, std::string_view text) {
-  const auto number = take_number<std::int64_t>(text);
-  std::int64_t unit = 1;
-  for (const char* spellings : {",b", "k,kb,kib", "m,mb,mib", "g,gb,gib"}) {
-    std::int64_t value = 0;
-    if (number && is_one_of(text, spellings) && !__builtin_mul_overflow(*number, unit, &value) && value >= type.least &&
-        value <= type.most) {
-      return value;
-    }
-    unit *= 1024;
-  }
-  return std::nullopt;
+  const auto value = parse_size(text);
+  return value && *value >= type.least && *value <= type.most ? value : std::nullopt;
 }
 
 std::optional<double> parse(const Setting::Real& type, std::string_view text) {
-  const auto number = take_number<double>(text);
-  return number && text.empty() && *number >= type.least && *number <= type.most ? number : std::nullopt;
+  const auto number = parse_number<double>(text);
+  return number && *number >= type.least && *number <= type.most ? number : std::nullopt;
 }
 
 std::optional<std::string> parse(const Setting::Text& /*type*/, std::string_view text) { return std::string(text); }
 
+std::optional<std::string> parse(const Setting::Choice& type, std::string_view text) {
+  return is_one_of(text, type.words) ? std::optional(upper(text)) : std::nullopt;
+}
+
 bool assign(const Setting& setting, std::string_view text, Settings& values) {
-  return std::visit(Overloaded{[&](const Setting::Choice& type) { return is_one_of(text, type.words); },
-                               [&](const auto& type) {
-                                 const auto value = parse(type, text);
-                                 if (value && type.member != nullptr) values.*type.member = *value;
-                                 return value.has_value();
-                               }},
-                    setting.type);
+  return std::visit(
+      [&](const auto& type) {
+        const auto value = parse(type, text);
+        if (value && type.member != nullptr) values.*type.member = *value;
+        return value.has_value();
+      },
+      setting.type);
 }
 
 std::string full_name(const Setting& setting) { return concat(kSettingPrefix, setting.name); }
@@ -105,8 +85,7 @@ void read_variable(const std::string& name, std::string_view value, LoadedSettin
 }  // namespace
 
 bool Setting::has_effect() const {
-  return std::visit(
-      Overloaded{[](const Choice&) { return false; }, [](const auto& of) { return of.member != nullptr; }}, type);
+  return std::visit([](const auto& of) { return of.member != nullptr; }, type);
 }
 
 std::string Setting::allowed() const {

@@ -28,6 +28,9 @@ struct Settings {
   std::int64_t cq_size{};
   std::int64_t cq_read_count{};
   std::int64_t posted_receives{};
+  std::string tuner_type;
+  std::string tuner_profile;
+  std::string force_product_name;
 };
 
 inline constexpr std::int64_t kMaxQueueRead = 64;
@@ -52,7 +55,8 @@ struct Setting {
     std::string Settings::*member = nullptr;
   };
   struct Choice {
-    std::string_view words;  // Parted by commas.
+    std::string_view words;  // In capitals, parted by commas.
+    std::string Settings::*member = nullptr;
   };
 
   std::string_view name;  // Without the prefix.

@@ -11,8 +11,8 @@ using Choice = Setting::Choice;
 
 constexpr std::string_view kHostMemory = "Only host memory is offered to NCCL.";
 constexpr std::string_view kOnePool = "One pool of posted receives serves all packets.";
-constexpr std::string_view kNoPlatforms = "There are no per-platform defaults or checks.";
-constexpr std::string_view kNoTuner = "There is no tuner.";
+constexpr std::string_view kNoPlatforms = "NICs are not chosen by platform.";
+constexpr std::string_view kInProfile = "The tuner takes its numbers from a profile.";
 constexpr std::string_view kNoGin = "GPU-initiated networking is not offered.";
 
 // `make settings-page` writes docs/settings.md from this table.
@@ -53,6 +53,13 @@ constexpr Setting kTable[] = {
      "Completions that one read of a queue takes."},
     {"RDMA_MAX_POSTED_EAGER_BUFFERS", Integer{&Settings::posted_receives, 1, 4096}, "64",
      "Receives kept posted on each rail, within the provider's limit."},
+    {"TUNER_PROFILE", Text{&Settings::tuner_profile}, "",
+     "A [tuner profile](tuner.md), in place of the built-in one. It must be the same on every host."},
+    {"TUNER_TYPE", Choice{"MODEL,REGION,INTERNAL", &Settings::tuner_type}, "MODEL",
+     "`INTERNAL` turns the tuner off and leaves every choice to NCCL. `REGION` is the same as `MODEL`."},
+    {"FORCE_PRODUCT_NAME", Text{&Settings::force_product_name}, "",
+     "The instance type, such as `p5.48xlarge`, whose built-in profile and NCCL defaults apply. Unset, it is this "
+     "machine's."},
 
     {"PROTOCOL", Choice{"SENDRECV,RDMA"}, "", "There is one protocol, on RDMA writes."},
     {"PROGRESS_MODEL", Choice{"UNSPEC,AUTO,MANUAL"}, "", "Every provider is polled, by a thread if need be."},
@@ -77,12 +84,10 @@ constexpr Setting kTable[] = {
     {"CUDA_FLUSH_ENABLE", Flag{}, "", kHostMemory},
     {"DISABLE_GDR_REQUIRED_CHECK", Flag{}, "", kHostMemory},
     {"PLATFORM", Text{}, "", kNoPlatforms},
-    {"FORCE_PRODUCT_NAME", Text{}, "", kNoPlatforms},
     {"SKIP_NICS_WITHOUT_ACCEL_AT_SAME_PCI_LEVEL", Flag{}, "", kNoPlatforms},
-    {"TUNER_TYPE", Choice{"REGION,MODEL,INTERNAL"}, "", kNoTuner},
-    {"TUNER_NUM_CHANNELS", Integer{}, "", kNoTuner},
-    {"TUNER_NET_LATENCY", Integer{}, "", kNoTuner},
-    {"TUNER_NET_COMP_OVERHEAD", Integer{}, "", kNoTuner},
+    {"TUNER_NUM_CHANNELS", Integer{}, "", kInProfile},
+    {"TUNER_NET_LATENCY", Integer{}, "", kInProfile},
+    {"TUNER_NET_COMP_OVERHEAD", Integer{}, "", kInProfile},
     {"GIN_CQ_PROCESS_MAX_ITER", Integer{}, "", kNoGin},
     {"GDAKI_EFA_HW_COUNTER", Choice{"AUTO,ON,OFF"}, "", kNoGin},
 };

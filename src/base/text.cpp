@@ -1,6 +1,7 @@
 #include "base/text.hpp"
 
 #include <algorithm>
+#include <iomanip>
 #include <numeric>
 #include <system_error>
 
@@ -67,6 +68,36 @@ std::string nearest(std::string_view word, const std::vector<std::string>& candi
   };
   const auto best = std::ranges::min_element(candidates, {}, distance);
   return best == candidates.end() ? "" : *best;
+}
+
+bool is_one_of(std::string_view word, std::string_view words) {
+  return std::ranges::any_of(split(words, ','), [&](const auto& other) { return same_ignoring_case(word, other); });
+}
+
+std::optional<std::int64_t> parse_size(std::string_view text) {
+  text = trim(text);
+  const std::size_t digits = std::min(text.find_first_not_of("-0123456789"), text.size());
+  const auto number = parse_number<std::int64_t>(text.substr(0, digits));
+  std::int64_t unit = 1;
+  for (const char* spellings : {",b", "k,kb,kib", "m,mb,mib", "g,gb,gib", "t,tb,tib"}) {
+    std::int64_t value = 0;
+    if (number && is_one_of(trim(text.substr(digits)), spellings) && !__builtin_mul_overflow(*number, unit, &value)) {
+      return value;
+    }
+    unit *= 1024;
+  }
+  return std::nullopt;
+}
+
+std::string size_text(std::uint64_t bytes) {
+  for (const auto& [shift, unit] : {std::pair{40, " TiB"}, {30, " GiB"}, {20, " MiB"}, {10, " KiB"}}) {
+    if (bytes > 0 && bytes % (std::uint64_t{1} << shift) == 0) return concat(bytes >> shift, unit);
+  }
+  return concat(bytes, " B");
+}
+
+std::string hash_text(std::uint64_t hash) {
+  return hash == 0 ? "none" : concat(std::hex, std::setfill('0'), std::setw(16), hash);
 }
 
 std::string describe_errno(int code) { return std::generic_category().message(code); }

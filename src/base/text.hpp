@@ -1,8 +1,10 @@
 // Building and taking apart the text of messages and settings.
 #pragma once
 
+#include <charconv>
 #include <cstdint>
 #include <locale>
+#include <optional>
 #include <sstream>
 #include <string>
 #include <string_view>
@@ -33,6 +35,25 @@ std::string printable(std::string_view text);
 
 // The candidate that the fewest edits turn `word` into, ignoring case.
 std::string nearest(std::string_view word, const std::vector<std::string>& candidates);
+
+// Whether `word` is among `words`, which commas part, in any letter case.
+bool is_one_of(std::string_view word, std::string_view words);
+
+// Nothing unless all of `text` is the number.
+template <class Number>
+std::optional<Number> parse_number(std::string_view text) {
+  Number number{};
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  return error == std::errc{} && end == text.data() + text.size() ? std::optional(number) : std::nullopt;
+}
+
+// An integer, which may end in a unit such as k, MB or GiB. All are powers of 1024.
+std::optional<std::int64_t> parse_size(std::string_view text);
+// Such as "64 KiB". It is always exact.
+std::string size_text(std::uint64_t bytes);
+
+// Sixteen hexadecimal digits, or "none" for 0.
+std::string hash_text(std::uint64_t hash);
 
 // What errno-style `code` means.
 std::string describe_errno(int code);

@@ -41,6 +41,7 @@ Status OfiFabric::open(Domains& domains, const Settings& settings) {
   traits_.refusal_means_gone = quirks.is_tcp;
   traits_.has_separate_sinks = domains.has_sinks();
   immediate_mask_ = info.domain_attr->cq_data_size >= sizeof(std::uint64_t) ? UINT64_MAX : UINT32_MAX;
+  if (quirks.is_layered_tcp) longest_plain_write_ = 0;
   read_count_ = static_cast<std::size_t>(settings.cq_read_count);
 
   const std::size_t default_queue_size = quirks.is_tcp ? 2 << 10 : 64 << 10;
@@ -55,6 +56,19 @@ Status OfiFabric::open(Domains& domains, const Settings& settings) {
   if (!domains.has_sinks()) return {};
   sinks_ = std::make_unique<Sinks>(domains);
   return sinks_->open(queue_size);
+}
+
+// For `is_layered_tcp`. The immediate data follows in an empty write, which cannot be half received. One TCP stream
+// carries both, in order, and only a lack of memory can refuse the second once it has taken the first.
+proto::Posted OfiFabric::write_then_notify(proto::Destination to, proto::Write& write) {
+  fid_ep* const endpoint = endpoints_[write.rail].get();
+  const proto::Posted posted = outcome(fi_write(endpoint, write.source, write.length, write.descriptor, to,
+                                                write.address, write.key, static_cast<proto::Operation*>(&write)));
+  if (posted == proto::Posted::yes) {
+    const std::uint64_t immediate = with_length(write.immediate, write.length);
+    lost_notice_ |= fi_inject_writedata(endpoint, write.source, 0, immediate, to, write.address, write.key) != 0;
+  }
+  return posted;
 }
 
 // Pages of their own: where the kernel is old, registering a page hides all of it from a forked child.

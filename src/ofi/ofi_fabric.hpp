@@ -42,7 +42,10 @@ class OfiFabric {
   }
 
   proto::Posted write(proto::Destination to, proto::Write& write) {
-    if (write.length > longest_unaided_write_) sinks_->rouse();
+    if (write.length > longest_plain_write_) {
+      if (!sinks_) return write_then_notify(to, write);
+      sinks_->rouse();
+    }
     return outcome(fi_writedata(endpoints_[write.rail].get(), write.source, write.length, write.descriptor,
                                 with_length(write.immediate, write.length) & immediate_mask_, to, write.address,
                                 write.key, static_cast<proto::Operation*>(&write)));
@@ -53,7 +56,7 @@ class OfiFabric {
   template <class Handler>
   std::size_t poll(unsigned rail, Handler& handler) {
     const ssize_t count = fi_cq_read(endpoints_[rail].queue(), entries_.data(), read_count_);
-    if (count <= 0) return count == -FI_EAGAIN || count == 0 ? 0 : report_error(rail, count, handler);
+    if (count <= 0) return count == -FI_EAGAIN && !lost_notice_ ? 0 : report_error(rail, count, handler);
     const fi_cq_data_entry* entry = entries_.data();
     const fi_cq_data_entry* const end = entry + count;
     do {
@@ -69,7 +72,7 @@ class OfiFabric {
   // The sinks' thread is worth a core only while long writes go out and others are expected in.
   template <class Handler>
   std::size_t poll_sinks(Handler& handler, bool wanted) {
-    longest_unaided_write_ = wanted ? kLongWrite : SIZE_MAX;
+    longest_plain_write_ = wanted ? kLongWrite : SIZE_MAX;
     return wanted ? sinks_->poll(handler) : 0;
   }
 
@@ -96,6 +99,8 @@ class OfiFabric {
   // The writer of a write that failed here learns of it too, and tells the connection.
   template <class Handler>
   [[gnu::cold, gnu::noinline]] std::size_t report_error(unsigned rail, ssize_t code, Handler& handler) {
+    if (lost_notice_) handler.on_breakdown("a write was posted, but its immediate data could not be");
+    if (code == 0 || code == -FI_EAGAIN) return 0;
     const Result<Failure> failure = endpoints_[rail].read_error(code);
     if (!failure) {
       handler.on_breakdown(failure.error().text);
@@ -106,6 +111,7 @@ class OfiFabric {
     return 1;
   }
 
+  proto::Posted write_then_notify(proto::Destination to, proto::Write& write);
   Status allocate_packets();
 
   // In the order of opening, so that the destructor goes back through it.
@@ -118,7 +124,8 @@ class OfiFabric {
   proto::FabricTraits traits_;
   std::array<void*, wire::kMaxRails> packet_descriptors_{};
   std::uint64_t immediate_mask_ = 0;
-  std::size_t longest_unaided_write_ = SIZE_MAX;
+  std::size_t longest_plain_write_ = SIZE_MAX;
+  bool lost_notice_ = false;
   ssize_t last_failure_ = 0;
   std::size_t read_count_ = 0;
   std::array<fi_cq_data_entry, kMaxQueueRead> entries_{};

@@ -29,9 +29,11 @@ Info make_hints(bool efa_only) {
 }
 
 Quirks quirks_of(const fi_info& info) {
-  const std::string core = split(info.fabric_attr->prov_name, ';')[0];
+  const std::vector<std::string> layers = split(info.fabric_attr->prov_name, ';');
+  const std::string& core = layers[0];
   Quirks quirks;
   quirks.is_tcp = core == "tcp" || core == "net";  // Today's tcp was called net in libfabric 1.17.
+  quirks.is_layered_tcp = quirks.is_tcp && layers.size() > 1;
   if (std::string_view(info.fabric_attr->name) == "efa-direct") {
     quirks.places_in_hardware = true;
     quirks.largest_send = 8928;

@@ -19,6 +19,9 @@ struct Quirks {
   // It runs on TCP sockets: bytes land in stream order, by the CPU, and only while the target polls. All endpoints
   // of a domain progress together, registering costs nothing, and a completion queue grows when it is full.
   bool is_tcp = false;
+  // It is ofi_rxm on tcp, as "tcp" is in libfabric 1.17. Every endpoint then has tens of megabytes of buffers, and
+  // closing one crashes if a write with immediate data is half received.
+  bool is_layered_tcp = false;
   bool places_in_hardware = false;
   std::size_t largest_send = std::numeric_limits<std::size_t>::max();
 };

@@ -41,17 +41,28 @@ std::vector<Entry> parse(const std::string& value) {
 
 }  // namespace
 
+std::optional<bool> enables(const std::optional<std::string>& value, const std::string& collective,
+                            const std::string& name) {
+  std::optional<bool> enabled;
+  for (const Entry& entry : parse(value.value_or(""))) {
+    if (entry.collective.empty() || same_ignoring_case(entry.collective, collective)) {
+      enabled = entry.lists(name) != entry.negated;
+    }
+  }
+  return enabled;
+}
+
 Result<std::optional<std::string>> safe_protocols(const ProtocolSettings& user, Ordering ordering,
                                                   const std::string& provider) {
-  std::vector<std::string> unsafe;
-  if (ordering < Ordering::words) unsafe.emplace_back("LL");
-  if (ordering < Ordering::lines) unsafe.emplace_back("LL128");
+  if (ordering == Ordering::lines) return std::optional<std::string>();
+  const bool ll_is_safe = ordering == Ordering::words;
+  const auto unsafe = ll_is_safe ? std::vector<std::string>{"LL128"} : std::vector<std::string>{"LL", "LL128"};
   const auto refuse = [&](const char* variable, const std::string& value, const std::string& protocol) {
     return make_error(Fault::usage, variable, "=\"", printable(value), "\" asks for ", protocol, ", but the ", provider,
                       " provider does not keep the order of bytes that it needs, and results would be wrong. Unset ",
-                      variable, ", or use only ", ordering == Ordering::none ? "Simple" : "LL and Simple");
+                      variable, ", or use only ", ll_is_safe ? "LL and Simple" : "Simple");
   };
-  if (ordering < Ordering::words && user.p2p_ll && std::strtoll(user.p2p_ll->c_str(), nullptr, 0) == 1) {
+  if (!ll_is_safe && user.p2p_ll && std::strtoll(user.p2p_ll->c_str(), nullptr, 0) == 1) {
     return refuse("NCCL_ALLOC_P2P_NET_LL_BUFFERS", *user.p2p_ll, "LL");
   }
 
@@ -61,13 +72,13 @@ Result<std::optional<std::string>> safe_protocols(const ProtocolSettings& user, 
   std::vector<std::string> texts;
   for (Entry& entry : entries) {
     for (const std::string& protocol : unsafe) {
-      if (!entry.negated && entry.lists(protocol)) return refuse("NCCL_PROTO", *user.protocols, protocol);
-      if (!entry.negated || entry.lists(protocol)) continue;
+      if (entry.lists(protocol) == entry.negated) continue;
+      if (!entry.negated) return refuse("NCCL_PROTO", *user.protocols, protocol);
       entry.protocols.push_back(protocol);
       changed = true;
     }
-    if (!unsafe.empty() && entry.negated && entry.lists("LL") && entry.lists("Simple")) {
-      return refuse("NCCL_PROTO", *user.protocols, ordering == Ordering::none ? "LL or LL128" : "LL128");
+    if (entry.negated && entry.lists("LL") && entry.lists("Simple")) {
+      return refuse("NCCL_PROTO", *user.protocols, join(unsafe, " or "));
     }
     texts.push_back(entry.text());
   }

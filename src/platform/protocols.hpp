@@ -20,6 +20,10 @@ struct ProtocolSettings {
   std::optional<std::string> p2p_ll;     // NCCL_ALLOC_P2P_NET_LL_BUFFERS, which NCCL_PROTO does not govern.
 };
 
+// Whether a value of NCCL_PROTO or NCCL_ALGO enables `name` for a collective. Nothing if it leaves that to NCCL.
+std::optional<bool> enables(const std::optional<std::string>& value, const std::string& collective,
+                            const std::string& name);
+
 // What NCCL_PROTO must be set to, or nothing if it is safe as it is. An unsafe protocol that is merely left enabled
 // is taken out. One that the user asks for by name is an error.
 Result<std::optional<std::string>> safe_protocols(const ProtocolSettings& user, Ordering ordering,

@@ -37,6 +37,8 @@ void locate(Nic& nic, const std::string& pci_address) {
   if (nic.speed_mbps == 0 && nic.is_interface) nic.speed_mbps = std::max(read<int>(interface / "speed"), 0);
 }
 
+std::string product_name() { return read<std::string>("/sys/devices/virtual/dmi/id/product_name"); }
+
 bool has_efa_hardware() {
   std::error_code error;
   const fs::directory_iterator devices("/sys/bus/pci/devices", error);

@@ -12,4 +12,7 @@ void locate(Nic& nic, const std::string& pci_address);
 
 bool has_efa_hardware();
 
+// On EC2, the instance type. Empty if it cannot be read.
+std::string product_name();
+
 }  // namespace railyard::platform

@@ -6,6 +6,7 @@
 #include "config.h"
 #include "platform/protocols.hpp"
 #include "platform/sysfs.hpp"
+#include "plugin/tuning.hpp"
 
 namespace railyard::plugin {
 namespace {
@@ -42,7 +43,8 @@ std::vector<platform::Nic> nics_of(const ofi::Provider& provider) {
 
 void announce(const Host& host, const LoadedSettings& loaded, const std::optional<std::string>& protocols) {
   log::info(concat("Railyard ", PACKAGE_VERSION, " on libfabric ", host.provider.library_version, ", provider ",
-                   host.provider.name, host.receives_in_thread ? ", with receive threads" : ""));
+                   host.provider.name, host.receives_in_thread ? ", with receive threads" : "", ", tuner profile ",
+                   hash_text(host.tuning->hash)));
   for (std::size_t number = 0; number < host.devices.size(); ++number) {
     const platform::DevicePlan& device = host.devices[number];
     log::info(concat("device ", number, ": ", device.name, ", ", device.rails.size(),
@@ -51,6 +53,18 @@ void announce(const Host& host, const LoadedSettings& loaded, const std::optiona
   log::info("changed settings: " + (loaded.changed.empty() ? "none" : join(loaded.changed, " ")));
   if (!loaded.ignored.empty()) log::info("accepted, with no effect in Railyard: " + join(loaded.ignored, " "));
   if (protocols) log::info(concat("set NCCL_PROTO=", *protocols, " to keep NCCL to the protocols that are safe here"));
+}
+
+// The tuner's own init comes after NCCL has read these.
+void set_nvls_defaults() {
+  const platform::NcclDefaults defaults = platform::nvls_defaults(environment::get);
+  for (const std::string& warning : defaults.warnings) log::alert(warning);
+  std::vector<std::string> texts;
+  for (const auto& [name, value] : defaults.variables) {
+    environment::set(name, value);
+    texts.push_back(concat(name, "=", value));
+  }
+  if (!texts.empty()) log::info("set this platform's defaults: " + join(texts, " "));
 }
 
 }  // namespace
@@ -63,19 +77,23 @@ Result<Host> discover() {
   const auto fi_provider = environment::get("FI_PROVIDER");
   auto provider = ofi::find_provider(fi_provider, loaded.values);
   if (!provider) return alert(provider.error());
-  Host host{loaded.values, std::move(*provider), {}};
+  Host host{loaded.values, std::move(*provider), {}, {}};
   if (host.provider.interfaces.empty()) return decline(fi_provider, host);
 
   auto devices = platform::plan_devices(nics_of(host.provider), host.settings);
   if (!devices) return alert(devices.error());
   host.devices = std::move(*devices);
 
+  // Loaded here too, since connections may form before NCCL starts the tuner.
+  auto tuning = current_selection();
+  if (!tuning) return alert(tuning.error());
+  host.tuning = std::move(*tuning);
+
   // NCCL's model is of InfiniBand. A message through the kernel's TCP stack takes about this much longer.
   constexpr double kTcpLatency = 25;
   if (host.settings.net_latency < 0) host.settings.net_latency = host.provider.quirks.is_tcp ? kTcpLatency : 0;
 
-  // ofi_rxm gives every endpoint tens of megabytes of buffers, which is too much to pay twice.
-  host.receives_in_thread = host.provider.quirks.is_tcp && host.provider.name.find(';') == std::string::npos &&
+  host.receives_in_thread = host.provider.quirks.is_tcp && !host.provider.quirks.is_layered_tcp &&
                             host.settings.tcp_thread_min_cpus > 0 &&
                             usable_processors() >= host.settings.tcp_thread_min_cpus;
 
@@ -88,6 +106,7 @@ Result<Host> discover() {
   if (*protocols) environment::set("NCCL_PROTO", **protocols);
 
   announce(host, loaded, *protocols);
+  if (host.tuning->instance != nullptr && host.tuning->instance->has_nvls) set_nvls_defaults();
   return host;
 }
 

@@ -1,12 +1,14 @@
 // What the first `init` finds out: the settings, the provider and the devices.
 #pragma once
 
+#include <memory>
 #include <vector>
 
 #include "base/result.hpp"
 #include "base/settings.hpp"
 #include "ofi/provider.hpp"
 #include "platform/devices.hpp"
+#include "tuner/selection.hpp"
 
 namespace railyard::plugin {
 
@@ -14,10 +16,12 @@ struct Host {
   Settings settings;
   ofi::Provider provider;
   std::vector<platform::DevicePlan> devices;  // Their rails are positions among the provider's interfaces.
+  std::shared_ptr<const tuner::Selection> tuning;
   bool receives_in_thread = false;
 };
 
-// Also narrows NCCL_PROTO and logs what it found. A failure has been logged as loudly as it deserves.
+// Also narrows NCCL_PROTO, sets the platform's defaults and logs what it found. A failure has been logged as loudly as
+// it deserves.
 Result<Host> discover();
 
 }  // namespace railyard::plugin

@@ -20,7 +20,7 @@ Result<std::shared_ptr<LockedEngine>> EngineSet::join(ContextId context, std::si
     auto registrar = registrar_for(device);
     if (!registrar) return registrar.error();
     auto engine = std::make_shared<LockedEngine>(std::move(*registrar));
-    if (Status opened = engine->open(host_.settings); !opened) return opened.error();
+    if (Status opened = engine->open(host_.settings, host_.tuning->hash); !opened) return opened.error();
     chosen = &entries_.emplace_back(Entry{std::move(engine), context, thread, device, 0});
   }
   chosen->thread = thread;

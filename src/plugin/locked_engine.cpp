@@ -10,7 +10,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-proto::Config make_config(const Settings& settings, const ofi::Quirks& quirks) {
+proto::Config make_config(const Settings& settings, const ofi::Quirks& quirks, std::uint64_t tuning) {
   std::array<char, 256> host{};
   gethostname(host.data(), host.size() - 1);
   std::random_device entropy;
@@ -18,6 +18,7 @@ proto::Config make_config(const Settings& settings, const ofi::Quirks& quirks) {
   proto::Config config;
   config.host = concat(std::string_view(host.data()).substr(0, 48), " (pid ", getpid(), ")");
   config.seed = std::uniform_int_distribution<std::uint64_t>()(entropy);
+  config.tuning = tuning;
   config.eager_limit = ofi::OfiFabric::eager_limit(settings, quirks);
   config.min_stripe = static_cast<std::size_t>(settings.min_stripe_size);
   config.peer_timeout = std::chrono::duration_cast<proto::Time>(std::chrono::duration<double>(settings.peer_timeout));
@@ -29,9 +30,9 @@ proto::Config make_config(const Settings& settings, const ofi::Quirks& quirks) {
 LockedEngine::LockedEngine(std::shared_ptr<Registrar> registrar)
     : registrar_(std::move(registrar)), domains_(registrar_->domains.get()), process_(getpid()) {}
 
-Status LockedEngine::open(const Settings& settings) {
+Status LockedEngine::open(const Settings& settings, std::uint64_t tuning) {
   if (Status opened = fabric_.open(*registrar_->domains, settings); !opened) return opened;
-  engine_.emplace(fabric_, make_config(settings, domains_->quirks()));
+  engine_.emplace(fabric_, make_config(settings, domains_->quirks(), tuning));
   engine_->poll();
   return {};
 }

@@ -46,7 +46,7 @@ class LockedEngine {
   static constexpr proto::Time kPatience = std::chrono::milliseconds(500);
 
   explicit LockedEngine(std::shared_ptr<Registrar> registrar);
-  Status open(const Settings& settings);
+  Status open(const Settings& settings, std::uint64_t tuning);
   // Releases all that is the engine's alone. It must have been shut down.
   Status close();
 

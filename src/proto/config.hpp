@@ -19,6 +19,7 @@ inline constexpr unsigned kMaxOpenBuffers = kMaxOpen * kMaxGroup;
 struct Config {
   std::string host;
   std::uint64_t seed = 0;           // For ids, which must differ from those of every other engine, past or present.
+  std::uint64_t tuning = 0;         // Ends that differ in it refuse each other.
   std::int32_t eager_limit = 8192;  // Bytes, or -1. The fabric's packets must hold it.
   std::size_t eager_budget = 8192;  // Parked messages, over all connections.
   std::size_t min_stripe = 128 << 10;

@@ -58,6 +58,7 @@ struct Connection : Link<Due> {
 
   const Role role;
   bool greeted = false;  // Our hello or welcome is posted.
+  bool refused = false;  // The two greetings do not fit together.
   bool bye_sent = false;
   bool bye_received = false;
   bool aborted = false;   // Its user ended it with requests in flight.
@@ -142,7 +143,7 @@ struct Unreported;
 struct ReceiveConnection : Connection, Link<Unreported> {
   ReceiveConnection() : Connection(Role::receiver) {}
 
-  bool is_ready() const { return greeted; }
+  bool is_ready() const { return greeted && !refused; }
   // Whether the sender may yet write to the user's memory.
   bool holds_memory() const { return !slots.empty() && slots.front().is_advertised(); }
   std::uint32_t arrivals() const { return eager_seen + pieces_landed; }

@@ -70,7 +70,7 @@ class Handshake {
     if (connection.error) {
       if (!connection.greeted) connection.bye_sent = connection.bye_received = true;
       // A peer that accepted and has closed since is no reason to fail: the first send will say so, if there is one.
-      connection.ready = connection.welcomed && connection.bye_received;
+      connection.ready = connection.welcomed && connection.bye_received && !connection.refused;
       return true;
     }
     if (connection.welcomed) return connection.ready = streams_.port().reach(connection.peer->sinks());
@@ -99,7 +99,7 @@ class Handshake {
 
     const auto hello = wire::get<wire::Greeting>(body.data());
     if (listening) {
-      if (attach(*listener, hello)) open_window(*listener, hello);
+      if (attach(*listener, hello) && agrees(*listener, hello)) open_window(*listener, hello);
     } else if (listener == nullptr || listener->remote_id != hello.connection) {
       turn_away(hello);
     }
@@ -111,6 +111,7 @@ class Handshake {
     connection.welcomed = true;
     connection.remote_id = welcome.connection;
     connection.peer->name = host_of(welcome);
+    if (!agrees(connection, welcome)) return;
     connection.eager_limit = welcome.eager_window == 0 ? -1 : std::min(config_.eager_limit, welcome.eager_limit);
     connection.window.open(welcome.eager_window);
     if (const Status added = peers_.add_sinks(*connection.peer, welcome); !added)
@@ -128,6 +129,7 @@ class Handshake {
     wire::Greeting greeting{};
     greeting.engine = engine_id_;
     greeting.connection = connection.id;
+    greeting.tuning = config_.tuning;
     greeting.eager_limit = config_.eager_limit;
     greeting.eager_window = static_cast<std::uint16_t>(window);
     greeting.rails = static_cast<std::uint8_t>(traits().rails);
@@ -156,6 +158,19 @@ class Handshake {
     ++connection.expected_sequence;
     streams_.due().include(connection);
     return true;
+  }
+
+  // Each end finds this out for itself, as the welcome goes out regardless.
+  bool agrees(Connection& connection, const wire::Greeting& theirs) {
+    if (theirs.tuning == config_.tuning) return true;
+    connection.refused = true;
+    streams_.fail(connection,
+                  make_error(Fault::usage, config_.host, " has the tuner profile ", hash_text(config_.tuning), " and ",
+                             host_of(theirs), " has ", hash_text(theirs.tuning),
+                             ", so NCCL would choose differently on them and hang. Give all hosts the same "
+                             "OFI_NCCL_TUNER_PROFILE or OFI_NCCL_FORCE_PRODUCT_NAME, or OFI_NCCL_TUNER_TYPE=INTERNAL"),
+                  wire::Reason::misused);
+    return false;
   }
 
   void open_window(ReceiveConnection& connection, const wire::Greeting& hello) {

@@ -45,6 +45,7 @@ struct RailEntry {
 struct Greeting {
   std::uint64_t engine;
   std::uint64_t connection;
+  std::uint64_t tuning;        // The hash of the tuner's profile, or 0 for none.
   std::int32_t eager_limit;    // Bytes; -1 for no eager messages.
   std::uint16_t eager_window;  // In a welcome: how many may await a receive.
   std::uint8_t rails;
@@ -99,7 +100,7 @@ inline constexpr std::size_t kEagerOverhead = sizeof(Header) + sizeof(Eager);
 // Every packet but an eager one fits.
 inline constexpr std::size_t kControlPacketBytes = 1024;
 
-static_assert(sizeof(Header) == 16 && sizeof(Greeting) == 296 && sizeof(Eager) == 16 && sizeof(Report) == 16);
+static_assert(sizeof(Header) == 16 && sizeof(Greeting) == 304 && sizeof(Eager) == 16 && sizeof(Report) == 16);
 static_assert(sizeof(Advert) == 56 && sizeof(Demand) == 8 && sizeof(Bye) == 8);
 static_assert(sizeof(Header) + sizeof(Report) + kMaxAdvertsInReport * sizeof(Advert) <= kControlPacketBytes);
 

@@ -10,7 +10,8 @@ library=$prefix/lib/libnccl-net-railyard.so
 make_there() { "$MAKE" -s "$1" DESTDIR="$root" prefix=/usr exec_prefix=/usr libdir=/usr/lib bindir=/usr/bin; }
 
 exports_only_tables() {
-  [ "$(nm -D --defined-only "$library" | awk '{print $3}' | sort)" = "$(seq -f ncclNetPlugin_v%g 6 12 | sort)" ]
+  [ "$(nm -D --defined-only "$library" | awk '{print $3}' | sort)" = \
+    "$({ seq -f ncclNetPlugin_v%g 6 12 && seq -f ncclTunerPlugin_v%g 1 6; } | sort)" ]
 }
 
 needs_only_libfabric() {

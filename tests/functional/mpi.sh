@@ -3,6 +3,7 @@
 # shellcheck source=tests/support/setup.sh
 . "${srcdir-}/tests/support/setup.sh"
 programs=tests/functional
+export ASAN_OPTIONS=detect_leaks=0 # Open MPI leaks. plugin.sh looks for ours.
 
 if [ ! -x $programs/ring ]; then
   skip "they were not built: install Open MPI and CLI11" "the MPI tests"

@@ -1,17 +1,31 @@
 // Runs real NCCL on one GPU, with each rank a thread that NCCL takes for a host of its own. Every result is checked.
+#include <unistd.h>
+
 #include <CLI/CLI.hpp>
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
 #include <deque>
+#include <iomanip>
 #include <thread>
 
+#include "base/text.hpp"
 #include "gpu_rank.hpp"
 
 namespace railyard::gpu_test {
 namespace {
 
 constexpr std::size_t kLargest = 256 << 20;
+
+struct Options {
+  std::string library;
+  int ranks = 2;
+  bool timed = false;
+  bool perf = false;
+  std::size_t least = 8;
+  std::size_t most = 64 << 20;
+  std::size_t factor = 2;
+};
 
 void check_all(GpuRank& rank) {
   for (const Collective& collective : all_collectives()) {
@@ -24,15 +38,43 @@ void check_all(GpuRank& rank) {
   }
 }
 
+double median_seconds(GpuRank& rank, std::size_t bytes, int repeats, std::size_t samples) {
+  std::vector<double> seconds(samples);
+  for (double& one : seconds) one = rank.run(all_collectives().front(), bytes, repeats);
+  std::ranges::sort(seconds);
+  return seconds[samples / 2];
+}
+
 void time_all_reduce(GpuRank& rank) {
-  const Collective& all_reduce = all_collectives().front();
   for (const auto& [bytes, repeats] : {std::pair{8, 200}, {64 << 10, 100}, {1 << 20, 30}, {64 << 20, 2}}) {
-    std::array<double, 7> seconds{};
-    rank.run(all_reduce, bytes, repeats);
-    for (double& one : seconds) one = rank.run(all_reduce, bytes, repeats);
-    std::ranges::sort(seconds);
-    if (rank.number == 0)
-      std::printf("%s %10d B %10.1f us\n", all_reduce.name, bytes, seconds[seconds.size() / 2] * 1e6);
+    median_seconds(rank, bytes, repeats, 1);
+    const double seconds = median_seconds(rank, bytes, repeats, 7);
+    if (rank.number == 0) std::printf("all-reduce %10d B %10.1f us\n", bytes, seconds * 1e6);
+  }
+}
+
+// Both halves of a row are out of place. A wrong element ends the run, so the count of them is always 0.
+void print_as_nccl_tests(GpuRank& rank, const Options& options) {
+  const auto print = [&](const auto&... parts) {
+    std::fputs(rank.number == 0 ? concat(parts...).c_str() : "", stdout);
+  };
+  print("# Collective test starting: all_reduce_perf\n");
+  for (int number = 0; number < rank.ranks; ++number) {
+    print("#  Rank ", number, " Group 0 Pid ", getpid(), " on railyard-rank-", number, " device 0\n");
+  }
+  print("#       size      count    type  redop  root      time  algbw  busbw #wrong      time  algbw  busbw #wrong\n");
+  for (std::size_t bytes = options.least; bytes <= options.most; bytes *= options.factor) {
+    const int repeats = static_cast<int>(std::clamp<std::size_t>((4 << 20) / bytes, 1, 30));
+    median_seconds(rank, bytes, repeats, 1);
+    print(std::setw(12), bytes, std::setw(11), bytes / sizeof(Element), "  uint32    sum    -1");
+    for (int half = 0; half < 2; ++half) {
+      const double us = median_seconds(rank, bytes, repeats, 3) * 1e6;
+      const double gbytes = static_cast<double>(bytes) / us / 1e3;
+      print(std::fixed, std::setprecision(2), " ", std::setw(9), us, std::setw(7), gbytes, std::setw(7),
+            gbytes * 2 * (rank.ranks - 1) / rank.ranks, "      0");
+    }
+    print("\n");
+    std::fflush(stdout);
   }
 }
 
@@ -52,7 +94,9 @@ std::string installed_nccl() {
   return found.dli_fname;
 }
 
-void run(const std::string& library, int ranks, bool timed) {
+void run(const Options& options) {
+  const int ranks = options.ranks;
+  const bool timed = options.timed || options.perf;
   // Loading a kernel or making a connection waits for the device, which must not happen while another rank's kernel
   // runs. And each rank's stream needs a hardware queue of its own.
   setenv("CUDA_MODULE_LOADING", "EAGER", 0);
@@ -62,7 +106,7 @@ void run(const std::string& library, int ranks, bool timed) {
   setenv("NCCL_MNNVL_ENABLE", "0", 0);
 
   std::deque<NcclCopy> copies;
-  for (int number = 0; number < ranks; ++number) copies.emplace_back(library, number, timed);
+  for (int number = 0; number < ranks; ++number) copies.emplace_back(options.library, number, timed);
   int version = 0;
   ncclUniqueId id{};
   if (copies[0].get_version(&version) != ncclSuccess || copies[0].get_unique_id(&id) != ncclSuccess) {
@@ -76,8 +120,8 @@ void run(const std::string& library, int ranks, bool timed) {
   for (int number = 0; number < ranks; ++number) {
     threads.emplace_back([&, number] {
       try {
-        GpuRank rank(copies[number], id, number, ranks, timed ? 64 << 20 : kLargest, barrier);
-        timed ? time_all_reduce(rank) : check_all(rank);
+        GpuRank rank(copies[number], id, number, ranks, timed ? options.most : kLargest, barrier);
+        options.perf ? print_as_nccl_tests(rank, options) : timed ? time_all_reduce(rank) : check_all(rank);
         rank.destroy();
       } catch (const std::exception& error) {
         fail(" on rank " + std::to_string(number), error);
@@ -91,15 +135,24 @@ void run(const std::string& library, int ranks, bool timed) {
 
 int main(int argc, char** argv) try {
   using namespace railyard::gpu_test;
-  std::string library;
-  int ranks = 2;
-  bool timed = false;
+  Options options;
   CLI::App app("Checks NCCL's collectives on one GPU, over the network that NCCL_NET_PLUGIN and NCCL_NET choose.");
-  app.add_option("--ranks", ranks, "Ranks (default: 2)")->check(CLI::Range(2, 8));
-  app.add_option("--nccl", library, "NCCL's library (default: libnccl.so.2)")->check(CLI::ExistingFile);
-  app.add_flag("--time", timed, "Time all-reduce. NCCL_NET_PLUGIN must be a path, as each rank loads its own copy");
+  app.footer("For timing, NCCL_NET_PLUGIN must be a path, as each rank then loads its own copy.");
+  app.add_option("--ranks", options.ranks, "Ranks (default: 2)")->check(CLI::Range(2, 8));
+  app.add_option("--nccl", options.library, "NCCL's library (default: libnccl.so.2)")->check(CLI::ExistingFile);
+  CLI::Option* timed = app.add_flag("--time", options.timed, "Time all-reduce at four sizes");
+  CLI::Option* perf =
+      app.add_flag("--perf", options.perf, "Time all-reduce, and print as nccl-tests does")->excludes(timed);
+  for (const auto& [name, size, help] : {std::tuple{"-b", &options.least, "The first size (default: 8)"},
+                                         {"-e", &options.most, "The last size (default: 64m)"}}) {
+    app.add_option(name, *size, help)->transform(CLI::AsSizeValue(false))->check(CLI::Range(4, 1 << 30))->needs(perf);
+  }
+  app.add_option("-f", options.factor, "The factor between sizes (default: 2)")
+      ->check(CLI::Range(2, 1024))
+      ->needs(perf);
   CLI11_PARSE(app, argc, argv);
-  run(library.empty() ? installed_nccl() : library, ranks, timed);
+  if (options.library.empty()) options.library = installed_nccl();
+  run(options);
   return 0;
 } catch (const std::exception& error) {
   railyard::gpu_test::fail("", error);

@@ -26,6 +26,7 @@ class NcclCopy {
   void* handle_;
 
  public:
+// NOLINTNEXTLINE(bugprone-macro-parentheses): it declares a member.
 #define RAILYARD_NCCL_CALL(member, name) decltype(name)* const member = find(decltype(&name){}, #name)
   RAILYARD_NCCL_CALL(get_version, ncclGetVersion);
   RAILYARD_NCCL_CALL(get_unique_id, ncclGetUniqueId);

@@ -46,6 +46,9 @@ for protocol in LL Simple; do
   check_unless "$no_cpp" "C++, NCCL_PROTO=$protocol" run env NCCL_PROTO=$protocol "$collectives"
 done
 check_unless "$no_cpp" "C++, NCCL's bootstrap through the plugin" run env NCCL_OOB_NET_ENABLE=1 "$collectives"
+check_unless "$no_cpp" "C++, the tuner alone over NCCL's sockets" passes_with "TUNER/Railyard: AllReduce.*modelled to be" \
+  run env NCCL_NET_PLUGIN=none NCCL_NET=Socket NCCL_TUNER_PLUGIN=railyard OFI_NCCL_FORCE_PRODUCT_NAME=p5 \
+  NCCL_DEBUG=INFO NCCL_DEBUG_SUBSYS=TUNING "$collectives" --ranks 4 --perf -e 4m -f 8
 check_unless "$no_cpp" "NCCL_PROTO=LL128 is an error" \
   fails_with 'NCCL_PROTO="LL128" asks for LL128' run env NCCL_PROTO=LL128 "$collectives"
 finish

@@ -232,7 +232,7 @@ proto::Posted SimFabric::transmit(proto::Destination to, proto::Operation& opera
   return proto::Posted::yes;
 }
 
-void SimFabric::copy(std::byte* to, const std::byte* from, std::size_t size) {
+void SimFabric::copy(std::byte* to, const std::byte* from, std::size_t size) const {
   if (size > 0) network_.on_landing(to, {from, size});
   std::copy_n(from, size, to);
 }

@@ -123,7 +123,7 @@ class SimFabric {
   proto::Posted send(proto::Destination to, const std::byte* bytes, std::size_t size, proto::Operation& operation);
   proto::Posted write(proto::Destination to, proto::Write& write);
   static std::string last_failure() { return "simulated failure"; }
-  void copy(std::byte* to, const std::byte* from, std::size_t size);
+  void copy(std::byte* to, const std::byte* from, std::size_t size) const;
   Status close_endpoints();
   proto::Time now() const { return network_.now; }
 

@@ -13,10 +13,11 @@ namespace railyard::sim {
 inline constexpr proto::Time kTickPeriod = std::chrono::milliseconds(10);
 
 // Limits that small messages reach.
-inline proto::Config small_config(std::uint64_t seed) {
+inline proto::Config small_config(std::uint64_t seed, std::uint64_t tuning = 0) {
   proto::Config config;
   config.host = concat("node-", seed % 1000);
   config.seed = seed;
+  config.tuning = tuning;
   config.eager_limit = 256;
   config.min_stripe = 512;
   return config;

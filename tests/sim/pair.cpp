@@ -6,7 +6,7 @@ namespace railyard::sim {
 
 Pair::Pair(const Setup& setup)
     : network(setup.seed, setup.weather),
-      sender(network, setup.sender, small_config(2 * setup.seed)),
+      sender(network, setup.sender, small_config(2 * setup.seed, setup.senders_tuning)),
       receiver(network, setup.receiver, small_config(2 * setup.seed + 1)),
       source(kArena),
       target(kArena),

@@ -14,6 +14,7 @@ class Pair {
     Weather weather{};
     SimFabric::Shape sender{};
     SimFabric::Shape receiver{};
+    std::uint64_t senders_tuning = 0;
   };
 
   // The receiver is listening. The sender has not called.

@@ -31,22 +31,6 @@ Log& the_log() {
   return log;
 }
 
-[[gnu::format(printf, 5, 6)]] void record(nccl::LogLevel level, unsigned long /*subsystems*/, const char* /*file*/,
-                                          int /*line*/, const char* format, ...) {
-  std::array<char, 2048> text{};
-  std::va_list arguments;
-  va_start(arguments, format);
-  std::vsnprintf(text.data(), text.size(), format, arguments);  // NOLINT(clang-analyzer-valist.Uninitialized)
-  va_end(arguments);
-
-  Log& log = the_log();
-  const std::lock_guard lock(log.mutex);
-  const std::string line = concat(level == nccl::LogLevel::warn ? "WARN " : "INFO ", text.data(), "\n");
-  log.text += line;
-  if (level == nccl::LogLevel::warn) log.last_warning = text.data();
-  if (log.prints) std::fputs(line.c_str(), stderr);
-}
-
 template <int V>
 class VersionedNet final : public Net {
  public:
@@ -56,9 +40,9 @@ class VersionedNet final : public Net {
   std::string name() const override { return net_.name; }
 
   Result init() override {
-    if constexpr (V >= 11) return net_.init(&context_, 1, &config_, record, nullptr);
-    if constexpr (V == 10) return net_.init(record, nullptr);
-    if constexpr (V < 10) return net_.init(record);
+    if constexpr (V >= 11) return net_.init(&context_, 1, &config_, record_log, nullptr);
+    if constexpr (V == 10) return net_.init(record_log, nullptr);
+    if constexpr (V < 10) return net_.init(record_log);
   }
   Result finalize() override {
     if constexpr (V >= 11) return net_.finalize(context_);
@@ -173,6 +157,25 @@ std::unique_ptr<Net> Net::load(int abi, std::string plugin) {
   }
   if (!library) throw std::runtime_error(concat(dlerror(), ". Set NCCL_NET_PLUGIN to the plugin's path"));
   return find_table<kNewestAbi>(std::move(library), abi);
+}
+
+void record_log(nccl::LogLevel level, unsigned long /*subsystems*/, const char* /*file*/, int /*line*/,
+                const char* format, ...) {
+  std::array<char, 2048> text{};
+  std::va_list arguments;
+  va_start(arguments, format);
+  std::vsnprintf(text.data(), text.size(), format, arguments);  // NOLINT(clang-analyzer-valist.Uninitialized)
+  va_end(arguments);
+
+  Log& log = the_log();
+  const std::lock_guard lock(log.mutex);
+  const std::string line = concat(level == nccl::LogLevel::warn    ? "WARN "
+                                  : level == nccl::LogLevel::trace ? "TRACE "
+                                                                   : "INFO ",
+                                  text.data(), "\n");
+  log.text += line;
+  if (level == nccl::LogLevel::warn) log.last_warning = text.data();
+  if (log.prints) std::fputs(line.c_str(), stderr);
 }
 
 void check(Result result, const char* call) {

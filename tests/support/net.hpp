@@ -62,6 +62,10 @@ class Net {
 // Throws unless `result` is success. The message has the plugin's last warning.
 void check(nccl::Result result, const char* call);
 
+// The logger that plugins are given.
+[[gnu::format(printf, 5, 6)]] void record_log(nccl::LogLevel level, unsigned long subsystems, const char* file,
+                                              int line, const char* format, ...);
+
 // What plugins have logged since the last call, a line for each message. NCCL_DEBUG also prints it as it comes.
 std::string take_log();
 

@@ -25,8 +25,8 @@ void for_each_seed(std::uint64_t count, Property property) {
     }
     if (!testing::Test::HasFailure()) continue;
     const testing::TestInfo& test = *testing::UnitTest::GetInstance()->current_test_info();
-    FAIL() << "To replay: RAILYARD_SEED=" << seed << " tests/unit/unit_tests --gtest_filter=" << test.test_suite_name()
-           << "." << test.name();
+    FAIL() << "To replay: RAILYARD_SEED=" << seed << " " << testing::internal::GetArgvs()[0]
+           << " --gtest_filter=" << test.test_suite_name() << "." << test.name();
   }
 }
 

@@ -11,6 +11,9 @@ export NCCL_NET_PLUGIN="$PWD/libnccl-net-railyard.so"
 no_other=$([ -e "${RAILYARD_OTHER_LIBFABRIC-}/libfabric.so.1" ] ||
   echo "there is no second libfabric: set RAILYARD_OTHER_LIBFABRIC to its lib folder")
 
+export LSAN_OPTIONS="suppressions=$top/tests/support/lsan.supp:print_suppressions=0"
+export TSAN_OPTIONS=die_after_fork=0
+
 # on_loopback [NAME=VALUE...] COMMAND...
 on_loopback() { timeout 600 "$top/scripts/loopback.sh" env "$@"; }
 on_other_libfabric() { on_loopback LD_LIBRARY_PATH="$RAILYARD_OTHER_LIBFABRIC" "$@"; }

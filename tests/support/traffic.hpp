@@ -93,7 +93,7 @@ struct Script {
   std::uint64_t seed = 0;  // Of the payloads.
   std::size_t depth = 8;   // Receives in flight.
 
-  Script& add(std::vector<Message> group, std::size_t times = 1) {
+  Script& add(const std::vector<Message>& group, std::size_t times = 1) {
     groups.insert(groups.end(), times, group);
     return *this;
   }

@@ -44,6 +44,19 @@ TEST(Handshake, FailsOnBothSidesNamingBothVersions) {
   EXPECT_FALSE(pair.sending->is_ready() || pair.receiving->is_ready());
 }
 
+TEST(Handshake, FailsOnBothSidesNamingBothHostsIfTheirTunersDiffer) {
+  Pair pair({.senders_tuning = 0xabc});
+  pair.start_connecting();
+  pair.settle();
+  EXPECT_FALSE(pair.sending->is_ready() || pair.receiving->is_ready());
+  EXPECT_THAT(error_of(pair.sending), HasSubstr("node-2 has the tuner profile 0000000000000abc and node-3 has none"));
+  EXPECT_THAT(error_of(pair.receiving), HasSubstr("node-3 has the tuner profile none and node-2 has 0000000000000abc"));
+  pair.sender.engine.release(*pair.sending);
+  pair.receiver.engine.release(*pair.receiving);
+  pair.settle();
+  EXPECT_EQ(pair.sender.engine.census().connections + pair.receiver.engine.census().connections, 0);
+}
+
 TEST(Handshake, RefusesAPeerOnAnotherProvider) {
   Pair pair({});
   ++pair.handle.fabric;

@@ -120,6 +120,7 @@ TEST_F(Packets, AnEagerLengthThatIsNotThePacketsIsRejected) {
 
 TEST_F(Packets, ARejectedOneDoesNotHoldUpTheByeBehindIt) {
   receive(1000, 1);
+  settle();
   const Bytes first = eager(8);
   Bytes second = eager(8);
   second.pop_back();

@@ -1,0 +1,42 @@
+#include "base/files.hpp"
+
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <cstdio>
+#include <filesystem>
+#include <fstream>
+
+namespace railyard {
+
+Result<std::string> read_file(const std::string& file, std::size_t most_bytes) {
+  std::ifstream in(file, std::ios::binary);
+  std::string contents;
+  std::array<char, 1 << 14> block{};
+  while (in && contents.size() <= most_bytes) {
+    contents.append(block.data(), static_cast<std::size_t>(in.read(block.data(), block.size()).gcount()));
+  }
+  if (contents.size() > most_bytes) {
+    return make_error(Fault::usage, printable(file), ": it is larger than the limit of ", size_text(most_bytes));
+  }
+  if (!in.eof()) return make_error(Fault::usage, printable(file), ": cannot read it: ", describe_errno(errno));
+  return contents;
+}
+
+Status replace_file(const std::string& file, const std::string& contents) {
+  // A link is followed, and what is no plain file, such as a pipe, is written in place.
+  std::error_code ignored;
+  const bool in_place = std::filesystem::exists(file, ignored) && !std::filesystem::is_regular_file(file, ignored);
+  const std::string target = in_place ? file : std::filesystem::weakly_canonical(file, ignored).string();
+  const std::string draft = in_place ? file : concat(target, ".", getpid(), ".part");
+  std::ofstream out(draft, std::ios::binary);
+  out << contents;
+  out.close();
+  if (out && (in_place || std::rename(draft.c_str(), target.c_str()) == 0)) return {};
+  Error error = make_error(Fault::system, printable(file), ": cannot write it: ", describe_errno(errno));
+  if (!in_place) std::remove(draft.c_str());
+  return error;
+}
+
+}  // namespace railyard

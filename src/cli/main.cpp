@@ -1,0 +1,120 @@
+// The `railyard` command: its options.
+#include <CLI/CLI.hpp>
+#include <cstdio>
+
+#include "cli/commands.hpp"
+#include "config.h"
+#include "tuner/builtin.hpp"
+
+namespace railyard::cli {
+namespace {
+
+constexpr std::size_t kMostNodes = 1 << 20;
+
+template <class Term, class Target>
+void add_term(CLI::App& app, const char* option, Target& target, const std::string& help) {
+  const std::string names = join({tuner::kNames<Term>.begin(), tuner::kNames<Term>.end()}, ", ");
+  const auto set = [&target, option, names](const std::string& text) {
+    const auto term = tuner::parse<Term>(text);
+    if (!term) throw CLI::ValidationError(option, concat("\"", printable(text), "\" is not one of ", names));
+    target = *term;
+  };
+  app.add_option_function<std::string>(option, set, help)->type_name("NAME");
+}
+
+void add_job(CLI::App& app, std::size_t& nodes, std::size_t& ranks_per_node, const std::string& when) {
+  app.add_option("--nodes", nodes, "Nodes of the job" + when)->check(CLI::Range(std::size_t{1}, kMostNodes));
+  app.add_option("--ranks-per-node", ranks_per_node, "Ranks on each" + when)->check(CLI::Range(1, 1024));
+}
+
+CLI::Option* add_product(CLI::App& app, std::string& product, const std::string& help) {
+  return app.add_option("--product", product, concat(help, ": ", tuner::builtin_families()))
+      ->type_name("NAME")
+      ->check([](const std::string& name) {
+        return tuner::builtin_profile(name)
+                   ? ""
+                   : concat("\"", printable(name), "\" is not one of ", tuner::builtin_families());
+      });
+}
+
+CLI::App* add_sweep(CLI::App& tune, SweepOptions& options) {
+  CLI::App& app = *tune.add_subcommand("sweep", "Run an nccl-tests command under each algorithm and protocol");
+  app.footer(
+      "Example: railyard tune sweep -- srun -N 4 --ntasks-per-node 8 all_reduce_perf -b 8 -e 8G -f 2\n"
+      "Run it again to resume: finished runs are kept.");
+  app.add_option("command", options.command, "The launch command, after --")->required();
+  app.add_option("-d,--dir", options.folder, "The folder for the logs")->capture_default_str();
+  app.add_option("--channels", options.channels, "Also try these limits on channels, such as 1,2,4")
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->check(CLI::Range(1, tuner::kMostChannels));
+  app.add_option("--timeout", options.timeout_seconds, "Seconds until a run is stopped")
+      ->capture_default_str()
+      ->check(CLI::Range(0.1, 1e6));
+  add_term<tuner::Collective>(app, "--collective", options.collective, "What the command times, if it does not say");
+  return &app;
+}
+
+CLI::App* add_fit(CLI::App& tune, FitOptions& options) {
+  CLI::App& app = *tune.add_subcommand("fit", "Fit the model to nccl-tests output, and write a profile");
+  app.add_option("logs", options.logs, "Logs, or folders of *.log files")->required();
+  app.add_option("-o,--output", options.output, "The profile to write. One that is there keeps its pins")->required();
+  add_product(app, options.product, "Start from a built-in profile, which then covers what was not measured");
+  const std::string when = ", for logs that do not say";
+  add_job(app, options.hints.nodes, options.hints.ranks_per_node, when);
+  add_term<tuner::Collective>(app, "--collective", options.hints.collective, "What was timed" + when);
+  add_term<tuner::Algorithm>(app, "--algorithm", options.hints.algorithm, "What NCCL_ALGO was" + when);
+  add_term<tuner::Protocol>(app, "--protocol", options.hints.protocol, "What NCCL_PROTO was" + when);
+  return &app;
+}
+
+void add_explain(CLI::App& tune, ExplainOptions& options) {
+  CLI::App& app = *tune.add_subcommand("explain", "Print each candidate's cost, and draw the winners");
+  app.add_option("--profile", options.profile, "A profile (default: the one that a job here would use)")
+      ->type_name("FILE")
+      ->excludes(add_product(app, options.product, "A built-in profile"));
+  add_job(app, options.nodes, options.ranks_per_node, " (default: as measured, or else 2 nodes of 8)");
+  add_term<tuner::Collective>(app, "--collective", options.collective, "The collective (default: AllReduce)");
+  const auto set_sizes = [&options](const std::vector<std::string>& texts) {
+    for (const std::string& text : texts) {
+      const std::int64_t bytes = parse_size(text).value_or(-1);
+      if (bytes < 0)
+        throw CLI::ValidationError("--size", concat("\"", printable(text), "\" is not a size like 4096 or 64k"));
+      options.sizes.push_back(bytes);
+    }
+  };
+  app.add_option_function<std::vector<std::string>>("--size", set_sizes,
+                                                    "Sizes, such as 64k (default: a table of many)")
+      ->delimiter(',')
+      ->type_name("BYTES");
+  app.add_option("--pipelined", options.pipelined, "Operations in one launch, for each channel")
+      ->check(CLI::Range(1, 1 << 20));
+  app.add_option("--svg", options.svg, "Draw the winners over size and node count")->type_name("FILE");
+}
+
+}  // namespace
+}  // namespace railyard::cli
+
+int main(int argc, char** argv) try {
+  using namespace railyard::cli;
+  SweepOptions sweep;
+  FitOptions fit;
+  ExplainOptions explain;
+  CLI::App app("Tools for Railyard, an NCCL network and tuner plugin for AWS EFA.", "railyard");
+  app.set_version_flag("--version", "Railyard " PACKAGE_VERSION);
+  app.require_subcommand(1);
+  CLI::App& tune =
+      *app.add_subcommand("tune", "Teach the tuner a cluster, and see what it chooses")->require_subcommand(1);
+  const CLI::App* sweeping = add_sweep(tune, sweep);
+  const CLI::App* fitting = add_fit(tune, fit);
+  add_explain(tune, explain);
+  CLI11_PARSE(app, argc, argv);
+
+  const railyard::Status status = *sweeping ? tune_sweep(sweep) : *fitting ? tune_fit(fit) : tune_explain(explain);
+  std::fflush(stdout);
+  if (!status) std::fprintf(stderr, "railyard: %s\n", status.error().text.c_str());
+  return status ? 0 : 1;
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "railyard: %s\n", error.what());
+  return 1;
+}

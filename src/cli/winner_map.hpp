@@ -1,0 +1,26 @@
+// The winners over size and node count, as a picture.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "tuner/tuner.hpp"
+
+namespace railyard::cli {
+
+// The winner if NCCL rules nothing out that suits the job. Its choice is no candidate's if there is no evidence.
+tuner::Decision best_of_all(const tuner::Tuner& tuner, tuner::Job job, const tuner::Query& query);
+
+struct WinnerMap {
+  const tuner::Profile& profile;
+  platform::Ordering ordering;
+  std::string source;
+  tuner::Job job;  // Gives the ranks of a node, and one of the rows.
+  tuner::Collective collective;
+  int pipelined;
+
+  std::string svg() const;
+};
+
+}  // namespace railyard::cli

@@ -1,0 +1,201 @@
+#include "plugin/tuning.hpp"
+
+#include <algorithm>
+#include <cstdio>
+#include <mutex>
+
+#include "base/environment.hpp"
+#include "platform/instances.hpp"
+#include "platform/sysfs.hpp"
+
+namespace railyard::plugin {
+namespace {
+
+using tuner::Algorithm;
+using tuner::Candidate;
+using tuner::Collective;
+using tuner::kCandidates;
+using tuner::Offer;
+using tuner::Protocol;
+
+void discard(nccl::LogLevel, unsigned long, const char*, int, const char*, ...) {}
+
+void alert(nccl::Logger logger, const std::string& text) {
+  logger(nccl::LogLevel::warn, nccl::kLogAll, __FILE__, __LINE__, "TUNER/Railyard: %s", text.c_str());
+  std::fprintf(stderr, "railyard: %s\n", text.c_str());
+}
+
+bool has_name(int collective) { return collective >= 0 && collective < static_cast<int>(tuner::kCollectives); }
+
+// What NCCL_ALGO and NCCL_PROTO leave. Unless the second enables LL128, that depends on hardware that we cannot see.
+Offer offer_by_variables(Collective collective, tuner::Job job) {
+  const auto algorithms = environment::get("NCCL_ALGO");
+  const auto protocols = environment::get("NCCL_PROTO");
+  Offer offer;
+  for (std::size_t at = 0; at < kCandidates.size(); ++at) {
+    const auto [algorithm, protocol] = kCandidates[at];
+    const bool enabled =
+        algorithm != Algorithm::pat && suits(kCandidates[at], job) &&
+        platform::enables(algorithms, name(collective), name(algorithm)).value_or(true) &&
+        platform::enables(protocols, name(collective), name(protocol)).value_or(protocol != Protocol::ll128);
+    offer.us[at] = enabled ? 0 : nccl::kRuledOut;
+  }
+  return offer;
+}
+
+}  // namespace
+
+Result<std::shared_ptr<const tuner::Selection>> current_selection() {
+  struct Cache {
+    std::mutex mutex;
+    std::string machine = platform::product_name();
+    tuner::Circumstances circumstances;
+    std::weak_ptr<const tuner::Selection> selection;
+  };
+  static Cache& cache = *new Cache;  // NCCL's threads can outlive the destructors of static objects.
+
+  const auto circumstances = tuner::read_circumstances(environment::entries(), cache.machine);
+  if (!circumstances) return circumstances.error();
+  const std::lock_guard lock(cache.mutex);
+  if (auto held = cache.selection.lock(); held && cache.circumstances == *circumstances) return held;
+  auto selected = tuner::select_profile(*circumstances);
+  if (!selected) return selected.error();
+  auto selection = std::make_shared<const tuner::Selection>(std::move(*selected));
+  cache.circumstances = *circumstances;
+  cache.selection = selection;
+  return selection;
+}
+
+std::unique_ptr<TunerContext> TunerContext::open(tuner::Job job, nccl::Logger logger) {
+  if (logger == nullptr) logger = discard;
+  auto selection = current_selection();
+  if (!selection) {
+    alert(logger, "the tuner cannot start: " + selection.error().text);
+    return nullptr;
+  }
+  logger(nccl::LogLevel::info, nccl::kLogInit | nccl::kLogTuning, __FILE__, __LINE__,
+         "TUNER/Railyard: %s, profile %s (%s)", job.text().c_str(), hash_text((*selection)->hash).c_str(),
+         (*selection)->source.c_str());
+  return std::make_unique<TunerContext>(std::move(*selection), job, logger);
+}
+
+TunerContext::TunerContext(std::shared_ptr<const tuner::Selection> selection, tuner::Job job, nccl::Logger logger)
+    : selection_(std::move(selection)),
+      job_(job),
+      tuner_(selection_->profile ? &*selection_->profile : nullptr, job, selection_->ordering),
+      logger_(logger),
+      nvls_slot_bytes_(platform::nvls_slot_bytes(environment::get)) {
+  for (std::size_t number = 0; number < tuner::kCollectives; ++number) {
+    offers_by_variables_[number] = offer_by_variables(static_cast<Collective>(number), job);
+  }
+}
+
+tuner::Decision TunerContext::decide(const tuner::Query& query, const Offer& offer, tuner::Costs& costs) const {
+  costs = tuner_.costs(query);
+  for (std::size_t at = 0; at < kCandidates.size(); ++at) {
+    if (offer.us[at] < 0 || costs[at].basis == tuner::Cost::Basis::none) continue;
+    logger_(nccl::LogLevel::trace, nccl::kLogTuning, __func__, __LINE__,
+            "TUNER/Railyard: %s %zu B: %s %s costs %.1f us", name(query.collective), query.bytes,
+            name(kCandidates[at].algorithm), name(kCandidates[at].protocol), costs[at].us);
+  }
+  return tuner_.decide(query, costs, offer);
+}
+
+void TunerContext::log_choice(const tuner::Query& query, const tuner::Decision& decision, Candidate choice,
+                              float us) const {
+  logger_(nccl::LogLevel::info, nccl::kLogTuning, __FILE__, __LINE__,
+          decision.channels == 0 ? "TUNER/Railyard: %s %zu B: %s %s, predicted %.1f us (%s)"
+                                 : "TUNER/Railyard: %s %zu B: %s %s, predicted %.1f us (%s), at most %d channels",
+          name(query.collective), query.bytes, name(choice.algorithm), name(choice.protocol), us,
+          decision.explanation(), decision.channels);
+}
+
+void TunerContext::choose(int collective, std::size_t bytes, int pipelined, float* table, int algorithms, int protocols,
+                          int* channels) const {
+  if (table == nullptr || !has_name(collective)) [[unlikely]] {
+    return;
+  }
+  const tuner::Query query{static_cast<Collective>(collective), bytes, pipelined};
+  const auto cell_of = [&](Candidate candidate) {
+    const int algorithm = static_cast<int>(candidate.algorithm);
+    const int protocol = static_cast<int>(candidate.protocol);
+    return algorithm < algorithms && protocol < protocols ? &table[algorithm * protocols + protocol] : nullptr;
+  };
+  const float* lowest = nullptr;
+  for (const float& cell :
+       std::span(table, static_cast<std::size_t>(std::max(algorithms, 0) * std::max(protocols, 0)))) {
+    if (cell >= 0 && (lowest == nullptr || cell < *lowest)) lowest = &cell;
+  }
+  if (lowest == nullptr) [[unlikely]] {
+    return;
+  }
+
+  Offer offer{{}, Offer::kOther};
+  for (std::size_t at = 0; at < kCandidates.size(); ++at) {
+    const float* cell = cell_of(kCandidates[at]);
+    offer.us[at] = cell != nullptr ? *cell : nccl::kRuledOut;
+    if (cell == lowest) offer.choice = at;
+  }
+  tuner::Costs costs;
+  const tuner::Decision decision = decide(query, offer, costs);
+  if (decision.channels != 0 && channels != nullptr) *channels = decision.channels;
+  if (decision.choice == Offer::kOther) {
+    const auto [algorithm, protocol] = std::div(static_cast<int>(lowest - table), protocols);
+    return log_choice(query, decision, {static_cast<Algorithm>(algorithm), static_cast<Protocol>(protocol)}, *lowest);
+  }
+
+  const tuner::Cost& cost = costs[decision.choice];
+  const float us = cost.basis != tuner::Cost::Basis::none ? cost.us : offer.us[decision.choice];
+  if (decision.choice != offer.choice) {
+    // The cell is also what ncclGroupSimulateEnd reports, so it is 0 only if nothing else would win.
+    *cell_of(kCandidates[decision.choice]) = std::min(us, *lowest * 0.99F);
+    std::replace(table, cell_of(kCandidates[decision.choice]), 0.0F, std::numeric_limits<float>::min());
+  }
+  log_choice(query, decision, kCandidates[decision.choice], us);
+}
+
+void TunerContext::choose(int collective, std::size_t bytes, int pipelined, bool has_nvls, int* algorithm,
+                          int* protocol, int* channels) const {
+  if (algorithm == nullptr || protocol == nullptr || !has_name(collective)) [[unlikely]] {
+    return;
+  }
+  const tuner::Query query{static_cast<Collective>(collective), bytes, pipelined};
+  Offer offer = offers_by_variables_[static_cast<std::size_t>(collective)];
+  constexpr std::size_t kNvlsTree = tuner::position_of({Algorithm::nvls_tree, Protocol::simple});
+  if (!has_nvls) offer.us[kNvlsTree] = nccl::kRuledOut;
+  tuner::Costs costs;
+  const tuner::Decision decision = decide(query, offer, costs);
+  if (decision.channels != 0 && channels != nullptr) *channels = decision.channels;
+  if (!decision.overrides()) {
+    return logger_(nccl::LogLevel::info, nccl::kLogTuning, __FILE__, __LINE__,
+                   "TUNER/Railyard: %s %zu B: %s. This release of NCCL does not tell its choice",
+                   name(query.collective), query.bytes, decision.explanation());
+  }
+  const Candidate choice = kCandidates[decision.choice];
+  *algorithm = static_cast<int>(choice.algorithm);
+  *protocol = static_cast<int>(choice.protocol);
+  log_choice(query, decision, choice, costs[decision.choice].us);
+}
+
+void TunerContext::choose_chunk(int collective, std::size_t bytes, int algorithm, int protocol,
+                                std::size_t* chunk_bytes) const {
+  if (chunk_bytes == nullptr || !has_name(collective)) [[unlikely]] {
+    return;
+  }
+  const Candidate candidate{static_cast<Algorithm>(algorithm), static_cast<Protocol>(protocol)};
+  const tuner::Pin* pin = tuner_.pin_for(static_cast<Collective>(collective), bytes);
+  if (pin == nullptr || pin->chunk_bytes == 0 || !pin->allows(candidate)) return;
+  // NCCL caps the answer by its other buffers, but not by this one.
+  const bool uses_nvls = candidate.algorithm == Algorithm::nvls || candidate.algorithm == Algorithm::nvls_tree;
+  *chunk_bytes = uses_nvls ? std::min<std::size_t>(pin->chunk_bytes, nvls_slot_bytes_) : pin->chunk_bytes;
+}
+
+void TunerContext::warn_of_mixed_sizes() const {
+  if (!selection_->profile) return;
+  alert(logger_,
+        "this release of NCCL cannot tune communicators of different sizes, so it makes all choices from now on. Ranks "
+        "that keep to one size go on tuning and would hang the others: if there are any, set "
+        "OFI_NCCL_TUNER_TYPE=INTERNAL, or use NCCL 2.21 or later");
+}
+
+}  // namespace railyard::plugin

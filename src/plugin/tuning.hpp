@@ -1,0 +1,49 @@
+// The tuner as NCCL meets it: one context for each communicator, which turns NCCL's arguments into queries and logs
+// each answer. It shares nothing with the net half but the profile.
+#pragma once
+
+#include <array>
+#include <memory>
+
+#include "nccl/tuner.hpp"
+#include "tuner/selection.hpp"
+#include "tuner/tuner.hpp"
+
+namespace railyard::plugin {
+
+// The file is read once for as long as anyone holds the result, so a job keeps its profile if the file changes.
+Result<std::shared_ptr<const tuner::Selection>> current_selection();
+
+class TunerContext {
+ public:
+  // Null after a failure, which has been logged.
+  static std::unique_ptr<TunerContext> open(tuner::Job job, nccl::Logger logger);
+
+  TunerContext(std::shared_ptr<const tuner::Selection> selection, tuner::Job job, nccl::Logger logger);
+
+  tuner::Job job() const { return job_; }
+
+  // From version 3: the answer is a lower cost in NCCL's table.
+  void choose(int collective, std::size_t bytes, int pipelined, float* table, int algorithms, int protocols,
+              int* channels) const;
+  // Before: there is no table, and NCCL does not check the answer.
+  void choose(int collective, std::size_t bytes, int pipelined, bool has_nvls, int* algorithm, int* protocol,
+              int* channels) const;
+  void choose_chunk(int collective, std::size_t bytes, int algorithm, int protocol, std::size_t* chunk_bytes) const;
+
+  // For version 1, which has to stop tuning.
+  void warn_of_mixed_sizes() const;
+
+ private:
+  tuner::Decision decide(const tuner::Query& query, const tuner::Offer& offer, tuner::Costs& costs) const;
+  void log_choice(const tuner::Query& query, const tuner::Decision& decision, tuner::Candidate choice, float us) const;
+
+  const std::shared_ptr<const tuner::Selection> selection_;
+  const tuner::Job job_;
+  const tuner::Tuner tuner_;
+  const nccl::Logger logger_;
+  const std::size_t nvls_slot_bytes_;
+  std::array<tuner::Offer, tuner::kCollectives> offers_by_variables_;
+};
+
+}  // namespace railyard::plugin

@@ -1,0 +1,80 @@
+// docs/tuner.md gives the source of each number in this file, or says that it is an estimate.
+#include "tuner/builtin.hpp"
+
+#include <algorithm>
+
+#include "platform/instances.hpp"
+
+namespace railyard::tuner {
+namespace {
+
+struct Machine {
+  std::string_view family;
+  Rails rails;
+  double network_us;  // What EFA adds to each of NCCL's own hops.
+  double ramp;
+  double efficiency;   // Of Ring Simple.
+  double ring_gbytes;  // NVLink's limit for Ring and Tree.
+  double nvls_gbytes;  // And for NVLSTree; 0 if there is no NVLS.
+  double ll_gbytes;
+};
+
+constexpr Machine kMachines[] = {
+    {"p4d", {100, 0.5, 4}, 35, 1.7, 0.92, 235, 0, 22.5},    {"p4de", {100, 0.5, 4}, 35, 1.7, 0.92, 235, 0, 22.5},
+    {"p5", {100, 4, 32}, 22, 1.3, 0.92, 370, 270, 45},      {"p5e", {100, 4, 32}, 22, 1.3, 0.92, 370, 270, 45},
+    {"p5en", {200, 2, 16}, 20, 1.3, 0.92, 370, 270, 45},    {"p6-b200", {400, 1, 8}, 20, 1.3, 0.96, 740, 480, 90},
+    {"p6-b300", {400, 2, 16}, 20, 1.3, 0.96, 740, 480, 90},
+};
+
+// From NCCL's own model, in the order of kCandidates.
+struct NcclConstants {
+  double base_us;
+  double hop_us;
+  double local_hop_us;
+  double efficiency;
+};
+constexpr std::array<NcclConstants, kCandidates.size()> kNccl{{{6.8, 5, 0.6, 0.92 / 3.8},
+                                                               {14, 8.5, 1.25, 0.92 * 120 / 128},
+                                                               {8.4, 14, 4, 0.92},
+                                                               {6.6, 2.7, 1, 0.5},
+                                                               {14, 4, 1.9, 0.92},
+                                                               {8.4, 14, 3.4, 1},
+                                                               {0, 20.9, 25, 1},
+                                                               {8, 14, 2.8, 0.75}}};
+
+Profile profile_of(const Machine& machine, platform::Ordering ordering) {
+  Profile profile{machine.rails, {}, {}, {}};
+  for (std::size_t number = 0; number < kCollectives; ++number) {
+    const auto collective = static_cast<Collective>(number);
+    for (const Candidate candidate : kCandidates) {
+      const NcclConstants& nccl = kNccl[position_of(candidate)];
+      const double limit = candidate.algorithm == Algorithm::nvls_tree ? machine.nvls_gbytes
+                           : candidate.protocol == Protocol::ll        ? machine.ll_gbytes
+                                                                       : machine.ring_gbytes * nccl.efficiency;
+      const bool may_tear = candidate.protocol != Protocol::simple && ordering != platform::Ordering::lines;
+      if (!implements(candidate, collective) || limit == 0 || may_tear) continue;
+      profile.curves.push_back({collective, candidate, nccl.base_us, machine.network_us + nccl.hop_us,
+                                nccl.local_hop_us, machine.ramp, machine.efficiency * nccl.efficiency, limit});
+    }
+  }
+  return profile;
+}
+
+}  // namespace
+
+std::optional<Profile> builtin_profile(std::string_view product) {
+  const platform::Instance* instance = platform::find_instance(product);
+  if (instance == nullptr) return std::nullopt;
+  const auto* machine = std::ranges::find(kMachines, instance->family, &Machine::family);
+  return machine == std::end(kMachines) ? std::nullopt : std::optional(profile_of(*machine, instance->ordering));
+}
+
+std::string builtin_families() {
+  std::string families;
+  for (const Machine& machine : kMachines) families.append(families.empty() ? "" : ", ").append(machine.family);
+  return families;
+}
+
+Profile generic_profile() { return profile_of({"", {}, 25, 1, 0.9, 370, 270, 45}, platform::Ordering::lines); }
+
+}  // namespace railyard::tuner

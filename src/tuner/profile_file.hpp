@@ -1,0 +1,18 @@
+// Profiles as TOML files.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "base/result.hpp"
+#include "tuner/profile.hpp"
+
+namespace railyard::tuner {
+
+inline constexpr int kProfileVersion = 1;
+
+// An error names `file`, the line and the cause.
+Result<Profile> parse_profile(std::string_view text, const std::string& file);
+Result<Profile> read_profile(const std::string& file);
+
+}  // namespace railyard::tuner

@@ -1,0 +1,73 @@
+#include "tuner/selection.hpp"
+
+#include <algorithm>
+
+#include "base/settings.hpp"
+#include "tuner/builtin.hpp"
+#include "tuner/profile_file.hpp"
+#include "tuner/profile_text.hpp"
+
+namespace railyard::tuner {
+namespace {
+
+using platform::Ordering;
+
+std::string value_of(const std::vector<std::string>& environment, std::string_view prefix) {
+  const auto entry = std::ranges::find_if(environment, [&](const std::string& one) { return one.starts_with(prefix); });
+  return entry == environment.end() ? "" : upper(trim(entry->substr(prefix.size())));
+}
+
+std::optional<Ordering> other_network(const std::vector<std::string>& environment) {
+  const std::string net = value_of(environment, "NCCL_NET=");
+  if (net == "SOCKET") return Ordering::words;
+  if (net == "IB") return Ordering::lines;
+  const std::string provider = value_of(environment, "FI_PROVIDER=");
+  if (provider.empty() || provider.starts_with('^') || std::ranges::count(split(provider, ','), "EFA") > 0) {
+    return std::nullopt;
+  }
+  const std::string core = split(provider, ';')[0];
+  return core == "TCP" || core == "NET" ? Ordering::words : Ordering::none;
+}
+
+}  // namespace
+
+Result<Circumstances> read_circumstances(const std::vector<std::string>& environment, const std::string& machine) {
+  std::vector<std::string> ours;
+  std::ranges::copy_if(environment, std::back_inserter(ours), [](const std::string& entry) {
+    const std::string name = upper(trim(entry.substr(0, entry.find('='))));
+    return name == "OFI_NCCL_TUNER_PROFILE" || name == "OFI_NCCL_TUNER_TYPE" || name == "OFI_NCCL_FORCE_PRODUCT_NAME";
+  });
+  const LoadedSettings loaded = load_settings(ours);
+  if (!loaded.status) return loaded.status.error();
+  const Settings& settings = loaded.values;
+  const bool forced = !settings.force_product_name.empty();
+  return Circumstances{settings.tuner_type == "INTERNAL" || value_of(environment, "NCCL_TUNER_PLUGIN=") == "NONE",
+                       settings.tuner_profile, forced ? settings.force_product_name : machine, forced,
+                       other_network(environment)};
+}
+
+Result<Selection> select_profile(const Circumstances& circumstances) {
+  Selection selection;
+  const platform::Instance* instance = selection.instance = platform::find_instance(circumstances.product);
+  selection.ordering = circumstances.other_network.value_or(instance != nullptr ? instance->ordering : Ordering::lines);
+  const std::string product = concat("\"", printable(circumstances.product), "\"");
+
+  if (circumstances.turned_off) {
+    selection.source = "the tuner is turned off";
+  } else if (!circumstances.file.empty()) {
+    Result<Profile> profile = read_profile(circumstances.file);
+    if (!profile) return profile.error();
+    selection.profile = std::move(*profile);
+    selection.source = printable(circumstances.file);
+  } else if (circumstances.other_network && !circumstances.product_is_forced) {
+    selection.source = "the network is not EFA, and OFI_NCCL_TUNER_PROFILE is not set";
+  } else {
+    selection.profile = builtin_profile(circumstances.product);
+    selection.source = selection.profile ? "built in for " + product
+                                         : concat("none is built in for ", product, ", only for ", builtin_families());
+  }
+  if (selection.profile) selection.hash = profile_hash(*selection.profile);
+  return selection;
+}
+
+}  // namespace railyard::tuner

@@ -1,0 +1,40 @@
+// Which profile this process uses, going by its environment alone.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/result.hpp"
+#include "platform/instances.hpp"
+#include "tuner/profile.hpp"
+
+namespace railyard::tuner {
+
+// All that the selection depends on, but for the contents of the file.
+struct Circumstances {
+  bool turned_off = false;
+  std::string file;
+  std::string product;
+  bool product_is_forced = false;
+  // What the variables of NCCL and libfabric show the network to keep, if they show that it is not EFA.
+  std::optional<platform::Ordering> other_network;
+
+  bool operator==(const Circumstances&) const = default;
+};
+
+// A bad value of a setting that is not the tuner's is no error here. `machine` is this host's own product name.
+Result<Circumstances> read_circumstances(const std::vector<std::string>& environment, const std::string& machine);
+
+struct Selection {
+  std::optional<Profile> profile;
+  std::string source;  // Where it is from, or why there is none.
+  std::uint64_t hash = 0;
+  const platform::Instance* instance = nullptr;
+  platform::Ordering ordering = platform::Ordering::lines;  // Where nothing is known, NCCL's own rules stand.
+};
+
+Result<Selection> select_profile(const Circumstances& circumstances);
+
+}  // namespace railyard::tuner

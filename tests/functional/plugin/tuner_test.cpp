@@ -1,0 +1,230 @@
+// The tuner through its tables, with no help from the net half.
+#include "support/tuner.hpp"
+
+#include <unistd.h>
+
+#include <fstream>
+#include <thread>
+
+#include "fixture.hpp"
+#include "sim/network.hpp"
+#include "support/seeds.hpp"
+#include "support/usage.hpp"
+
+namespace railyard::test {
+namespace {
+
+constexpr int kAllReduce = 4;
+enum Cell { tree_ll = 0, tree_simple = 2, ring_ll = 3, ring_simple = 5, nvls_tree = 17, pat = 20 };
+
+class ProfileFile {
+ public:
+  explicit ProfileFile(const std::string& text) { std::ofstream(path) << text; }
+  ProfileFile(const ProfileFile&) = delete;
+  ProfileFile& operator=(const ProfileFile&) = delete;
+  ~ProfileFile() { std::remove(path.c_str()); }
+
+  const std::string path = concat(testing::TempDir(), "railyard-", getpid(), ".toml");
+
+ private:
+  Variable variable_{"OFI_NCCL_TUNER_PROFILE", path.c_str()};
+};
+
+// No libfabric call is made under this, so the provider can be whatever the test is about.
+struct Platform {
+  explicit Platform(const char* name, const char* provider = nullptr)
+      : product("OFI_NCCL_FORCE_PRODUCT_NAME", name), network("FI_PROVIDER", provider) {}
+
+  Variable product;
+  Variable network;
+  Variable protocols{"NCCL_PROTO", nullptr};
+};
+
+void ignore(nccl::LogLevel, unsigned long, const char*, int, const char*, ...) {}
+
+CostTable table_choosing(Cell choice) {
+  CostTable table;
+  table.fill(nccl::kRuledOut);
+  for (const int cell : {0, 1, 2, 3, 4, 5, 17}) table[cell] = cell == choice ? 500 : 1000;
+  return table;
+}
+
+int cell_for(const Tuner& tuner, std::size_t bytes, Cell nccls) {
+  CostTable table = table_choosing(nccls);
+  return tuner.ask({kAllReduce, bytes}, table).cell;
+}
+
+class TunerAbi : public testing::TestWithParam<int> {};
+INSTANTIATE_TEST_SUITE_P(Tuning, TunerAbi, testing::Range(1, 7));
+
+void check_answer(int abi, const TunerQuery& query, const CostTable& before, const CostTable& after,
+                  const TunerAnswer& answer) {
+  EXPECT_EQ(answer.result, Result::success);
+  EXPECT_TRUE(answer.channels >= 0 && answer.channels <= 64);
+  for (std::size_t cell = 0; cell < before.size(); ++cell)
+    EXPECT_TRUE(before[cell] < 0 ? after[cell] == before[cell] : after[cell] >= 0);
+  if (abi >= 3 || answer.cell < 0) return;
+  // These releases take the answer unchecked. They have no PAT, and LL128 only where the hardware allows.
+  const bool is_ring = answer.cell == ring_ll || answer.cell == ring_simple;
+  const bool is_tree =
+      answer.cell == tree_ll || answer.cell == tree_simple || (answer.cell == nvls_tree && before[nvls_tree] >= 0);
+  EXPECT_TRUE(is_ring || (is_tree && query.collective == kAllReduce)) << answer.cell;
+}
+
+TEST_P(TunerAbi, AnswersAnyQuerySafelyAndAlikeOnEveryRank) {
+  std::size_t overrides = 0;
+  for_each_seed(150, [&](std::uint64_t seed) {
+    sim::Random random(seed);
+    const std::string product =
+        random.one_of({"p4d", "p4de", "p5", "p5e", "p5en", "p6-b200", "p6-b300", "g5.48xlarge"});
+    const char* provider = random.one_of<const char*>({nullptr, "efa", "tcp"});
+    const Platform platform(product.c_str(), provider);
+    const std::size_t ranks =
+        random.one_of<std::size_t>({1, 2, 16, 100000, random.between(1, 64), random.between(1, 100000)});
+    const std::size_t nodes = random.one_of<std::size_t>({1, ranks, (ranks + 7) / 8, random.between(1, ranks)});
+    const Tuner one(GetParam(), nodes, ranks, ignore);
+    const Tuner other(GetParam(), nodes, ranks, ignore);
+    ASSERT_EQ(one.started, Result::success);
+    const int safe_protocols = provider != nullptr && provider[0] == 't' ? 0b101
+                               : product.starts_with("p4")               ? 0b100
+                                                                         : 0b111;
+
+    for (int queries = 0; queries < 40; ++queries) {
+      const std::size_t bytes = random.one_of<std::size_t>({0, 1ULL << 40, random.below(1ULL << random.below(41))});
+      TunerQuery query{static_cast<int>(random.below(7)) - 1, bytes, random.one_of({0, 1, 1, 9, INT_MAX})};
+      CostTable before;
+      for (float& cell : before)
+        cell = random.percent(40) ? nccl::kRuledOut : static_cast<float>(random.below(50) * 20);
+      std::array tables{before, before};
+      const TunerAnswer answer = one.ask(query, tables[0]);
+      query.is_registered = true;
+      EXPECT_TRUE(other.ask(query, tables[1]) == answer);
+      check_answer(GetParam(), query, before, tables[0], answer);
+      if (tables[0] == before && (GetParam() >= 3 || answer.cell < 0)) continue;
+      ++overrides;
+      EXPECT_TRUE(nodes > 1 && product[0] == 'p') << "there is no evidence";
+      EXPECT_NE(safe_protocols >> answer.cell % kProtocols & 1, 0) << "it could tear";
+    }
+  });
+  EXPECT_TRUE(overrides > 50 || environment::get("RAILYARD_SEED"));
+}
+
+TEST_P(TunerAbi, FollowsAPinAndAllocatesNothing) {
+  const Platform platform("p5");
+  const ProfileFile file("version = 1\n[[pin]]\nmax_bytes = 64\nalgorithm = 'Ring'\nprotocol = 'Simple'\nchannels = 2");
+  const Tuner tuner(GetParam(), 4, 32, ignore);
+  CostTable table = table_choosing(tree_ll);
+  const std::size_t allocations = allocations_so_far();
+  const TunerAnswer answer = tuner.ask({kAllReduce, 64}, table);
+  EXPECT_EQ(allocations_so_far(), allocations);
+  EXPECT_TRUE(answer == (TunerAnswer{Result::success, ring_simple, 2}));
+}
+
+TEST_P(TunerAbi, FailsInitAloudForABrokenProfile) {
+  const ProfileFile file("version = 1\n\n[[pin]]\nprotocol = 'fast'");
+  testing::internal::CaptureStderr();
+  EXPECT_EQ(Tuner(GetParam(), 2, 16, record_log).started, Result::invalid_usage);
+  const auto names_all = HasSubstr(file.path + ", line 4: protocol must be one of");
+  EXPECT_THAT(testing::internal::GetCapturedStderr(), names_all);
+  EXPECT_THAT(take_log(), names_all);
+}
+
+TEST(Tuning, LogsTheHashEachCostAndTheChoice) {
+  const Platform platform("p5.48xlarge");
+  take_log();
+  const Tuner tuner(5, 2, 16, record_log);
+  EXPECT_THAT(take_log(), testing::ContainsRegex("16 ranks on 2 nodes, profile [0-9a-f]{16} .built in for"));
+  cell_for(tuner, 8, ring_simple);
+  EXPECT_THAT(take_log(),
+              AllOf(testing::ContainsRegex("TRACE [^\n]*AllReduce 8 B: Ring Simple costs 1[0-9.]+ us"),
+                    testing::ContainsRegex("INFO [^\n]*AllReduce 8 B: Tree LL, predicted 69.. us .modelled")));
+  const Tuner one_node(5, 1, 8, record_log);
+  cell_for(one_node, 8, ring_simple);
+  EXPECT_THAT(take_log(), HasSubstr("AllReduce 8 B: Ring Simple, predicted 500.0 us (left to NCCL"));
+}
+
+TEST(Tuning, KeepsCommunicatorsOfDifferentSizesApart) {
+  const Platform platform("p5");
+  const Tuner small(6, 2, 16, ignore);
+  const Tuner large(6, 16, 128, ignore);
+  EXPECT_EQ(cell_for(small, 16ULL << 30, tree_ll), nvls_tree);
+  EXPECT_EQ(cell_for(large, 16ULL << 30, tree_ll), ring_simple);
+}
+
+TEST(Tuning, Version1StopsAtASecondSizeAndSurvivesAnyOrderOfCalls) {
+  const Platform platform("p5");
+  const auto answer_of = [](const Tuner& tuner) { return cell_for(tuner, 16ULL << 30, tree_ll); };
+  {
+    const Tuner first(1, 2, 16, ignore);
+    std::jthread other([&] {
+      for (int count = 0; count < 50; ++count) EXPECT_EQ(answer_of(Tuner(1, 2, 16, ignore)), nvls_tree);
+    });
+    for (int count = 0; count < 1000; ++count) EXPECT_EQ(answer_of(first), nvls_tree);
+    other.join();
+    testing::internal::CaptureStderr();
+    EXPECT_EQ(answer_of(Tuner(1, 1, 8, ignore)), -1);
+    EXPECT_THAT(testing::internal::GetCapturedStderr(), HasSubstr("communicators of different sizes"));
+    EXPECT_EQ(answer_of(first), -1);
+  }
+  EXPECT_EQ(answer_of(Tuner(1, 2, 16, ignore)), nvls_tree);
+}
+
+TEST(Tuning, ObeysNcclsVariablesWhereThereIsNoTable) {
+  const Platform platform("p5");
+  const Variable algorithms("NCCL_ALGO", "^nvlstree,Tree");
+  const Variable protocols("NCCL_PROTO", "ll");
+  EXPECT_EQ(cell_for(Tuner(2, 2, 16, ignore), 16ULL << 30, tree_ll), ring_ll);
+}
+
+TEST(Tuning, KeepsAPinnedChunkWithinTheNvlsSlot) {
+  const Platform platform("p5");
+  const ProfileFile file("version = 1\n[[pin]]\nmin_bytes = '1m'\nchunk_bytes = '1m'");
+  const Variable slot("NCCL_NVLS_CHUNKSIZE", "262144");
+  const Tuner tuner(6, 2, 16, ignore);
+  EXPECT_EQ(tuner.chunk({kAllReduce, 1 << 20}, tree_simple, 4096), 1 << 20);
+  EXPECT_EQ(tuner.chunk({kAllReduce, 1 << 20}, nvls_tree, 4096), 262144);
+  EXPECT_EQ(tuner.chunk({kAllReduce, 1000}, nvls_tree, 4096), 4096);
+}
+
+TEST(Tuning, WorksAfterTheNetHalfHasFailed) {
+  const Platform platform("p5", "tcp");
+  const Variable bad("OFI_NCCL_CQ_SIZE", "many");
+  testing::internal::CaptureStderr();
+  EXPECT_NE(Net::load()->init(), Result::success);
+  testing::internal::GetCapturedStderr();
+  EXPECT_EQ(cell_for(Tuner(4, 2, 16, ignore), 8, ring_simple), tree_ll);
+}
+
+TEST(Tuning, TheNetHalfSetsBothNvlsSizes) {
+  const Variable product("OFI_NCCL_FORCE_PRODUCT_NAME", "p5en.48xlarge");
+  const Variable slot("NCCL_NVLS_CHUNKSIZE", nullptr);
+  const Variable tree("NCCL_NVLSTREE_MAX_CHUNKSIZE", nullptr);
+  with_net([](Scope&, Net&) {});
+  EXPECT_EQ(environment::get("NCCL_NVLS_CHUNKSIZE"), "524288");
+  EXPECT_EQ(environment::get("NCCL_NVLSTREE_MAX_CHUNKSIZE"), "524288");
+}
+
+TEST(Tuning, RanksWithDifferentProfilesFailToConnectAndNameBoth) {
+  Child peer([](const Channel& channel) {
+    const Variable product("OFI_NCCL_FORCE_PRODUCT_NAME", "p4d");
+    with_net([&](Scope& scope, Net& net) {
+      Accepting accepting(scope, net, 0);
+      channel.put(accepting.handle);
+      const std::string failure = failure_of([&] { drive("accepting", accepting); });
+      if (failure.find(concat("(pid ", getppid(), ") has none")) == std::string::npos)
+        throw std::runtime_error(failure);
+    });
+  });
+  with_net([&](Scope& scope, Net& net) {
+    Connecting connecting{scope, 0, {}, {&net}};
+    peer.channel.get(connecting.handle);
+    EXPECT_THAT(failure_of([&] { drive("connecting", connecting); }),
+                AllOf(HasSubstr(returned(Result::invalid_usage)),
+                      testing::ContainsRegex(concat(
+                          "pid ", getpid(), ". has the tuner profile none and .*pid [0-9]+. has [0-9a-f]{16}"))));
+  });
+  EXPECT_EQ(peer.wait(), 0);
+}
+
+}  // namespace
+}  // namespace railyard::test
