@@ -33,9 +33,10 @@ dnl instructions than it saves.
 for flag in -fno-tree-slp-vectorize -fno-move-loop-invariants -fno-tree-loop-im -fno-tree-pre -fno-gcse; do
   railyard_cxxflags=$CXXFLAGS
   CXXFLAGS="$CXXFLAGS -Werror $flag"
-  AC_COMPILE_IFELSE([AC_LANG_PROGRAM()], [RAILYARD_FLAGS="$RAILYARD_FLAGS $flag"])
+  AC_COMPILE_IFELSE([AC_LANG_PROGRAM()], [DATA_PATH_FLAGS="$DATA_PATH_FLAGS $flag"])
   CXXFLAGS=$railyard_cxxflags
 done
+AC_SUBST([DATA_PATH_FLAGS])
 AC_SUBST([RAILYARD_FLAGS])
 AC_ARG_ENABLE([compat-links],
   [AS_HELP_STRING([--disable-compat-links], [do not install libnccl-net.so and aws-ofi-nccl's other names as links])])

@@ -77,6 +77,7 @@ libnccl_net_railyard_so_LDFLAGS = -shared -Wl,-soname,$(PLUGIN) -Wl,-z,nodelete 
 libnccl_net_railyard_so_LDADD = src/libofi.a src/libcore.a $(LIBFABRIC_LIBS)
 EXTRA_libnccl_net_railyard_so_DEPENDENCIES = src/plugin/exports.map
 EXTRA_DIST += src/plugin/exports.map
+src/plugin/%.o: AM_CXXFLAGS += $(if $(findstring /tun,$@),,$(DATA_PATH_FLAGS))
 
 if COMPAT_LINKS
 COMPAT_NAMES = libnccl-net.so libnccl-net-ofi.so libnccl-net-aws-ofi.so libnccl-tuner-ofi.so \

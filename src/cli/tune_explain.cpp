@@ -12,7 +12,6 @@
 namespace railyard::cli {
 namespace {
 
-using tuner::Cost;
 using tuner::kCandidates;
 
 Result<tuner::Selection> select(const ExplainOptions& options) {
@@ -47,19 +46,19 @@ void print_one_size(const tuner::Tuner& tuner, tuner::Job job, const tuner::Quer
   for (std::size_t at = 0; at < kCandidates.size(); ++at) {
     if (!implements(kCandidates[at], query.collective)) continue;
     std::printf("  %-16s", kCandidates[at].text().c_str());
-    const char* excuse = !suits(kCandidates[at], job)           ? "not for this number of ranks on a node"
-                         : !tuner.is_safe(kCandidates[at])      ? "could tear on this network"
-                         : costs[at].basis == Cost::Basis::none ? "no evidence"
-                                                                : nullptr;
+    const char* excuse = !suits(kCandidates[at], job)      ? "not for this number of ranks on a node"
+                         : !tuner.is_safe(kCandidates[at]) ? "could tear on this network"
+                         : !tuner::has(costs.known, at)    ? "no evidence"
+                                                           : nullptr;
     if (excuse != nullptr) {
       std::printf("%15s  %s\n", "", excuse);
-    } else if (costs[at].basis == Cost::Basis::measured) {
-      std::printf("%12.1f us  from measurements\n", costs[at].us);
+    } else if (tuner::has(costs.measured, at)) {
+      std::printf("%12.1f us  from measurements\n", costs.us[at]);
     } else {
-      const tuner::Timing timing = *tuner.timing(query.collective, at);
+      const tuner::Timing timing = tuner.timing(query.collective, at);
       const auto bytes = static_cast<double>(query.bytes);
       const double latency = timing.latency_us * tuner::latencies_paid(kCandidates[at].algorithm, query.pipelined);
-      std::printf("%12.1f us  modelled: %.1f of latency, %.1f to fill the pipeline, %.1f of transfer\n", costs[at].us,
+      std::printf("%12.1f us  modelled: %.1f of latency, %.1f to fill the pipeline, %.1f of transfer\n", costs.us[at],
                   latency, timing.fill_us * std::sqrt(bytes), timing.byte_us * bytes);
     }
   }
@@ -82,10 +81,10 @@ void print_many_sizes(const tuner::Tuner& tuner, tuner::Job job, tuner::Query qu
     std::printf("%9s", size_text(query.bytes).c_str());
     for (const std::size_t at : columns) {
       const int width = std::max<int>(12, static_cast<int>(kCandidates[at].text().size()));
-      if (costs[at].basis == Cost::Basis::none) {
+      if (!tuner::has(costs.known, at)) {
         std::printf(" %*s ", width, "-");
       } else {
-        std::printf(" %*.1f%c", width, costs[at].us, costs[at].basis == Cost::Basis::measured ? '*' : ' ');
+        std::printf(" %*.1f%c", width, costs.us[at], tuner::has(costs.measured, at) ? '*' : ' ');
       }
     }
     std::printf(" %s\n", outcome(best_of_all(tuner, job, query)).c_str());

@@ -71,7 +71,8 @@ std::string size_axis(int y) {
 
 tuner::Decision best_of_all(const tuner::Tuner& tuner, tuner::Job job, const tuner::Query& query) {
   tuner::Offer offer;
-  for (std::size_t at = 0; at < kCandidates.size(); ++at) offer.us[at] = suits(kCandidates[at], job) ? 0 : -1;
+  for (std::size_t at = 0; at < kCandidates.size(); ++at)
+    offer.allowed |= (suits(kCandidates[at], job) ? 1U : 0U) << at;
   const tuner::Costs costs = tuner.costs(query);
   const tuner::Decision decision = tuner.decide(query, costs, offer);
   if (decision.overrides() || decision.winner == tuner::Offer::kOther) return decision;
@@ -99,13 +100,13 @@ std::string WinnerMap::svg() const {
       const tuner::Query query{collective, 1ULL << power, pipelined};
       const tuner::Decision decision = best_of_all(tuner, row, query);
       const std::size_t choice = *choices.insert(std::min(decision.choice, kCandidates.size())).first;
-      const tuner::Cost cost = choice < kCandidates.size() ? tuner.costs(query)[choice] : tuner::Cost{};
+      const tuner::Costs costs = tuner.costs(query);
       const int x = kLeft + (power - kFirstPower) * kCellWidth;
       body += box(x, y, kCellWidth - 1, choice,
                   concat(nodes, " nodes, ", size_text(query.bytes), ": ", name_of(choice),
-                         cost.us > 0 ? concat(", ", std::llround(cost.us), " us") : ""));
+                         tuner::has(costs.known, choice) ? concat(", ", std::llround(costs.us[choice]), " us") : ""));
       const bool pinned = decision.reason == tuner::Decision::Reason::pinned;
-      if (pinned || cost.basis == tuner::Cost::Basis::measured) {
+      if (pinned || tuner::has(costs.measured, choice)) {
         body += label(x + kCellWidth / 2, y + 17, pinned ? "p" : "m", "text-anchor='middle' pointer-events='none'");
       }
     }

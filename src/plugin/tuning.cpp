@@ -1,6 +1,7 @@
 #include "plugin/tuning.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <cstdio>
 #include <mutex>
 
@@ -27,6 +28,47 @@ void alert(nccl::Logger logger, const std::string& text) {
 
 bool has_name(int collective) { return collective >= 0 && collective < static_cast<int>(tuner::kCollectives); }
 
+constexpr int kProtocols = tuner::kNames<Protocol>.size();
+
+constexpr int cell_of(Candidate candidate) {
+  return static_cast<int>(candidate.algorithm) * kProtocols + static_cast<int>(candidate.protocol);
+}
+
+constexpr std::size_t kCells = tuner::kNames<Algorithm>.size() * kProtocols;
+
+// NCCL's table, at today's size, so that every loop over it unrolls. An older NCCL has fewer algorithms.
+using Table = std::array<float, kCells>;
+
+// The cell that NCCL would take, or -1. As unsigned integers the costs keep their order, with negative ones last, and
+// finding the least of those needs no branch.
+int lowest_cell(const Table& table) {
+  const auto bits = std::bit_cast<std::array<std::uint32_t, kCells>>(table);
+  std::uint32_t lowest = UINT32_MAX;
+  int found = -1;
+#pragma GCC unroll 21
+  for (int cell = 0; cell < std::ssize(bits); ++cell) {
+    found = bits[cell] < lowest ? cell : found;
+    lowest = std::min(lowest, bits[cell]);
+  }
+  return std::bit_cast<float>(lowest) >= 0 ? found : -1;
+}
+
+Offer offer_by_table(const Table& table, int lowest) {
+  static constexpr auto kPositions = [] {
+    std::array<std::uint8_t, kCells> positions{};
+    positions.fill(Offer::kOther);
+    for (std::size_t at = 0; at < kCandidates.size(); ++at) positions[cell_of(kCandidates[at])] = at;
+    return positions;
+  }();
+  Offer offer{0, {}, kPositions[lowest]};
+#pragma GCC unroll 8
+  for (std::size_t at = 0; at < kCandidates.size(); ++at) {
+    offer.us[at] = table[cell_of(kCandidates[at])];
+    offer.allowed |= static_cast<tuner::Set>(!std::signbit(offer.us[at])) << at;
+  }
+  return offer;
+}
+
 // What NCCL_ALGO and NCCL_PROTO leave. Unless the second enables LL128, that depends on hardware that we cannot see.
 Offer offer_by_variables(Collective collective, tuner::Job job) {
   const auto algorithms = environment::get("NCCL_ALGO");
@@ -38,7 +80,7 @@ Offer offer_by_variables(Collective collective, tuner::Job job) {
         algorithm != Algorithm::pat && suits(kCandidates[at], job) &&
         platform::enables(algorithms, name(collective), name(algorithm)).value_or(true) &&
         platform::enables(protocols, name(collective), name(protocol)).value_or(protocol != Protocol::ll128);
-    offer.us[at] = enabled ? 0 : nccl::kRuledOut;
+    offer.allowed |= (enabled ? 1U : 0U) << at;
   }
   return offer;
 }
@@ -90,15 +132,15 @@ TunerContext::TunerContext(std::shared_ptr<const tuner::Selection> selection, tu
   }
 }
 
-tuner::Decision TunerContext::decide(const tuner::Query& query, const Offer& offer, tuner::Costs& costs) const {
-  costs = tuner_.costs(query);
-  for (std::size_t at = 0; at < kCandidates.size(); ++at) {
-    if (offer.us[at] < 0 || costs[at].basis == tuner::Cost::Basis::none) continue;
-    logger_(nccl::LogLevel::trace, nccl::kLogTuning, __func__, __LINE__,
-            "TUNER/Railyard: %s %zu B: %s %s costs %.1f us", name(query.collective), query.bytes,
-            name(kCandidates[at].algorithm), name(kCandidates[at].protocol), costs[at].us);
-  }
-  return tuner_.decide(query, costs, offer);
+// One line for all, as each call of the logger costs about a tenth of a query even when it prints nothing.
+void TunerContext::log_costs(const tuner::Query& query, const tuner::Costs& costs) const {
+  if (costs.known == 0) return;
+  const tuner::Times& us = costs.us;
+  static_assert(kCandidates.size() == 8);
+  logger_(nccl::LogLevel::trace, nccl::kLogTuning, __func__, __LINE__,
+          "TUNER/Railyard: %s %zu B costs, in us or -1 if unknown: Tree LL %.1f, Tree LL128 %.1f, Tree Simple %.1f, "
+          "Ring LL %.1f, Ring LL128 %.1f, Ring Simple %.1f, NVLSTree Simple %.1f, PAT Simple %.1f",
+          name(query.collective), query.bytes, us[0], us[1], us[2], us[3], us[4], us[5], us[6], us[7]);
 }
 
 void TunerContext::log_choice(const tuner::Query& query, const tuner::Decision& decision, Candidate choice,
@@ -110,46 +152,42 @@ void TunerContext::log_choice(const tuner::Query& query, const tuner::Decision& 
           decision.explanation(), decision.channels);
 }
 
-void TunerContext::choose(int collective, std::size_t bytes, int pipelined, float* table, int algorithms, int protocols,
-                          int* channels) const {
-  if (table == nullptr || !has_name(collective)) [[unlikely]] {
+[[gnu::flatten]] void TunerContext::choose(int collective, std::size_t bytes, int pipelined, float* table,
+                                           int algorithms, int protocols, int* channels) const {
+  // A later NCCL with more algorithms or protocols has choices that no profile knows.
+  const auto count = static_cast<std::size_t>(algorithms) * kProtocols;
+  if (table == nullptr || !has_name(collective) || protocols != kProtocols || count > kCells) [[unlikely]] {
     return;
   }
+  Table cells;
+  if (count == kCells) [[likely]] {
+    std::copy_n(table, kCells, cells.begin());
+  } else {
+    std::fill(std::copy_n(table, count, cells.begin()), cells.end(), nccl::kRuledOut);
+  }
+  const int lowest = lowest_cell(cells);
+  if (lowest < 0) [[unlikely]] {
+    return;
+  }
+  const float lowest_us = table[lowest];
   const tuner::Query query{static_cast<Collective>(collective), bytes, pipelined};
-  const auto cell_of = [&](Candidate candidate) {
-    const int algorithm = static_cast<int>(candidate.algorithm);
-    const int protocol = static_cast<int>(candidate.protocol);
-    return algorithm < algorithms && protocol < protocols ? &table[algorithm * protocols + protocol] : nullptr;
-  };
-  const float* lowest = nullptr;
-  for (const float& cell :
-       std::span(table, static_cast<std::size_t>(std::max(algorithms, 0) * std::max(protocols, 0)))) {
-    if (cell >= 0 && (lowest == nullptr || cell < *lowest)) lowest = &cell;
-  }
-  if (lowest == nullptr) [[unlikely]] {
-    return;
-  }
-
-  Offer offer{{}, Offer::kOther};
-  for (std::size_t at = 0; at < kCandidates.size(); ++at) {
-    const float* cell = cell_of(kCandidates[at]);
-    offer.us[at] = cell != nullptr ? *cell : nccl::kRuledOut;
-    if (cell == lowest) offer.choice = at;
-  }
-  tuner::Costs costs;
-  const tuner::Decision decision = decide(query, offer, costs);
+  const Offer offer = offer_by_table(cells, lowest);
+  const tuner::Costs costs = tuner_.costs(query);
+  const tuner::Decision decision = tuner_.decide(query, costs, offer);
+  log_costs(query, costs);
   if (decision.channels != 0 && channels != nullptr) *channels = decision.channels;
   if (decision.choice == Offer::kOther) {
-    const auto [algorithm, protocol] = std::div(static_cast<int>(lowest - table), protocols);
-    return log_choice(query, decision, {static_cast<Algorithm>(algorithm), static_cast<Protocol>(protocol)}, *lowest);
+    const auto [algorithm, protocol] = std::div(lowest, kProtocols);
+    return log_choice(query, decision, {static_cast<Algorithm>(algorithm), static_cast<Protocol>(protocol)}, lowest_us);
   }
 
-  const tuner::Cost& cost = costs[decision.choice];
-  const float us = cost.basis != tuner::Cost::Basis::none ? cost.us : offer.us[decision.choice];
+  const float us = (tuner::has(costs.known, decision.choice) ? costs.us : offer.us)[decision.choice];
   if (decision.choice != offer.choice) {
-    // The cell is also what ncclGroupSimulateEnd reports, so it is 0 only if nothing else would win.
-    *cell_of(kCandidates[decision.choice]) = std::min(us, *lowest * 0.99F);
-    std::replace(table, cell_of(kCandidates[decision.choice]), 0.0F, std::numeric_limits<float>::min());
+    // The lowest cost is also what ncclGroupSimulateEnd reports, so it stays a time. Nothing can undercut a 0.
+    if (lowest_us == 0) [[unlikely]] {
+      std::replace(table, table + cell_of(kCandidates[decision.choice]), 0.0F, std::numeric_limits<float>::min());
+    }
+    table[cell_of(kCandidates[decision.choice])] = std::min(us, lowest_us * 0.99F);
   }
   log_choice(query, decision, kCandidates[decision.choice], us);
 }
@@ -162,9 +200,10 @@ void TunerContext::choose(int collective, std::size_t bytes, int pipelined, bool
   const tuner::Query query{static_cast<Collective>(collective), bytes, pipelined};
   Offer offer = offers_by_variables_[static_cast<std::size_t>(collective)];
   constexpr std::size_t kNvlsTree = tuner::position_of({Algorithm::nvls_tree, Protocol::simple});
-  if (!has_nvls) offer.us[kNvlsTree] = nccl::kRuledOut;
-  tuner::Costs costs;
-  const tuner::Decision decision = decide(query, offer, costs);
+  if (!has_nvls) offer.allowed &= ~(1U << kNvlsTree);
+  const tuner::Costs costs = tuner_.costs(query);
+  const tuner::Decision decision = tuner_.decide(query, costs, offer);
+  log_costs(query, costs);
   if (decision.channels != 0 && channels != nullptr) *channels = decision.channels;
   if (!decision.overrides()) {
     return logger_(nccl::LogLevel::info, nccl::kLogTuning, __FILE__, __LINE__,
@@ -174,7 +213,7 @@ void TunerContext::choose(int collective, std::size_t bytes, int pipelined, bool
   const Candidate choice = kCandidates[decision.choice];
   *algorithm = static_cast<int>(choice.algorithm);
   *protocol = static_cast<int>(choice.protocol);
-  log_choice(query, decision, choice, costs[decision.choice].us);
+  log_choice(query, decision, choice, costs.us[decision.choice]);
 }
 
 void TunerContext::choose_chunk(int collective, std::size_t bytes, int algorithm, int protocol,

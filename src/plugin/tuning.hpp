@@ -35,7 +35,7 @@ class TunerContext {
   void warn_of_mixed_sizes() const;
 
  private:
-  tuner::Decision decide(const tuner::Query& query, const tuner::Offer& offer, tuner::Costs& costs) const;
+  void log_costs(const tuner::Query& query, const tuner::Costs& costs) const;
   void log_choice(const tuner::Query& query, const tuner::Decision& decision, tuner::Candidate choice, float us) const;
 
   const std::shared_ptr<const tuner::Selection> selection_;

@@ -20,10 +20,10 @@ struct Machine {
 };
 
 constexpr Machine kMachines[] = {
-    {"p4d", {100, 0.5, 4}, 35, 1.7, 0.92, 235, 0, 22.5},    {"p4de", {100, 0.5, 4}, 35, 1.7, 0.92, 235, 0, 22.5},
-    {"p5", {100, 4, 32}, 22, 1.3, 0.92, 370, 270, 45},      {"p5e", {100, 4, 32}, 22, 1.3, 0.92, 370, 270, 45},
-    {"p5en", {200, 2, 16}, 20, 1.3, 0.92, 370, 270, 45},    {"p6-b200", {400, 1, 8}, 20, 1.3, 0.96, 740, 480, 90},
-    {"p6-b300", {400, 2, 16}, 20, 1.3, 0.96, 740, 480, 90},
+    {"p4d", {100, 0.5, 4}, 35, 2.2, 0.97, 235, 0, 22.5},    {"p4de", {100, 0.5, 4}, 35, 2.2, 0.97, 235, 0, 22.5},
+    {"p5", {100, 4, 32}, 22, 1.3, 0.95, 370, 270, 45},      {"p5e", {100, 4, 32}, 22, 1.3, 0.95, 370, 270, 45},
+    {"p5en", {200, 2, 16}, 20, 1.3, 0.95, 370, 270, 45},    {"p6-b200", {400, 1, 8}, 20, 1.3, 0.97, 740, 480, 90},
+    {"p6-b300", {400, 2, 16}, 20, 1.3, 0.97, 740, 480, 90},
 };
 
 // From NCCL's own model, in the order of kCandidates.
@@ -39,7 +39,7 @@ constexpr std::array<NcclConstants, kCandidates.size()> kNccl{{{6.8, 5, 0.6, 0.9
                                                                {6.6, 2.7, 1, 0.5},
                                                                {14, 4, 1.9, 0.92},
                                                                {8.4, 14, 3.4, 1},
-                                                               {0, 20.9, 25, 1},
+                                                               {0, 20.9, 25, 0.92},
                                                                {8, 14, 2.8, 0.75}}};
 
 Profile profile_of(const Machine& machine, platform::Ordering ordering) {
@@ -53,8 +53,10 @@ Profile profile_of(const Machine& machine, platform::Ordering ordering) {
                                                                        : machine.ring_gbytes * nccl.efficiency;
       const bool may_tear = candidate.protocol != Protocol::simple && ordering != platform::Ordering::lines;
       if (!implements(candidate, collective) || limit == 0 || may_tear) continue;
+      // A ring has all its links busy from the start, and only its messages are short.
+      const double ramp = machine.ramp * (candidate.algorithm == Algorithm::ring ? 0.25 : 1);
       profile.curves.push_back({collective, candidate, nccl.base_us, machine.network_us + nccl.hop_us,
-                                nccl.local_hop_us, machine.ramp, machine.efficiency * nccl.efficiency, limit});
+                                nccl.local_hop_us, ramp, machine.efficiency * nccl.efficiency, limit});
     }
   }
   return profile;

@@ -13,8 +13,7 @@ struct Timing {
   double fill_us = 0;  // For the square root of a byte.
   double byte_us = 0;
 
-  double at(double bytes) const { return at(bytes, std::sqrt(bytes)); }
-  double at(double bytes, double root) const { return latency_us + fill_us * root + byte_us * bytes; }
+  double at(double bytes) const { return latency_us + fill_us * std::sqrt(bytes) + byte_us * bytes; }
 };
 
 // The job has at least two nodes, and a rank on each.

@@ -6,16 +6,15 @@
 namespace railyard::tuner {
 namespace {
 
-using Basis = Cost::Basis;
 using Reason = Decision::Reason;
 
 constexpr std::size_t kNone = kCandidates.size();
 
 template <class Predicate>
-constexpr unsigned set_of(Predicate holds) {
-  unsigned set = 0;
-  for (std::size_t position = 0; position < kCandidates.size(); ++position)
-    set |= (holds(position) ? 1U : 0U) << position;
+constexpr Set set_of(Predicate holds) {
+  Set set = 0;
+#pragma GCC unroll 8
+  for (std::size_t at = 0; at < kCandidates.size(); ++at) set |= static_cast<Set>(holds(at)) << at;
   return set;
 }
 
@@ -29,22 +28,29 @@ constexpr auto kImplemented = [] {
   return sets;
 }();
 
-// The first among equals, or kNone.
-template <class Time>
-std::size_t cheapest(unsigned set, Time time) {
-  std::size_t best = kNone;
+// The first among equals, or kNone. Times that are not negative have their bits in the same order, and taking the
+// least of integers needs no branch, which queries of varying sizes would mispredict.
+std::size_t cheapest(Set set, const Times& us) {
+  std::uint64_t lowest = std::uint64_t{UINT32_MAX} << 32 | kNone;
   for (; set != 0; set &= set - 1) {
-    const auto position = static_cast<std::size_t>(std::countr_zero(set));
-    if (best == kNone || time(position) < time(best)) best = position;
+    const auto at = static_cast<unsigned>(std::countr_zero(set));
+    lowest = std::min(lowest, std::uint64_t{std::bit_cast<std::uint32_t>(us[at])} << 32 | at);
   }
-  return best;
+  return lowest & UINT32_MAX;
 }
 
 // Where any was measured, the model has no say.
-std::size_t winner(unsigned set, const Costs& costs) {
-  const unsigned measured = set & set_of([&](std::size_t at) { return costs[at].basis == Basis::measured; });
-  if (measured == 0) set &= set_of([&](std::size_t at) { return costs[at].basis == Basis::model; });
-  return cheapest(measured != 0 ? measured : set, [&](std::size_t at) { return costs[at].us; });
+std::size_t winner(Set set, const Costs& costs) {
+  return cheapest(set & ((set & costs.measured) != 0 ? costs.measured : costs.known), costs.us);
+}
+
+// The position of the first size that is not below `bytes`. There is one.
+std::size_t first_from(const std::vector<std::uint64_t>& sizes, std::uint64_t bytes) {
+  std::size_t first = 0;
+  for (std::size_t count = sizes.size(); count > 1; count -= count / 2) {
+    first += static_cast<std::size_t>(sizes[first + count / 2 - 1] < bytes) * (count / 2);
+  }
+  return first;
 }
 
 // Between two sizes a time is close to a straight line: a latency, and a cost for each byte.
@@ -59,9 +65,9 @@ std::optional<double> time_at(const std::vector<Point>& points, std::uint64_t by
   return low->us + (high->us - low->us) * share_between(bytes, low->bytes, high->bytes);
 }
 
-bool is_clearly_faster(const Query& query, const Cost& cost, const Cost& rival) {
-  const bool measured = cost.basis == Basis::measured && rival.basis == Basis::measured && query.pipelined <= 1;
-  return cost.us * (measured ? kMeasuredMargin : kEstimatedMargin) < rival.us;
+bool is_clearly_faster(const Query& query, const Costs& costs, std::size_t one, std::size_t rival) {
+  const bool measured = has(costs.measured, one) && has(costs.measured, rival) && query.pipelined <= 1;
+  return costs.us[one] * (measured ? kMeasuredMargin : kEstimatedMargin) < costs.us[rival];
 }
 
 }  // namespace
@@ -81,8 +87,13 @@ Tuner::Tuner(const Profile* profile, Job job, platform::Ordering ordering) : job
   safe_ = set_of([&](std::size_t at) { return is_safe(kCandidates[at]); });
   if (profile == nullptr || job.nodes < 2 || job.ranks < job.nodes) return;
   for (const Curve& curve : profile->curves) {
-    plans_[static_cast<std::size_t>(curve.collective)].timings[position_of(curve.candidate)] =
-        timing_of(curve, profile->rails, job);
+    Plan& plan = plans_[static_cast<std::size_t>(curve.collective)];
+    const std::size_t at = position_of(curve.candidate);
+    const Timing timing = timing_of(curve, profile->rails, job);
+    plan.modelled |= 1U << at;
+    plan.latency_us[at] = static_cast<float>(timing.latency_us);
+    plan.fill_us[at] = static_cast<float>(timing.fill_us);
+    plan.byte_us[at] = static_cast<float>(timing.byte_us);
   }
   for (std::size_t number = 0; number < kCollectives; ++number) {
     const auto collective = static_cast<Collective>(number);
@@ -112,9 +123,12 @@ void Tuner::add_measurements(const Profile& profile, Collective collective) {
   for (const Series* series : runs) {
     for (std::size_t size = 0; size < plan.sizes.size(); ++size) {
       const std::optional<double> us = time_at(series->points, plan.sizes[size]);
-      Cost& best = plan.measured[size][position_of(series->candidate)];
-      if (!us || (best.basis == Basis::measured && *us * kMeasuredMargin >= best.us)) continue;
-      best = {static_cast<float>(*us), Basis::measured, static_cast<std::uint8_t>(series->channels)};
+      Costs& best = plan.measured[size];
+      const std::size_t at = position_of(series->candidate);
+      if (!us || (has(best.measured, at) && *us * kMeasuredMargin >= best.us[at])) continue;
+      best.measured |= 1U << at;
+      best.us[at] = static_cast<float>(*us);
+      best.channels[at] = static_cast<std::uint8_t>(series->channels);
     }
   }
 }
@@ -132,61 +146,65 @@ const Pin* Tuner::pin_for(Collective collective, std::uint64_t bytes) const {
   return nullptr;
 }
 
+Timing Tuner::timing(Collective collective, std::size_t candidate) const {
+  const Plan& plan = plans_[static_cast<std::size_t>(collective)];
+  return {plan.latency_us[candidate], plan.fill_us[candidate], plan.byte_us[candidate]};
+}
+
 Costs Tuner::costs(const Query& query) const {
   const Plan& plan = plans_[static_cast<std::size_t>(query.collective)];
-  const auto bytes = static_cast<double>(query.bytes);
-  const double root = std::sqrt(bytes);
-  Costs costs{};
-  for (std::size_t at = 0; at < costs.size(); ++at) {
-    if (plan.timings[at]) costs[at] = {static_cast<float>(plan.timings[at]->at(bytes, root)), Basis::model};
-  }
+  const auto bytes = static_cast<float>(query.bytes);
+  const float root = std::sqrt(bytes);
+  Costs costs;
+  costs.known = plan.modelled;
+  for (std::size_t at = 0; at < kNone; ++at)
+    costs.us[at] = plan.latency_us[at] + plan.fill_us[at] * root + plan.byte_us[at] * bytes;
 
   if (!plan.sizes.empty() && query.bytes >= plan.sizes.front() && query.bytes <= plan.sizes.back()) {
-    const auto high = static_cast<std::size_t>(std::ranges::lower_bound(plan.sizes, query.bytes) - plan.sizes.begin());
-    const std::size_t low = plan.sizes[high] == query.bytes ? high : high - 1;
+    const std::size_t high = first_from(plan.sizes, query.bytes);
+    const std::size_t low = high - static_cast<std::size_t>(plan.sizes[high] != query.bytes);
     const auto share = static_cast<float>(share_between(query.bytes, plan.sizes[low], plan.sizes[high]));
-    for (std::size_t at = 0; at < costs.size(); ++at) {
-      const Cost& below = plan.measured[low][at];
-      const Cost& above = plan.measured[high][at];
-      if (below.basis == Basis::none || above.basis == Basis::none) continue;
-      costs[at] = {below.us + (above.us - below.us) * share, Basis::measured,
-                   below.channels == above.channels ? below.channels : std::uint8_t{0}};
+    const Costs& below = plan.measured[low];
+    const Costs& above = plan.measured[high];
+    costs.measured = below.measured & above.measured;
+    costs.known |= costs.measured;
+    for (Set left = costs.measured; left != 0; left &= left - 1) {
+      const int at = std::countr_zero(left);
+      costs.us[at] = below.us[at] + (above.us[at] - below.us[at]) * share;
+      costs.channels[at] = below.channels[at] * static_cast<int>(below.channels[at] == above.channels[at]);
     }
   }
 
-  for (std::size_t at = 0; query.pipelined > 1 && at < costs.size(); ++at) {
-    const int more = latencies_paid(kCandidates[at].algorithm, query.pipelined) - 1;
-    if (plan.timings[at]) costs[at].us += static_cast<float>(more * plan.timings[at]->latency_us);
+  for (std::size_t at = 0; query.pipelined > 1 && at < kNone; ++at) {
+    if (!has(plan.modelled, at)) continue;
+    costs.us[at] +=
+        static_cast<float>(latencies_paid(kCandidates[at].algorithm, query.pipelined) - 1) * plan.latency_us[at];
   }
   return costs;
 }
 
-Tuner::Set Tuner::usable(const Query& query, const Offer& offer) const {
-  Set set = safe_ & kImplemented[static_cast<std::size_t>(query.collective)] &
-            set_of([&](std::size_t at) { return offer.us[at] >= 0; });
+Set Tuner::usable(const Query& query, const Offer& offer) const {
+  const Set set = offer.allowed & safe_ & kImplemented[static_cast<std::size_t>(query.collective)];
   // A ring of more than 8 ranks loses precision in fp8. NCCL says so only by making its costs 1,024 times as high.
   constexpr float kPenaltyShows = 128;
-  if (job_.ranks > 8 && offer.choice < kNone) {
-    const float limit = kPenaltyShows * offer.us[offer.choice];
-    set &= ~kRings | set_of([&](std::size_t at) { return offer.us[at] <= limit; });
-  }
-  return set;
+  if (job_.ranks <= 8 || offer.choice >= kNone || has(kRings, offer.choice)) return set;
+  const std::size_t ring = cheapest(offer.allowed & kRings, offer.us);
+  return ring != kNone && offer.us[ring] > kPenaltyShows * offer.us[offer.choice] ? set & ~kRings : set;
 }
 
-Decision Tuner::decide(const Query& query, const Costs& costs, const Offer& offer) const {
+[[gnu::flatten]] Decision Tuner::decide(const Query& query, const Costs& costs, const Offer& offer) const {
   const Set set = usable(query, offer);
   const Pin* pin = pin_for(query.collective, query.bytes);
   const std::size_t best = winner(set, costs);
   const auto decided = [&](Reason reason, std::size_t choice) {
     const bool pins_channels = pin != nullptr && pin->channels != 0;
-    return Decision{reason, choice, pins_channels ? pin->channels : choice < kNone ? costs[choice].channels : 0, best};
+    return Decision{reason, choice, pins_channels ? pin->channels : choice < kNone ? costs.channels[choice] : 0, best};
   };
 
   if (pin != nullptr && (pin->algorithm || pin->protocol)) {
     if (const Set pinned = set & set_of([&](std::size_t at) { return pin->allows(kCandidates[at]); }); pinned != 0) {
       const std::size_t ours = winner(pinned, costs);
-      return decided(Reason::pinned,
-                     ours != kNone ? ours : cheapest(pinned, [&](std::size_t at) { return offer.us[at]; }));
+      return decided(Reason::pinned, ours != kNone ? ours : cheapest(pinned, offer.us));
     }
     pin = nullptr;
   }
@@ -197,12 +215,12 @@ Decision Tuner::decide(const Query& query, const Costs& costs, const Offer& offe
   // Not knowing NCCL's choice, the winner has to beat whichever that may be.
   const Set rivals = offer.choice == Offer::kUnknown ? set & ~(1U << best) : 1U << offer.choice;
   if ((rivals & ~safe_) != 0) return decided(Reason::safer, best);
-  const std::size_t rival = cheapest(rivals, [&](std::size_t at) { return costs[at].us; });
-  if (rival != kNone && costs[rival].basis == Basis::none) return decided(Reason::no_evidence, offer.choice);
-  if (rival != kNone && !is_clearly_faster(query, costs[best], costs[rival])) {
+  if ((rivals & ~costs.known) != 0) return decided(Reason::no_evidence, offer.choice);
+  const std::size_t rival = cheapest(rivals, costs.us);
+  if (rival != kNone && !is_clearly_faster(query, costs, best, rival)) {
     return decided(Reason::too_close, offer.choice);
   }
-  return decided(costs[best].basis == Basis::measured ? Reason::measured : Reason::modelled, best);
+  return decided(has(costs.measured, best) ? Reason::measured : Reason::modelled, best);
 }
 
 }  // namespace railyard::tuner

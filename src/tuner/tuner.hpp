@@ -21,21 +21,26 @@ struct Query {
   int pipelined = 1;
 };
 
-struct Cost {
-  enum class Basis : std::uint8_t { none, model, measured };
+// Candidates are known by their position in kCandidates.
+using Set = unsigned;  // A bit for each.
+using Times = std::array<float, kCandidates.size()>;
 
-  float us = 0;
-  Basis basis = Basis::none;
-  std::uint8_t channels = 0;  // With which it was measured, or 0.
+constexpr bool has(Set set, std::size_t candidate) { return (set >> candidate & 1) != 0; }
+
+struct Costs {
+  Times us{};  // -1 if it is not known.
+  Set known = 0;
+  Set measured = 0;                                         // The other known ones are modelled.
+  std::array<std::uint8_t, kCandidates.size()> channels{};  // With which each was measured, or 0.
 };
-using Costs = std::array<Cost, kCandidates.size()>;
 
-// What NCCL has to say. Candidates are known by their position in kCandidates.
+// What NCCL has to say.
 struct Offer {
   static constexpr std::size_t kOther = kCandidates.size();        // Its choice is none of the candidates.
   static constexpr std::size_t kUnknown = kCandidates.size() + 1;  // The old interfaces do not tell.
 
-  std::array<float, kCandidates.size()> us{};  // Its own estimates. Below 0, it has ruled a candidate out.
+  Set allowed = 0;
+  Times us{};  // Its own estimates of those.
   std::size_t choice = kUnknown;
 };
 
@@ -62,19 +67,19 @@ class Tuner {
   const Pin* pin_for(Collective collective, std::uint64_t bytes) const;
 
   bool is_safe(Candidate candidate) const;
-  const std::optional<Timing>& timing(Collective collective, std::size_t candidate) const {
-    return plans_[static_cast<std::size_t>(collective)].timings[candidate];
-  }
+  Timing timing(Collective collective, std::size_t candidate) const;
 
  private:
   // All that bears on one collective in this job.
   struct Plan {
-    std::array<std::optional<Timing>, kCandidates.size()> timings;
+    Set modelled = 0;
+    Times latency_us{-1, -1, -1, -1, -1, -1, -1, -1};
+    Times fill_us{};
+    Times byte_us{};
     std::vector<std::uint64_t> sizes;  // Every one that was measured.
     std::vector<Costs> measured;       // For each of them.
     std::vector<Pin> pins;
   };
-  using Set = unsigned;  // A bit for each candidate.
 
   void add_measurements(const Profile& profile, Collective collective);
   Set usable(const Query& query, const Offer& offer) const;

@@ -185,7 +185,7 @@ TEST(Fit, MatchesPublishedTimesOnSizesLeftOut) {
     const auto log = read_test_log(concat(*folder, "/nccl-tests/all_reduce.2x-", product, ".srun.txt"));
     ASSERT_TRUE(log) << log.error().text;
     const Evidence evidence = *gather({{product, *log}}, {{}, {}, {}, 2, 0});
-    const Errors left_out = *score(evidence, tuner::builtin_profile(product)).at(0).left_out;
+    const Errors left_out = *score(evidence, std::nullopt).at(0).left_out;
     EXPECT_LT(left_out.median, 1.25);
     EXPECT_LT(left_out.worst, 2);
     for (const auto& [bytes, us] : evidence.unforced[0].points) {

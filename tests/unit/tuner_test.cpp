@@ -15,10 +15,10 @@ enum Position : std::size_t { tree_ll, tree_ll128, tree_simple, ring_ll, ring_ll
 
 // NCCL's estimates, all 100 us but for its choice.
 Offer offer_of(std::size_t choice, std::initializer_list<Position> ruled_out = {}) {
-  Offer offer{{}, choice};
+  Offer offer{0xff, {}, choice};
   offer.us.fill(100);
   if (choice < offer.us.size()) offer.us[choice] = 50;
-  for (const Position position : ruled_out) offer.us[position] = -1;
+  for (const Position position : ruled_out) offer.allowed &= ~(1U << position);
   return offer;
 }
 
@@ -75,8 +75,8 @@ TEST(Model, ChargesRingItsLatencyForEachPipelinedOperation) {
   const Tuner tuner = tuner_of(kP5);
   const Costs one = tuner.costs({Collective::all_reduce, 0, 1});
   const Costs four = tuner.costs({Collective::all_reduce, 0, 4});
-  EXPECT_FLOAT_EQ(four[ring_ll].us, 4 * one[ring_ll].us);
-  EXPECT_FLOAT_EQ(four[tree_ll].us, one[tree_ll].us);
+  EXPECT_FLOAT_EQ(four.us[ring_ll], 4 * one.us[ring_ll]);
+  EXPECT_FLOAT_EQ(four.us[tree_ll], one.us[tree_ll]);
 }
 
 TEST(Decisions, AreLeftToNcclWithoutEvidence) {
@@ -106,7 +106,7 @@ TEST(Decisions, FollowMeasurementsOverTheModelWhereThereAreAny) {
   const std::string text = kP5 + measured("Ring", "Simple", "[[1000, 500], [3000, 700]]") +
                            measured("Tree", "LL", "[[1000, 550], [3000, 600]]");
   const Tuner tuner = tuner_of(text);
-  EXPECT_FLOAT_EQ(tuner.costs({Collective::all_reduce, 1500})[ring_simple].us, 550);
+  EXPECT_FLOAT_EQ(tuner.costs({Collective::all_reduce, 1500}).us[ring_simple], 550);
   EXPECT_THAT(decision_of(tuner, 1000, offer_of(tree_ll)), Is(Reason::measured, ring_simple));
   EXPECT_THAT(decision_of(tuner, 1600, offer_of(tree_ll)), Is(Reason::too_close, tree_ll));
   EXPECT_THAT(decision_of(tuner, 3000, offer_of(ring_simple)), Is(Reason::measured, tree_ll));

@@ -135,9 +135,10 @@ TEST(Tuning, LogsTheHashEachCostAndTheChoice) {
   const Tuner tuner(5, 2, 16, record_log);
   EXPECT_THAT(take_log(), testing::ContainsRegex("16 ranks on 2 nodes, profile [0-9a-f]{16} .built in for"));
   cell_for(tuner, 8, ring_simple);
-  EXPECT_THAT(take_log(),
-              AllOf(testing::ContainsRegex("TRACE [^\n]*AllReduce 8 B: Ring Simple costs 1[0-9.]+ us"),
-                    testing::ContainsRegex("INFO [^\n]*AllReduce 8 B: Tree LL, predicted 69.. us .modelled")));
+  EXPECT_THAT(
+      take_log(),
+      AllOf(testing::ContainsRegex("TRACE [^\n]*AllReduce 8 B costs.* Tree LL 69.*Ring Simple 175.*PAT Simple -1"),
+            testing::ContainsRegex("INFO [^\n]*AllReduce 8 B: Tree LL, predicted 69.. us .modelled")));
   const Tuner one_node(5, 1, 8, record_log);
   cell_for(one_node, 8, ring_simple);
   EXPECT_THAT(take_log(), HasSubstr("AllReduce 8 B: Ring Simple, predicted 500.0 us (left to NCCL"));
@@ -146,7 +147,7 @@ TEST(Tuning, LogsTheHashEachCostAndTheChoice) {
 TEST(Tuning, KeepsCommunicatorsOfDifferentSizesApart) {
   const Platform platform("p5");
   const Tuner small(6, 2, 16, ignore);
-  const Tuner large(6, 16, 128, ignore);
+  const Tuner large(6, 4, 32, ignore);
   EXPECT_EQ(cell_for(small, 16ULL << 30, tree_ll), nvls_tree);
   EXPECT_EQ(cell_for(large, 16ULL << 30, tree_ll), ring_simple);
 }
