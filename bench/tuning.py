@@ -27,11 +27,11 @@ def compare_tuning(options: argparse.Namespace, plugins: Sequence[Contender]) ->
     """Sweeps and fits on one GPU, then times all-reduce at the sizes in between: by default, tuned and forced."""
     plugin = plugins[0]
     network = {**local_network(options), "NCCL_NET": "Libfabric"}
-    perf = [str(options.build / "tests/gpu/collectives"), "--perf", "--ranks", str(options.ranks), "-f", "4"]
+    perf = [str(options.build / "tests/gpu/collectives"), "--perf", "--ranks", str(options.ranks), "-f", "2"]
     tune = [str(options.build / "railyard"), "tune"]
 
     def measure(contender: Contender) -> dict[str, float]:
-        output = output_of([*perf, "-b", "32", "-e", "8m"], contender.environment(network))
+        output = output_of([*perf, "-b", "24", "-e", "12m"], contender.environment(network))
         rows = re.findall(r"^ *(\d+) +\d+ +uint32 +sum +-1 +(\S+)(?: +\S+){3} +(\S+)", output, re.MULTILINE)
         return {f"{size_name(int(size))} (us)": min(map(float, times)) for size, *times in rows}
 

@@ -9,8 +9,9 @@ tests_libsupport_a_SOURCES = \
   tests/support/tuner.cpp tests/support/tuner.hpp
 SUPPORT_LIBS = tests/libsupport.a src/libcore.a -ldl
 
-# Optimising a test's own code takes far longer than it saves.
-tests/unit/%.o tests/functional/%.o tests/support/test_main.o tests/support/%rank.o: CXXFLAGS += -O0 -g1
+# Optimising a test's own code, or the parsing of options, takes far longer than it saves.
+tests/unit/%.o tests/functional/%.o tests/support/test_main.o tests/support/%rank.o \
+  tests/gpu/%collectives.o src/cli/main.o: CXXFLAGS += -O0 -g1
 
 if HAVE_GTEST
 check_LIBRARIES += tests/libsim.a

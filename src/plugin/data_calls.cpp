@@ -42,6 +42,28 @@ proto::Buffer make_buffer(void* data, std::size_t size, int tag, void* memory) {
   return report("test", {Fault::argument, "the request is null. Repeat an isend or irecv that returned none"});
 }
 
+nccl::Result receive(Comm& comm, std::span<proto::Buffer> buffers, void** data, const std::size_t* sizes,
+                     const int* tags, void** memories, void** request) {
+  for (std::size_t i = 0; i < buffers.size(); ++i) {
+    buffers[i] = make_buffer(data[i], sizes[i], tags[i], memories == nullptr ? nullptr : memories[i]);
+    if (!is_registered(comm, buffers[i])) [[unlikely]] {
+      return refuse_unregistered("irecv", comm, buffers[i].data, buffers[i].size, buffers[i].memory);
+    }
+  }
+  auto& connection = static_cast<proto::ReceiveConnection&>(*comm.connection);
+  *request = comm.engine->access()->receive(connection, buffers);
+  return nccl::Result::success;
+}
+
+[[gnu::noinline, gnu::flatten]] nccl::Result receive_group(Comm& comm, int count, void** data, const std::size_t* sizes,
+                                                           const int* tags, void** memories, void** request) {
+  if (count < 1 || count > static_cast<int>(proto::kMaxGroup)) [[unlikely]] {
+    return refuse_group(count);
+  }
+  std::array<proto::Buffer, proto::kMaxGroup> group;
+  return receive(comm, std::span(group).first(count), data, sizes, tags, memories, request);
+}
+
 }  // namespace
 
 [[gnu::flatten]] nccl::Result isend(void* comm, void* data, std::size_t size, int tag, void* memory,
@@ -79,26 +101,11 @@ proto::Buffer make_buffer(void* data, std::size_t size, int tag, void* memory) {
   if (receiver == nullptr) [[unlikely]] {
     return report_wrong_comm("irecv", Comm::Kind::receive);
   }
-  const auto post = [&](std::span<proto::Buffer> buffers) {
-    for (std::size_t i = 0; i < buffers.size(); ++i) {
-      buffers[i] = make_buffer(data[i], sizes[i], tags[i], memories == nullptr ? nullptr : memories[i]);
-      if (!is_registered(*receiver, buffers[i])) [[unlikely]] {
-        return refuse_unregistered("irecv", *receiver, buffers[i].data, buffers[i].size, buffers[i].memory);
-      }
-    }
-    auto& connection = static_cast<proto::ReceiveConnection&>(*receiver->connection);
-    *request = receiver->engine->access()->receive(connection, buffers);
-    return nccl::Result::success;
-  };
   // Nearly every receive has one buffer, and gets a copy of the code with no loops.
   if (proto::Buffer single; count == 1) [[likely]] {
-    return post({&single, 1});
+    return receive(*receiver, {&single, 1}, data, sizes, tags, memories, request);
   }
-  if (count < 1 || count > static_cast<int>(proto::kMaxGroup)) [[unlikely]] {
-    return refuse_group(count);
-  }
-  std::array<proto::Buffer, proto::kMaxGroup> group;
-  return post(std::span(group).first(count));
+  return receive_group(*receiver, count, data, sizes, tags, memories, request);
 } catch (...) {
   return report_exception("irecv");
 }

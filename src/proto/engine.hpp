@@ -243,7 +243,8 @@ class Engine {
   template <class End>
   bool route(const ConnectionTable<End>& table, const wire::Header& header, Bytes packet) {
     End* connection = table.find(header.connection);
-    if (connection == nullptr || connection->peer == nullptr) [[unlikely]] {
+    // Only a listener has no peer.
+    if (connection == nullptr || (std::is_same_v<End, ReceiveConnection> && connection->peer == nullptr)) [[unlikely]] {
       return false;
     }
     const Bytes body = packet.subspan(sizeof header);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <set>
 
 namespace railyard::tuner {
 namespace {
@@ -44,25 +45,37 @@ std::size_t winner(Set set, const Costs& costs) {
   return cheapest(set & ((set & costs.measured) != 0 ? costs.measured : costs.known), costs.us);
 }
 
-// The position of the first size that is not below `bytes`. There is one.
-std::size_t first_from(const std::vector<std::uint64_t>& sizes, std::uint64_t bytes) {
-  std::size_t first = 0;
+// The position of the last size that is not above `bytes`. The first one is 0.
+std::size_t last_up_to(const std::vector<std::uint64_t>& sizes, std::uint64_t bytes) {
+  std::size_t last = 0;
   for (std::size_t count = sizes.size(); count > 1; count -= count / 2) {
-    first += static_cast<std::size_t>(sizes[first + count / 2 - 1] < bytes) * (count / 2);
+    last = sizes[last + count / 2] <= bytes ? last + count / 2 : last;
   }
-  return first;
+  return last;
 }
 
 // Between two sizes a time is close to a straight line: a latency, and a cost for each byte.
-double share_between(std::uint64_t bytes, std::uint64_t low, std::uint64_t high) {
-  return high == low ? 0 : static_cast<double>(bytes - low) / static_cast<double>(high - low);
-}
-
 std::optional<double> time_at(const std::vector<Point>& points, std::uint64_t bytes) {
   const auto high = std::ranges::lower_bound(points, bytes, {}, &Point::bytes);
   if (high == points.end() || bytes < points.front().bytes) return std::nullopt;
-  const auto low = high->bytes == bytes ? high : high - 1;
-  return low->us + (high->us - low->us) * share_between(bytes, low->bytes, high->bytes);
+  if (high->bytes == bytes) return high->us;
+  const Point& low = high[-1];
+  return low.us +
+         (high->us - low.us) * static_cast<double>(bytes - low.bytes) / static_cast<double>(high->bytes - low.bytes);
+}
+
+// NCCL's own number of channels comes first among `runs`, and stays unless another is clearly faster.
+Costs measured_at(const std::vector<const Series*>& runs, std::uint64_t bytes) {
+  Costs best;
+  for (const Series* series : runs) {
+    const std::optional<double> us = time_at(series->points, bytes);
+    const std::size_t at = position_of(series->candidate);
+    if (!us || (has(best.measured, at) && *us * kMeasuredMargin >= best.us[at])) continue;
+    best.measured |= 1U << at;
+    best.us[at] = static_cast<float>(*us);
+    best.channels[at] = static_cast<std::uint8_t>(series->channels);
+  }
+  return best;
 }
 
 bool is_clearly_faster(const Query& query, const Costs& costs, std::size_t one, std::size_t rival) {
@@ -72,32 +85,22 @@ bool is_clearly_faster(const Query& query, const Costs& costs, std::size_t one, 
 
 }  // namespace
 
-const char* Decision::explanation() const {
-  constexpr std::array kTexts{"left to NCCL, for lack of evidence",
-                              "left to NCCL, which agrees",
-                              "left to NCCL, as no other is clearly faster",
-                              "pinned",
-                              "measured to be faster",
-                              "modelled to be faster",
-                              "NCCL's choice could tear on this network"};
-  return kTexts[static_cast<std::size_t>(reason)];
-}
-
 Tuner::Tuner(const Profile* profile, Job job, platform::Ordering ordering) : job_(job), ordering_(ordering) {
   safe_ = set_of([&](std::size_t at) { return is_safe(kCandidates[at]); });
-  if (profile == nullptr || job.nodes < 2 || job.ranks < job.nodes) return;
+  const Profile empty;
+  if (profile == nullptr || job.nodes < 2 || job.ranks < job.nodes) profile = &empty;
   for (const Curve& curve : profile->curves) {
     Plan& plan = plans_[static_cast<std::size_t>(curve.collective)];
-    const std::size_t at = position_of(curve.candidate);
-    const Timing timing = timing_of(curve, profile->rails, job);
-    plan.modelled |= 1U << at;
-    plan.latency_us[at] = static_cast<float>(timing.latency_us);
-    plan.fill_us[at] = static_cast<float>(timing.fill_us);
-    plan.byte_us[at] = static_cast<float>(timing.byte_us);
+    plan.modelled |= 1U << position_of(curve.candidate);
+    plan.timings[position_of(curve.candidate)] = timing_of(curve, profile->rails, job);
   }
   for (std::size_t number = 0; number < kCollectives; ++number) {
     const auto collective = static_cast<Collective>(number);
-    add_measurements(*profile, collective);
+    std::vector<const Series*> runs;
+    for (const Series& series : profile->measured) {
+      if (series.collective == collective && series.job == job) runs.push_back(&series);
+    }
+    add_stretches(plans_[number], std::move(runs));
     std::ranges::copy_if(profile->pins, std::back_inserter(plans_[number].pins), [&](const Pin& pin) {
       return pin.collective.value_or(collective) == collective && job.nodes >= pin.min_nodes &&
              job.nodes <= pin.max_nodes && (pin.ranks_per_node == 0 || pin.ranks_per_node * job.nodes == job.ranks) &&
@@ -106,30 +109,44 @@ Tuner::Tuner(const Profile* profile, Job job, platform::Ordering ordering) : job
   }
 }
 
-void Tuner::add_measurements(const Profile& profile, Collective collective) {
-  Plan& plan = plans_[static_cast<std::size_t>(collective)];
-  std::vector<const Series*> runs;
-  for (const Series& series : profile.measured) {
-    if (series.collective != collective || series.job != job_) continue;
-    runs.push_back(&series);
-    std::ranges::transform(series.points, std::back_inserter(plan.sizes), &Point::bytes);
+Tuner::Stretch& Tuner::add_stretch(Plan& plan, std::uint64_t first_size) {
+  plan.first_sizes.push_back(first_size);
+  Stretch& stretch = plan.stretches.emplace_back();
+  stretch.start.known = plan.modelled;
+  for (std::size_t at = 0; at < kNone; ++at) {
+    const Timing& timing = plan.timings[at];
+    const double start = timing.latency_us + timing.byte_us * static_cast<double>(first_size);
+    stretch.start.us[at] = has(plan.modelled, at) ? static_cast<float>(start) : -1;
+    stretch.root[at] = static_cast<float>(timing.fill_us);
+    stretch.slope[at] = static_cast<float>(timing.byte_us);
   }
-  std::ranges::sort(plan.sizes);
-  plan.sizes.erase(std::unique(plan.sizes.begin(), plan.sizes.end()), plan.sizes.end());
-  plan.measured.resize(plan.sizes.size());
+  return stretch;
+}
 
-  // NCCL's own number of channels comes first, and stays unless another is clearly faster.
+// Each measured size is a stretch, and so are the sizes up to the next. The model fills in what was not measured.
+void Tuner::add_stretches(Plan& plan, std::vector<const Series*> runs) {
   std::ranges::sort(runs, {}, &Series::channels);
-  for (const Series* series : runs) {
-    for (std::size_t size = 0; size < plan.sizes.size(); ++size) {
-      const std::optional<double> us = time_at(series->points, plan.sizes[size]);
-      Costs& best = plan.measured[size];
-      const std::size_t at = position_of(series->candidate);
-      if (!us || (has(best.measured, at) && *us * kMeasuredMargin >= best.us[at])) continue;
-      best.measured |= 1U << at;
-      best.us[at] = static_cast<float>(*us);
-      best.channels[at] = static_cast<std::uint8_t>(series->channels);
+  std::set<std::uint64_t> sizes;
+  for (const Series* series : runs)
+    std::ranges::transform(series->points, std::inserter(sizes, sizes.end()), &Point::bytes);
+
+  const auto add_line = [&](std::uint64_t first_size, std::uint64_t low, std::uint64_t high) {
+    const Costs below = measured_at(runs, low);
+    const Costs above = measured_at(runs, high);
+    Stretch& stretch = add_stretch(plan, first_size);
+    stretch.start.known |= stretch.start.measured = below.measured & above.measured;
+    for (std::size_t at = 0; at < kNone; ++at) {
+      if (!has(stretch.start.measured, at)) continue;
+      stretch.root[at] = 0;
+      stretch.slope[at] = high == low ? 0 : (above.us[at] - below.us[at]) / static_cast<float>(high - low);
+      stretch.start.us[at] = below.us[at] + stretch.slope[at] * static_cast<float>(first_size - low);
+      stretch.start.channels[at] = below.channels[at] == above.channels[at] ? below.channels[at] : 0;
     }
+  };
+  add_stretch(plan, 0);
+  for (auto size = sizes.begin(); size != sizes.end(); ++size) {
+    add_line(*size, *size, *size);
+    add_line(*size + 1, *size, std::next(size) == sizes.end() ? UINT64_MAX : *std::next(size));
   }
 }
 
@@ -146,39 +163,20 @@ const Pin* Tuner::pin_for(Collective collective, std::uint64_t bytes) const {
   return nullptr;
 }
 
-Timing Tuner::timing(Collective collective, std::size_t candidate) const {
-  const Plan& plan = plans_[static_cast<std::size_t>(collective)];
-  return {plan.latency_us[candidate], plan.fill_us[candidate], plan.byte_us[candidate]};
-}
-
 Costs Tuner::costs(const Query& query) const {
   const Plan& plan = plans_[static_cast<std::size_t>(query.collective)];
-  const auto bytes = static_cast<float>(query.bytes);
-  const float root = std::sqrt(bytes);
-  Costs costs;
-  costs.known = plan.modelled;
+  const std::size_t number = last_up_to(plan.first_sizes, query.bytes);
+  const Stretch& stretch = plan.stretches[number];
+  const auto beyond = static_cast<float>(query.bytes - plan.first_sizes[number]);
+  const float root = std::sqrt(static_cast<float>(query.bytes));
+  Times us;
   for (std::size_t at = 0; at < kNone; ++at)
-    costs.us[at] = plan.latency_us[at] + plan.fill_us[at] * root + plan.byte_us[at] * bytes;
-
-  if (!plan.sizes.empty() && query.bytes >= plan.sizes.front() && query.bytes <= plan.sizes.back()) {
-    const std::size_t high = first_from(plan.sizes, query.bytes);
-    const std::size_t low = high - static_cast<std::size_t>(plan.sizes[high] != query.bytes);
-    const auto share = static_cast<float>(share_between(query.bytes, plan.sizes[low], plan.sizes[high]));
-    const Costs& below = plan.measured[low];
-    const Costs& above = plan.measured[high];
-    costs.measured = below.measured & above.measured;
-    costs.known |= costs.measured;
-    for (Set left = costs.measured; left != 0; left &= left - 1) {
-      const int at = std::countr_zero(left);
-      costs.us[at] = below.us[at] + (above.us[at] - below.us[at]) * share;
-      costs.channels[at] = below.channels[at] * static_cast<int>(below.channels[at] == above.channels[at]);
-    }
-  }
-
+    us[at] = stretch.start.us[at] + stretch.root[at] * root + stretch.slope[at] * beyond;
+  Costs costs = stretch.start;
+  costs.us = us;
   for (std::size_t at = 0; query.pipelined > 1 && at < kNone; ++at) {
-    if (!has(plan.modelled, at)) continue;
-    costs.us[at] +=
-        static_cast<float>(latencies_paid(kCandidates[at].algorithm, query.pipelined) - 1) * plan.latency_us[at];
+    const int more = latencies_paid(kCandidates[at].algorithm, query.pipelined) - 1;
+    costs.us[at] += static_cast<float>(more * plan.timings[at].latency_us);
   }
   return costs;
 }

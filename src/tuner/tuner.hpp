@@ -53,7 +53,15 @@ struct Decision {
   std::size_t winner = Offer::kOther;  // The fastest, by whatever margin.
 
   bool overrides() const { return reason >= Reason::pinned; }
-  const char* explanation() const;
+  const char* explanation() const { return kExplanations[static_cast<std::size_t>(reason)]; }
+
+  static constexpr std::array kExplanations{"left to NCCL, for lack of evidence",
+                                            "left to NCCL, which agrees",
+                                            "left to NCCL, as no other is clearly faster",
+                                            "pinned",
+                                            "measured to be faster",
+                                            "modelled to be faster",
+                                            "NCCL's choice could tear on this network"};
 };
 
 class Tuner {
@@ -67,21 +75,28 @@ class Tuner {
   const Pin* pin_for(Collective collective, std::uint64_t bytes) const;
 
   bool is_safe(Candidate candidate) const;
-  Timing timing(Collective collective, std::size_t candidate) const;
+  Timing timing(Collective collective, std::size_t candidate) const {
+    return plans_[static_cast<std::size_t>(collective)].timings[candidate];
+  }
 
  private:
+  // A range of sizes in which every cost is start + root * sqrt(size) + slope * (size - the range's first size).
+  struct Stretch {
+    Costs start;
+    Times root{};
+    Times slope{};
+  };
   // All that bears on one collective in this job.
   struct Plan {
+    std::array<Timing, kCandidates.size()> timings;
     Set modelled = 0;
-    Times latency_us{-1, -1, -1, -1, -1, -1, -1, -1};
-    Times fill_us{};
-    Times byte_us{};
-    std::vector<std::uint64_t> sizes;  // Every one that was measured.
-    std::vector<Costs> measured;       // For each of them.
+    std::vector<std::uint64_t> first_sizes;  // Of each stretch, from 0 up.
+    std::vector<Stretch> stretches;
     std::vector<Pin> pins;
   };
 
-  void add_measurements(const Profile& profile, Collective collective);
+  static void add_stretches(Plan& plan, std::vector<const Series*> runs);
+  static Stretch& add_stretch(Plan& plan, std::uint64_t first_size);
   Set usable(const Query& query, const Offer& offer) const;
 
   Job job_;

@@ -49,6 +49,8 @@ check_unless "$no_cpp" "C++, NCCL's bootstrap through the plugin" run env NCCL_O
 check_unless "$no_cpp" "C++, the tuner alone over NCCL's sockets" passes_with "TUNER/Railyard: AllReduce.*modelled to be" \
   run env NCCL_NET_PLUGIN=none NCCL_NET=Socket NCCL_TUNER_PLUGIN=railyard OFI_NCCL_FORCE_PRODUCT_NAME=p5 \
   NCCL_DEBUG=INFO NCCL_DEBUG_SUBSYS=TUNING "$collectives" --ranks 4 --perf -e 4m -f 8
+check_unless "$no_cpp" "C++, with a profile's pins" passes_with "Tree Simple, predicted [0-9.]+ us .pinned., at most 1" \
+  run env OFI_NCCL_TUNER_PROFILE="$top/tests/gpu/pins.toml" NCCL_DEBUG=INFO NCCL_DEBUG_SUBSYS=TUNING "$collectives"
 check_unless "$no_cpp" "NCCL_PROTO=LL128 is an error" \
   fails_with 'NCCL_PROTO="LL128" asks for LL128' run env NCCL_PROTO=LL128 "$collectives"
 finish
