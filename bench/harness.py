@@ -30,7 +30,7 @@ class Contender:
 
 
 def size_name(size: int) -> str:
-    return f"{size // MIB} MiB" if size >= MIB else f"{size // KIB} KiB" if size >= KIB else f"{size} B"
+    return f"{size / MIB:g} MiB" if size >= MIB else f"{size / KIB:g} KiB" if size >= KIB else f"{size} B"
 
 
 def local_network(options: argparse.Namespace) -> dict[str, str]:
