@@ -4,8 +4,22 @@
 
 #include <CLI/CLI.hpp>
 #include <cstdio>
+#include <thread>
 
 namespace railyard::test {
+namespace {
+
+// This rank's error may be only the echo of another's, which an abort would cut off before it is printed.
+void let_others_fail() {
+  MPI_Request all_here = MPI_REQUEST_NULL;
+  MPI_Ibarrier(MPI_COMM_WORLD, &all_here);
+  for (int done = 0, waits = 0; done == 0 && waits < 500; ++waits) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+    MPI_Test(&all_here, &done, MPI_STATUS_IGNORE);
+  }
+}
+
+}  // namespace
 
 Link Rank::link(Scope& scope, int device, int to, int from) const {
   Accepting accepting(scope, net, device);
@@ -50,6 +64,7 @@ int run(const MpiTest& test, int argc, char** argv) {
     });
   } catch (const std::exception& error) {
     std::fprintf(stderr, "%s: FAILED on rank %d: %s\n", test.name, number, error.what());
+    let_others_fail();
     MPI_Abort(MPI_COMM_WORLD, 1);
   }
   Rank::barrier();

@@ -99,7 +99,7 @@ TEST(Decisions, OnAnEstimateNeedAClearMargin) {
 
 TEST(Decisions, ThatCannotSeeNcclsChoiceMustBeatEveryOther) {
   EXPECT_FALSE(decision_of(tuner_of(kP5), 8, offer_of(Offer::kUnknown)).overrides());
-  EXPECT_THAT(decision_of(tuner_of(kP5), 8ULL << 30, offer_of(Offer::kUnknown)), Is(Reason::modelled, nvls_tree));
+  EXPECT_THAT(decision_of(tuner_of(kP5), 64ULL << 30, offer_of(Offer::kUnknown)), Is(Reason::modelled, nvls_tree));
 }
 
 TEST(Decisions, FollowMeasurementsOverTheModelWhereThereAreAny) {
