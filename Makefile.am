@@ -3,10 +3,11 @@ ACLOCAL_AMFLAGS = -I m4
 ARFLAGS = cr
 
 AM_CPPFLAGS = -I$(srcdir)/include -I$(srcdir)/src -I$(srcdir)/tests $(LIBFABRIC_CPPFLAGS) $(CLI11_CPPFLAGS) \
-  $(GTEST_CPPFLAGS) $(TOMLPLUSPLUS_CPPFLAGS)
+  $(GTEST_CPPFLAGS) $(TOMLPLUSPLUS_CPPFLAGS) $(HWLOC_CPPFLAGS)
 AM_CXXFLAGS = -Wall -Wextra -pthread -fPIC -fvisibility=hidden $(RAILYARD_FLAGS)
 
 noinst_HEADERS = include/nccl/common.hpp include/nccl/net.hpp include/nccl/tuner.hpp
+bin_PROGRAMS =
 noinst_LIBRARIES =
 noinst_PROGRAMS =
 check_LIBRARIES =
@@ -18,6 +19,7 @@ PHONY_TARGETS =
 include src/Makefile.inc
 include tests/Makefile.inc
 include tests/gpu/Makefile.inc
+include tests/softefa/Makefile.inc
 include bench/Makefile.inc
 
 # For scripts/lint.sh. Most of clang-tidy's time goes on system headers, so it reads each folder as one file. Its
@@ -30,7 +32,7 @@ tidy/%UnifiedSource.cpp:
 	@printf '#undef main\n#define main main_%s  // NOLINT\n#include "$(abs_srcdir)/$*%s.cpp"\n' \
 	  $(foreach file,$(TIDY_FILES),$(if $(filter $*,$(dir $(file))),$(basename $(notdir $(file) $(file))))) >$@
 	@clang-tidy --quiet --config-file=$(srcdir)/.clang-tidy $(if $(filter tests/%,$*),'--checks=-clang-analyzer-*') $@ -- \
-	  -std=c++20 $(DEFAULT_INCLUDES) $(AM_CPPFLAGS) $(MPI_CPPFLAGS) $(NCCL_CPPFLAGS) $(HWLOC_CPPFLAGS) \
+	  -std=c++20 $(DEFAULT_INCLUDES) $(AM_CPPFLAGS) $(MPI_CPPFLAGS) $(NCCL_CPPFLAGS) \
 	  -fsized-deallocation -fno-caret-diagnostics; status=$$?; rm $@; exit $$status
 
 .PHONY: $(PHONY_TARGETS)

@@ -48,7 +48,13 @@ RAILYARD_PACKAGE([libfabric], [LIBFABRIC], [rdma/fabric.h], [-lfabric],
 AS_IF([test "$have_libfabric" = no],
   [AC_MSG_ERROR([libfabric 1.17 or later is needed. Install libfabric-dev, or give --with-libfabric=DIR.])])
 
-RAILYARD_PACKAGE([hwloc], [HWLOC], [hwloc.h], [-lhwloc], [return hwloc_get_api_version();], [for the benchmark])
+RAILYARD_PACKAGE([hwloc], [HWLOC], [hwloc.h], [-lhwloc], [static_assert(HWLOC_API_VERSION >= 0x20100); return hwloc_get_api_version();],
+  [the plugin needs 2.1 or later])
+AS_IF([test "$have_hwloc" = no],
+  [AC_MSG_ERROR([hwloc 2.1 or later is needed. Install libhwloc-dev, or give --with-hwloc=DIR.])])
+
+RAILYARD_PACKAGE([verbs], [VERBS], [infiniband/verbs.h], [], [return IBV_FORK_UNNEEDED;],
+  [rdma-core's headers, 35 or later, for softefa])
 
 AC_ARG_VAR([MPIRUN], [Open MPI's launcher, for the functional tests])
 RAILYARD_PACKAGE([mpi], [MPI], [mpi.h], [-lmpi], [return MPI_Finalize();], [Open MPI, for the functional tests],
@@ -80,4 +86,4 @@ AS_IF([test "$have_cli11" = no && test "$with_cli11" != no],
 AC_CONFIG_FILES([Makefile])
 AC_OUTPUT
 
-AC_MSG_NOTICE([besides the plugin, found: gtest $have_gtest, cli11 $have_cli11, mpi $have_mpi, hwloc $have_hwloc, cuda $have_cuda, nccl $have_nccl])
+AC_MSG_NOTICE([besides the plugin, found: gtest $have_gtest, cli11 $have_cli11, mpi $have_mpi, verbs $have_verbs, cuda $have_cuda, nccl $have_nccl])

@@ -4,11 +4,8 @@ noinst_PROGRAMS += bench/tuner_bench
 bench_tuner_bench_SOURCES = bench/tuner_bench.cpp
 bench_tuner_bench_LDADD = $(SUPPORT_LIBS)
 
-if HAVE_HWLOC
 if HAVE_CLI11
 noinst_PROGRAMS += bench/net_bench
 bench_net_bench_SOURCES = bench/bare.cpp bench/bare.hpp bench/net_bench.cpp
-bench_net_bench_CPPFLAGS = $(AM_CPPFLAGS) $(HWLOC_CPPFLAGS)
 bench_net_bench_LDADD = $(SUPPORT_LIBS) $(LIBFABRIC_LIBS) $(HWLOC_LIBS)
-endif
 endif

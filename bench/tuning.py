@@ -15,7 +15,8 @@ def compare_queries(options: argparse.Namespace, plugins: Sequence[Contender]) -
     """The time of a tuner's query, and of making a context, for --ranks on --nodes."""
 
     def measure(contender: Contender) -> dict[str, float]:
-        command = [str(options.build / "bench/tuner_bench"), str(contender.path), str(options.nodes), str(options.ranks)]
+        program = options.build / "bench/tuner_bench"
+        command = list(map(str, [program, contender.path, options.nodes, options.ranks]))
         query, context = map(float, output_of(command, contender.environment({})).split())
         return {"A query (ns)": query, "A context (us)": context / 1e3}
 
@@ -40,7 +41,7 @@ def compare_tuning(options: argparse.Namespace, plugins: Sequence[Contender]) ->
         sweep = [*tune, "sweep", "--dir", folder, "--", *perf, "-b", "16", "-e", "16m"]
         subprocess.run(sweep, env=plugin.environment(network), check=True)
         subprocess.run([*tune, "fit", folder, "-o", profile], check=True)
-        settings = {"NCCL's default": {}, "tuned": {"OFI_NCCL_TUNER_PROFILE": profile}}
+        settings: dict[str, dict[str, str]] = {"NCCL's default": {}, "tuned": {"OFI_NCCL_TUNER_PROFILE": profile}}
         for log in sorted(Path(folder).glob("*-*.log")):
             algorithm, protocol = log.stem.split("-")
             settings[f"{algorithm} {protocol}"] = {"NCCL_ALGO": algorithm, "NCCL_PROTO": protocol}

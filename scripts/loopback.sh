@@ -1,10 +1,11 @@
 #!/bin/sh
 # Runs a command with libfabric, Open MPI and NCCL all kept to TCP on loopback:
 #   scripts/loopback.sh mpirun -n 2 build/tests/functional/ring
-# OFI_NCCL_DEVICES may be set beforehand, to lo+lo for two rails.
+# OFI_NCCL_DEVICES may be set beforehand, to lo+lo for two rails. Under softefa, libfabric keeps to that device.
 set -eu
 
-export FI_PROVIDER=tcp FI_TCP_IFACE=lo OFI_NCCL_DEVICES="${OFI_NCCL_DEVICES:-lo}" NCCL_SOCKET_IFNAME=lo
+export FI_TCP_IFACE=lo NCCL_SOCKET_IFNAME=lo
+[ -n "${SOFTEFA_DIR-}" ] || export FI_PROVIDER=tcp OFI_NCCL_DEVICES="${OFI_NCCL_DEVICES:-lo}"
 
 # Open MPI only hands over handles, so it gets shared memory and leaves libfabric alone.
 export OMPI_MCA_pml=ob1 OMPI_MCA_btl=^tcp,ofi,openib,uct,usnic OMPI_MCA_mtl=^ofi,psm,psm2 OMPI_MCA_osc=^ucx

@@ -6,8 +6,8 @@ top=$(cd "$(dirname "$0")/.." && pwd)
 folder=${1:?give a build folder}
 shift
 
-"$top/scripts/packages.sh" autoconf automake g++ make libfabric-dev libhwloc-dev libopenmpi-dev openmpi-bin \
-  libcli11-dev libgmock-dev libgtest-dev libtomlplusplus-dev
+"$top/scripts/packages.sh" autoconf automake g++ make libfabric-dev libhwloc-dev libibverbs-dev libopenmpi-dev \
+  openmpi-bin libcli11-dev libgmock-dev libgtest-dev libtomlplusplus-dev
 [ -x "$top/configure" ] || "$top/autogen.sh"
 mkdir -p "$folder"
 cd "$folder"

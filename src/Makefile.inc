@@ -13,7 +13,10 @@ src_libcore_a_SOURCES = \
   src/base/text.cpp src/base/text.hpp \
   src/base/thread.cpp src/base/thread.hpp \
   src/platform/devices.cpp src/platform/devices.hpp \
+  src/platform/grouping.cpp src/platform/grouping.hpp \
   src/platform/instances.cpp src/platform/instances.hpp \
+  src/platform/machine.cpp src/platform/machine.hpp \
+  src/platform/nccl_topology.cpp src/platform/nccl_topology.hpp \
   src/platform/protocols.cpp src/platform/protocols.hpp \
   src/platform/sysfs.cpp src/platform/sysfs.hpp \
   src/proto/config.hpp \
@@ -46,6 +49,8 @@ src_libcore_a_SOURCES = \
 noinst_LIBRARIES += src/libofi.a
 src_libofi_a_SOURCES = \
   src/ofi/domains.cpp src/ofi/domains.hpp \
+  src/ofi/efa.cpp src/ofi/efa.hpp \
+  src/ofi/efa_sink.hpp \
   src/ofi/endpoint.cpp src/ofi/endpoint.hpp \
   src/ofi/handles.hpp \
   src/ofi/ofi_fabric.cpp src/ofi/ofi_fabric.hpp \
@@ -62,6 +67,7 @@ libnccl_net_railyard_so_SOURCES = \
   src/plugin/comm.hpp \
   src/plugin/control_calls.cpp \
   src/plugin/data_calls.cpp \
+  src/plugin/declining.cpp src/plugin/declining.hpp \
   src/plugin/discovery.cpp src/plugin/discovery.hpp \
   src/plugin/engine_set.cpp src/plugin/engine_set.hpp \
   src/plugin/helper.cpp src/plugin/helper.hpp \
@@ -74,7 +80,7 @@ libnccl_net_railyard_so_SOURCES = \
   src/plugin/tuning.cpp src/plugin/tuning.hpp
 libnccl_net_railyard_so_LDFLAGS = -shared -Wl,-soname,$(PLUGIN) -Wl,-z,nodelete \
   -Wl,--version-script,$(srcdir)/src/plugin/exports.map
-libnccl_net_railyard_so_LDADD = src/libofi.a src/libcore.a $(LIBFABRIC_LIBS)
+libnccl_net_railyard_so_LDADD = src/libofi.a src/libcore.a $(LIBFABRIC_LIBS) $(HWLOC_LIBS)
 EXTRA_libnccl_net_railyard_so_DEPENDENCIES = src/plugin/exports.map
 EXTRA_DIST += src/plugin/exports.map
 src/plugin/%.o: AM_CXXFLAGS += $(if $(findstring /tun,$@),,$(DATA_PATH_FLAGS))
@@ -107,7 +113,7 @@ src_liblearn_a_SOURCES = \
   src/learn/test_log.cpp src/learn/test_log.hpp
 
 if HAVE_CLI11
-bin_PROGRAMS = railyard
+bin_PROGRAMS += railyard
 railyard_SOURCES = \
   src/cli/commands.hpp \
   src/cli/launch.cpp src/cli/launch.hpp \

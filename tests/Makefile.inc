@@ -37,7 +37,7 @@ tests_unit_unit_tests_SOURCES = \
   tests/unit/settings_test.cpp \
   tests/unit/tuner_test.cpp \
   tests/unit/wire_test.cpp
-tests_unit_unit_tests_LDADD = tests/libsim.a src/liblearn.a src/libcore.a $(GTEST_LIBS)
+tests_unit_unit_tests_LDADD = tests/libsim.a src/liblearn.a src/libcore.a $(HWLOC_LIBS) $(GTEST_LIBS)
 
 check_PROGRAMS += tests/functional/plugin_tests
 tests_functional_plugin_tests_SOURCES = \

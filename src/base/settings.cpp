@@ -99,6 +99,11 @@ std::string Setting::allowed() const {
                     type);
 }
 
+bool LoadedSettings::has(std::string_view name) const {
+  return std::ranges::any_of(
+      changed, [&](const std::string& entry) { return entry.starts_with(concat(kSettingPrefix, name, "=")); });
+}
+
 LoadedSettings load_settings(const std::vector<std::string>& environment) {
   LoadedSettings loaded;
   for (const Setting& setting : all_settings()) assign(setting, setting.default_value, loaded.values);

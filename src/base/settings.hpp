@@ -28,6 +28,11 @@ struct Settings {
   std::int64_t cq_size{};
   std::int64_t cq_read_count{};
   std::int64_t posted_receives{};
+  std::string efa_fabric;
+  bool require_efa{};
+  bool use_low_latency_tc{};
+  bool skip_lonely_nics{};
+  std::int64_t engines_per_device{};
   std::string tuner_type;
   std::string tuner_profile;
   std::string force_product_name;
@@ -76,6 +81,9 @@ struct LoadedSettings {
   std::vector<std::string> ignored;   // The names of those that have none.
   std::vector<std::string> warnings;  // About names that are not ours.
   Status status;                      // Names every bad value.
+
+  // Whether the user has set it. `name` has no prefix.
+  bool has(std::string_view name) const;
 };
 
 // Reads NAME=value entries, as in `environ`.

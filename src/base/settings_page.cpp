@@ -49,4 +49,5 @@ These settings of aws-ofi-nccl are checked, and listed at `NCCL_DEBUG=INFO` when
     if (!setting.has_effect())
       std::cout << "| `" << kSettingPrefix << setting.name << "` | " << setting.meaning << " |\n";
   }
+  return 0;
 }

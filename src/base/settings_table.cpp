@@ -11,7 +11,6 @@ using Choice = Setting::Choice;
 
 constexpr std::string_view kHostMemory = "Only host memory is offered to NCCL.";
 constexpr std::string_view kOnePool = "One pool of posted receives serves all packets.";
-constexpr std::string_view kNoPlatforms = "NICs are not chosen by platform.";
 constexpr std::string_view kInProfile = "The tuner takes its numbers from a profile.";
 constexpr std::string_view kNoGin = "GPU-initiated networking is not offered.";
 
@@ -19,7 +18,19 @@ constexpr std::string_view kNoGin = "GPU-initiated networking is not offered.";
 constexpr Setting kTable[] = {
     {"DEVICES", Text{&Settings::devices}, "",
      "The devices that NCCL sees. Commas part devices and `+` joins up to 4 rails into one, as in `a0+a1,b0+b1`. Names "
-     "are libfabric domains, which on `tcp` are interfaces; a name may repeat. Unset, each domain is one device."},
+     "are EFA devices or, on `tcp`, interfaces; a name may repeat. Unset, EFA devices are grouped by GPU and each "
+     "interface is one device."},
+    {"REQUIRE_EFA", Flag{&Settings::require_efa}, "0",
+     "Ends the process if the plugin cannot start on EFA, where NCCL would fall back to another transport."},
+    {"EFA_FABRIC", Choice{"AUTO,EFA-DIRECT,EFA", &Settings::efa_fabric}, "AUTO",
+     "Which of the `efa` provider's [fabrics](efa.md#fabrics) to use. It must come out the same on all hosts."},
+    {"USE_LOW_LATENCY_TC", Flag{&Settings::use_low_latency_tc}, "1",
+     "On `efa-direct`, sends packets in the low-latency traffic class. Writes never use it."},
+    {"SKIP_NICS_WITHOUT_ACCEL_AT_SAME_PCI_LEVEL", Flag{&Settings::skip_lonely_nics}, "0",
+     "Leaves out EFA devices that have no GPU beside them, unless that is all of them. Unset, it is 1 on p6e-gb200."},
+    {"ENGINES_PER_DEVICE", Integer{&Settings::engines_per_device, 0, 1 << 20}, "0",
+     "Communicators beyond this many on a device [share endpoints](efa.md#limits). 0 is 8 on `efa-direct`, 2 on `efa`, "
+     "and otherwise no limit."},
     {"EXCLUDE_TCP_IF", Text{&Settings::exclude_tcp_if}, "lo,docker0",
      "Interfaces that `tcp` leaves out, unless `OFI_NCCL_DEVICES` names them. Loopback is used if there is no other."},
     {"USE_IPV6_TCP", Flag{&Settings::use_ipv6_tcp}, "0",
@@ -28,7 +39,7 @@ constexpr Setting kTable[] = {
      "Rails of each device. Fewer than it has takes the first ones; more must be a multiple, and repeats them. "
      "0 changes nothing."},
     {"NIC_DUP_CONNS", Integer{&Settings::nic_dup_conns, 0, 16}, "0",
-     "Shows each device to NCCL this many times, so that it opens more connections. 0 is the same as 1."},
+     "Shows each device to NCCL this many times, so that it opens more connections. 0 is 4 on p3dn, and otherwise 1."},
     {"EAGER_MAX_SIZE", Integer{&Settings::eager_max_size, -1, 256 << 10}, "8k",
      "The largest message, in bytes, that is sent before the receiver is ready. -1 turns that off. A connection uses "
      "the lower value of its two ends, and no more than one packet of the provider holds."},
@@ -39,7 +50,8 @@ constexpr Setting kTable[] = {
      "NCCL's "
      "own thread sends. It takes a core only while large messages go both ways. 0 turns it off, and 1 always on."},
     {"NET_LATENCY", Real{&Settings::net_latency, -1, 100000}, "-1",
-     "The latency, in microseconds, that NCCL's cost model is told. Below 0 it is 25 on `tcp`, and otherwise 0."},
+     "The latency, in microseconds, that NCCL's cost model is told. Below 0 it is the [platform's](efa.md#platforms) "
+     "on EFA, 25 on `tcp`, and otherwise 0."},
     {"PEER_TIMEOUT", Real{&Settings::peer_timeout, 0.1, 86400}, "30",
      "Seconds until a peer that cannot be reached is an error. Also the longest that finalize and exit wait for a "
      "peer to confirm finished sends."},
@@ -68,10 +80,9 @@ constexpr Setting kTable[] = {
     {"DISABLE_CLOSE_MESSAGE", Flag{}, "", "Close messages are always sent, and never awaited without a bound."},
     {"RR_CTRL_MSG", Flag{}, "", "Each connection keeps its packets on one rail; connections take turns."},
     {"SCHED_MAX_SMALL_RR_SIZE", Integer{}, "", "A write of any size takes the rail with the least queued."},
-    {"USE_LOW_LATENCY_TC", Flag{}, "", "Packets and writes share an endpoint."},
     {"DISABLE_NATIVE_RDMA_CHECK", Flag{}, "", "Emulated writes are accepted."},
     {"ERRORCHECK_MUTEX", Flag{}, "", "The data path has no mutex."},
-    {"ENDPOINT_PER_COMM", Flag{}, "", "Each communicator has its own endpoints."},
+    {"ENDPOINT_PER_COMM", Flag{}, "", "See `OFI_NCCL_ENGINES_PER_DEVICE`."},
     {"NVTX_TRACE_DIMENSION", Choice{"PER_COMM,PER_DEV"}, "", "There are no NVTX ranges."},
     {"RDMA_MIN_POSTED_EAGER_BUFFERS", Integer{}, "", "A receive is posted again as soon as it completes."},
     {"RDMA_MIN_POSTED_CONTROL_BUFFERS", Integer{}, "", kOnePool},
@@ -83,8 +94,7 @@ constexpr Setting kTable[] = {
     {"GDR_FLUSH_DISABLE", Flag{}, "", kHostMemory},
     {"CUDA_FLUSH_ENABLE", Flag{}, "", kHostMemory},
     {"DISABLE_GDR_REQUIRED_CHECK", Flag{}, "", kHostMemory},
-    {"PLATFORM", Text{}, "", kNoPlatforms},
-    {"SKIP_NICS_WITHOUT_ACCEL_AT_SAME_PCI_LEVEL", Flag{}, "", kNoPlatforms},
+    {"PLATFORM", Text{}, "", "The platform follows from the provider and the product name."},
     {"TUNER_NUM_CHANNELS", Integer{}, "", kInProfile},
     {"TUNER_NET_LATENCY", Integer{}, "", kInProfile},
     {"TUNER_NET_COMP_OVERHEAD", Integer{}, "", kInProfile},

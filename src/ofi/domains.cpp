@@ -1,10 +1,13 @@
 #include "ofi/domains.hpp"
 
+#include <sys/resource.h>
+
 #include <mutex>
 
 namespace railyard::ofi {
 
 Status Domain::open(const Interface& interface, bool single_threaded) {
+  name_ = interface.name;
   info_.reset(fi_dupinfo(interface.info.get()));
   if (!info_) throw std::bad_alloc();
   if (single_threaded) info_->domain_attr->threading = FI_THREAD_DOMAIN;
@@ -19,12 +22,19 @@ Status Domain::close() {
   return status;
 }
 
-Error Domain::failure(const std::string& what, long code) const {
-  const char* remedy = "FI_LOG_LEVEL=warn may say why";
+Error Domain::failure(const std::string& what, long code, const std::string& limit) const {
+  std::string remedy = "FI_LOG_LEVEL=warn may say why";
   if (code == -FI_EMFILE) remedy = "Raise the limit on open files (ulimit -n)";
-  if (code == -FI_ENOMEM) remedy = "Check free memory and the limit on locked memory (ulimit -l)";
-  return make_error(Fault::system, "cannot ", what, " on ", info_->domain_attr->name, ": ", describe_code(code), ". ",
-                    remedy);
+  if (code == -FI_ENOMEM) {
+    rlimit locked{};
+    getrlimit(RLIMIT_MEMLOCK, &locked);
+    remedy = concat("Check free memory, and the limit on locked memory, which is ",
+                    locked.rlim_cur == RLIM_INFINITY ? "unlimited" : size_text(locked.rlim_cur),
+                    " here: lift it with `ulimit -l unlimited`, or `--ulimit memlock=-1` for a container");
+  }
+  if (!limit.empty() && (code == -FI_ENOMEM || code == -FI_EINVAL || code == -FI_ENOSPC))
+    remedy = concat(limit, ". ", remedy);
+  return make_error(Fault::system, "cannot ", what, " on ", name_, ": ", describe_code(code), ". ", remedy);
 }
 
 Status Domains::open(std::span<const Interface* const> rails, const Quirks& quirks, bool sinks) {
@@ -74,7 +84,11 @@ Status Domains::register_in(const Domain& domain, Owned<fid_mr>& registration, v
                             std::uint64_t access) {
   const std::uint64_t key = (domain.info()->domain_attr->mr_mode & FI_MR_PROV_KEY) != 0 ? 0 : next_key_++;
   const int code = fi_mr_reg(domain.get(), data, size, access, 0, key, 0, registration.out(), nullptr);
-  return code == 0 ? Status{} : domain.failure(concat("register ", size, " bytes at ", data), code);
+  if (code == 0) return {};
+  return domain.failure(
+      concat("register ", size, " bytes at ", data), code,
+      quirks_.is_efa ? concat("The NIC holds ", domain.info()->domain_attr->mr_cnt, " registrations for all processes")
+                     : "");
 }
 
 Status Domains::close(Region& region) {

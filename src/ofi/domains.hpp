@@ -21,12 +21,15 @@ class Domain {
   Status close();
 
   fid_domain* get() const { return domain_.get(); }
+  fid_fabric* fabric() const { return fabric_.get(); }
+  const std::string& name() const { return name_; }
   fi_info* info() const { return info_.get(); }
 
-  // The error for a call in this domain that returned `code`.
-  Error failure(const std::string& what, long code) const;
+  // The error for a call in this domain that returned `code`. `limit` is one of the NIC's that it may have met.
+  Error failure(const std::string& what, long code, const std::string& limit = "") const;
 
  private:
+  std::string name_;
   Info info_;
   Owned<fid_fabric> fabric_;
   Owned<fid_domain> domain_;

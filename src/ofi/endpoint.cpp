@@ -4,6 +4,9 @@
 
 #include <algorithm>
 
+#include "ofi/efa.hpp"
+#include "wire/handle.hpp"
+
 namespace railyard::ofi {
 namespace {
 
@@ -16,10 +19,48 @@ FullAddress widen(const wire::Address& address) {
   return full;
 }
 
+// Peers on the efa fabric that differ in unsolicited write receive emulate their writes, and lose the order.
+std::uint32_t id_of(const Provider& provider) {
+  const Quirks& quirks = provider.quirks;
+  const fi_info& info = *provider.interfaces[0].info;
+  // On IP a fabric's name is its subnet, which need not be the peer's.
+  const bool on_ip = info.addr_format == FI_SOCKADDR_IN || info.addr_format == FI_SOCKADDR_IN6;
+  std::string rest = concat(quirks.is_tcp ? "tcp" : provider.name, " ", info.ep_attr->protocol, " ", info.addr_format,
+                            " ", on_ip ? "" : info.fabric_attr->name);
+  if (quirks.keeps_lines_in_order && !quirks.is_direct)
+    rest += concat(" ", provider.interfaces[0].efa_generation, efa::may_use_unsolicited());
+  std::uint32_t id = wire::checksum(std::as_bytes(std::span(rest))) << 8;
+  for (const auto& [holds, bit] : {std::pair{quirks.is_tcp, wire::kTcp},
+                                   {quirks.is_efa, wire::kEfa},
+                                   {quirks.is_direct, wire::kDirect},
+                                   {quirks.is_direct && !quirks.writes_use_receives, wire::kUnsolicited},
+                                   {quirks.keeps_lines_in_order, wire::kOrdered}}) {
+    if (holds) id |= bit;
+  }
+  return id;
+}
+
 }  // namespace
 
-Status Endpoint::open(const Domain& domain, std::size_t queue_size) {
+Status examine(Provider& provider) {
+  Status status;
+  if (provider.quirks.is_efa) {
+    Domain domain;
+    Owned<fid_ep> endpoint;
+    if (Status opened = domain.open(provider.interfaces[0], false); !opened) return opened;
+    if (const int code = fi_endpoint(domain.get(), domain.info(), endpoint.out(), nullptr); code != 0)
+      return domain.failure("open an endpoint", code);
+    status = efa::examine(endpoint.get(), provider.interfaces[0], provider.quirks);
+    status.also(endpoint.close("an endpoint"));
+    status.also(domain.close());
+  }
+  provider.fabric_id = id_of(provider);
+  return status;
+}
+
+Status Endpoint::open(const Domain& domain, std::size_t queue_size, const Quirks& quirks, bool low_latency) {
   domain_ = &domain;
+  quirks_ = &quirks;
   fi_cq_attr queue{};
   queue.size = queue_size;
   queue.format = FI_CQ_FORMAT_DATA;
@@ -30,28 +71,55 @@ Status Endpoint::open(const Domain& domain, std::size_t queue_size) {
 
   fi_av_attr addresses{};
   addresses.type = FI_AV_TABLE;
+  fi_eq_attr events{};
+  events.wait_obj = FI_WAIT_NONE;
+  const Info for_packets(fi_dupinfo(domain.info()));
+  if (!for_packets) throw std::bad_alloc();
+  if (quirks.is_direct && low_latency) for_packets->tx_attr->tclass = FI_TC_LOW_LATENCY;
+
+  int code = fi_av_open(domain.get(), &addresses, addresses_.out(), nullptr);
+  if (code == 0 && quirks.is_efa) code = fi_eq_open(domain.fabric(), &events, events_.out(), nullptr);
+  if (code == 0) code = open_one(endpoint_, for_packets.get(), address_);
+  data_address_ = address_;
+  if (code == 0 && quirks.is_direct) code = open_one(data_endpoint_, domain.info(), data_address_);
+  writer_ = quirks.is_direct ? data_endpoint_.get() : get();
+  if (code == 0) return {};
+  if (code == -FI_ETOOSMALL) {
+    return make_error(Fault::usage, "the provider's addresses have more than ", address_.size(),
+                      " bytes. Use FI_PROVIDER=efa or tcp");
+  }
+  return domain.failure("open an endpoint", code,
+                        quirks.is_efa ? concat("The NIC has ", domain.info()->domain_attr->ep_cnt,
+                                               " endpoints for all processes: end those that are left over, or lower "
+                                               "OFI_NCCL_ENGINES_PER_DEVICE in the others")
+                                      : "");
+}
+
+int Endpoint::open_one(Owned<fid_ep>& endpoint, fi_info* info, wire::Address& address) const {
   FullAddress name{};
   std::size_t name_size = name.size();
-  int code = fi_av_open(domain.get(), &addresses, addresses_.out(), nullptr);
-  if (code == 0) code = fi_endpoint(domain.get(), domain.info(), endpoint_.out(), nullptr);
-  if (code == 0) code = fi_ep_bind(get(), &addresses_.get()->fid, 0);
-  if (code == 0) code = fi_ep_bind(get(), &queue_.get()->fid, FI_TRANSMIT | FI_RECV);
-  if (code == 0) code = fi_enable(get());
-  if (code == 0) code = fi_getname(&get()->fid, name.data(), &name_size);
-  if (code != 0) return domain.failure("open an endpoint", code);
+  int code = fi_endpoint(domain_->get(), info, endpoint.out(), nullptr);
+  if (code == 0) code = fi_ep_bind(endpoint.get(), &addresses_.get()->fid, 0);
+  if (code == 0) code = fi_ep_bind(endpoint.get(), &queue_.get()->fid, FI_TRANSMIT | FI_RECV);
+  if (code == 0 && quirks_->is_efa) code = fi_ep_bind(endpoint.get(), &events_.get()->fid, 0);
+  if (code == 0 && quirks_->is_efa) code = efa::configure(endpoint.get(), *quirks_);
+  if (code == 0) code = fi_enable(endpoint.get());
+  if (code == 0) code = fi_getname(&endpoint.get()->fid, name.data(), &name_size);
+  std::copy_n(name.begin(), address.size(), address.begin());
+  return code == 0 && widen(address) != name ? -FI_ETOOSMALL : code;
+}
 
-  std::copy_n(name.begin(), address_.size(), address_.begin());
-  if (widen(address_) != name) {
-    return make_error(Fault::usage, "the provider's addresses have ", name_size, " bytes, and at most ",
-                      address_.size(), " are supported. Use FI_PROVIDER=efa or tcp");
-  }
-  return {};
+Status Endpoint::close_endpoint() {
+  Status status = data_endpoint_.close("an endpoint");
+  status.also(endpoint_.close("an endpoint"));
+  return status;
 }
 
 Status Endpoint::close() {
   Status status = close_endpoint();
   status.also(addresses_.close("an address vector"));
   status.also(queue_.close("a completion queue"));
+  status.also(events_.close("an event queue"));
   return status;
 }
 
@@ -59,7 +127,7 @@ std::string Endpoint::describe(const wire::Address& address) const {
   std::array<char, 128> text{};
   std::size_t size = text.size() - 1;
   fi_av_straddr(addresses_.get(), widen(address).data(), text.data(), &size);
-  return printable(text.data());
+  return concat(domain_->name(), " to ", printable(text.data()));
 }
 
 Result<proto::Destination> Endpoint::insert(const wire::Address& address) {
@@ -67,8 +135,10 @@ Result<proto::Destination> Endpoint::insert(const wire::Address& address) {
   if (entry == inserted_.end()) {
     fi_addr_t destination = FI_ADDR_NOTAVAIL;
     const int count = fi_av_insert(addresses_.get(), widen(address).data(), 1, &destination, 0, nullptr);
-    if (count != 1)
-      return domain_->failure("use the peer's address " + describe(address), count < 0 ? count : -FI_EINVAL);
+    if (count != 1) {
+      return domain_->failure("make a path from " + describe(address), count < 0 ? count : -FI_EINVAL,
+                              quirks_->is_efa ? "EFA reaches only hosts in the same availability zone" : "");
+    }
     entry = inserted_.emplace(address, Inserted{destination, 0}).first;
   }
   ++entry->second.references;
@@ -93,7 +163,19 @@ Result<Failure> Endpoint::read_error(long code) const {
   if (code == -FI_EAGAIN) return Failure{nullptr, ""};
   if (code < 0) return domain_->failure("read completions", code);
   return Failure{(error.entry.flags & FI_REMOTE_WRITE) != 0 ? nullptr : error.entry.op_context,
-                 concat(describe_code(error.entry.err), " (provider error ", error.entry.prov_errno, ")")};
+                 explain(error.entry.err, error.entry.prov_errno)};
+}
+
+std::optional<std::string> Endpoint::read_event() const {
+  fi_eq_err_entry error{};
+  if (events_.get() == nullptr || fi_eq_readerr(events_.get(), &error, 0) <= 0) return std::nullopt;
+  return concat(domain_->name(), " reports: ", explain(error.err, error.prov_errno));
+}
+
+std::string Endpoint::explain(int error, int provider_error) const {
+  const auto known = quirks_->is_efa ? efa::explain(provider_error) : std::nullopt;
+  return concat(describe_code(error), " (provider error ", provider_error,
+                "): ", known.value_or("the peer's process may have ended or aborted. Look at that rank's log"));
 }
 
 }  // namespace railyard::ofi

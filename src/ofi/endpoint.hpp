@@ -12,18 +12,21 @@ namespace railyard::ofi {
 
 // A completion that is an error.
 struct Failure {
-  void* context;  // Null for a write that came in.
-  std::string cause;
+  void* context;      // Null for a write that came in.
+  std::string cause;  // With the remedy.
 };
 
 // Its size is a power of two, which makes finding one by its rail a shift.
-class alignas(128) Endpoint {
+class alignas(256) Endpoint {
  public:
-  Status open(const Domain& domain, std::size_t queue_size);
-  Status close_endpoint() { return endpoint_.close("an endpoint"); }
+  // On efa-direct it is a pair, so that packets can have a traffic class and receives of their own.
+  Status open(const Domain& domain, std::size_t queue_size, const Quirks& quirks, bool low_latency = false);
+  Status close_endpoint();
   Status close();
 
   fid_ep* get() const { return endpoint_.get(); }
+  fid_ep* data() const { return writer_; }  // Makes writes and takes them.
+  const wire::Address& data_address() const { return data_address_; }
   fid_cq* queue() const { return queue_.get(); }
   const wire::Address& address() const { return address_; }
 
@@ -33,6 +36,8 @@ class alignas(128) Endpoint {
 
   // After a read of the queue returned `code`. An error here means that the queue itself is unusable.
   Result<Failure> read_error(long code) const;
+  // An error that belongs to no operation. Without a queue for those, efa aborts the process.
+  std::optional<std::string> read_event() const;
 
  private:
   struct Inserted {
@@ -40,13 +45,32 @@ class alignas(128) Endpoint {
     unsigned references;
   };
 
+  int open_one(Owned<fid_ep>& endpoint, fi_info* info, wire::Address& address) const;
+  std::string explain(int error, int provider_error) const;
+
   const Domain* domain_ = nullptr;
+  const Quirks* quirks_ = nullptr;
+  Owned<fid_eq> events_;
   Owned<fid_cq> queue_;
   Owned<fid_av> addresses_;
   Owned<fid_ep> endpoint_;
+  Owned<fid_ep> data_endpoint_;
+  fid_ep* writer_ = nullptr;
+  wire::Address data_address_{};
   wire::Address address_{};
   std::map<wire::Address, Inserted> inserted_;  // EFA gives one entry for an address, however often it is inserted.
 };
+
+// Opens an endpoint for a moment to learn the rest of the provider's quirks, and with them its fabric's id.
+Status examine(Provider& provider);
+
+// With `more`, the NIC need not hear of it before the next one.
+inline ssize_t post_receive(fid_ep* endpoint, std::span<std::byte> bytes, void* descriptor, void* context, bool more) {
+  if (!more) return fi_recv(endpoint, bytes.data(), bytes.size(), descriptor, FI_ADDR_UNSPEC, context);
+  const iovec buffer{bytes.data(), bytes.size()};
+  const fi_msg message{&buffer, &descriptor, 1, FI_ADDR_UNSPEC, context, 0};
+  return fi_recvmsg(endpoint, &message, FI_COMPLETION | FI_MORE);
+}
 
 // libfabric 1.17's tcp gives the target of a write no length. Where immediate data has 64 bits, as it has there, the
 // upper half carries it. The protocol itself never has more than 32.

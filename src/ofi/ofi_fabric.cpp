@@ -5,21 +5,9 @@
 #include <algorithm>
 #include <cerrno>
 
-#include "wire/handle.hpp"
 #include "wire/immediate.hpp"
 
 namespace railyard::ofi {
-namespace {
-
-std::uint32_t fabric_id(const fi_info& info, const Quirks& quirks) {
-  // On IP a fabric's name is its subnet, which need not be the peer's.
-  const bool on_ip = info.addr_format == FI_SOCKADDR_IN || info.addr_format == FI_SOCKADDR_IN6;
-  const std::string name = concat(quirks.is_tcp ? "tcp" : info.fabric_attr->prov_name, " ", info.ep_attr->protocol, " ",
-                                  info.addr_format, " ", on_ip ? "" : info.fabric_attr->name);
-  return wire::checksum(std::as_bytes(std::span(name)));
-}
-
-}  // namespace
 
 std::int32_t OfiFabric::eager_limit(const Settings& settings, const Quirks& quirks) {
   if (settings.eager_max_size < 0) return -1;
@@ -27,31 +15,50 @@ std::int32_t OfiFabric::eager_limit(const Settings& settings, const Quirks& quir
       std::min<std::size_t>(settings.eager_max_size, quirks.largest_send - wire::kEagerOverhead));
 }
 
-Status OfiFabric::open(Domains& domains, const Settings& settings) {
+Status OfiFabric::open(Domains& domains, const Settings& settings, std::uint32_t id) {
   domains_ = &domains;
   const fi_info& info = *domains.rail(0).info();
   const Quirks& quirks = domains.quirks();
-  traits_.id = fabric_id(info, quirks);
+  traits_.id = id;
   traits_.rails = domains.rails();
   traits_.packet_bytes =
       std::max(wire::kControlPacketBytes, wire::kEagerOverhead + std::max(eager_limit(settings, quirks), 0));
   traits_.posted_receives = std::min<std::size_t>(settings.posted_receives, info.rx_attr->size);
   traits_.transmit_depth = info.tx_attr->size;
-  traits_.moves_bytes_in_software = !quirks.places_in_hardware;
+  traits_.moves_bytes_in_software = !quirks.is_direct;
   traits_.refusal_means_gone = quirks.is_tcp;
   traits_.has_separate_sinks = domains.has_sinks();
   immediate_mask_ = info.domain_attr->cq_data_size >= sizeof(std::uint64_t) ? UINT64_MAX : UINT32_MAX;
   if (quirks.is_layered_tcp) longest_plain_write_ = 0;
+  if (quirks.is_direct) most_for_special_ = kMaxQueueRead;
   read_count_ = static_cast<std::size_t>(settings.cq_read_count);
 
   const std::size_t default_queue_size = quirks.is_tcp ? 2 << 10 : 64 << 10;
   const std::size_t queue_size = settings.cq_size > 0 ? settings.cq_size : default_queue_size;
-  const std::size_t own_completions = traits_.transmit_depth + traits_.posted_receives;
-  traits_.immediate_budget = quirks.is_tcp ? wire::kMaxSlots : queue_size - std::min(queue_size, own_completions);
+  // EFA does not guard a queue from overrun. The efa fabric keeps receives of its own posted.
+  constexpr std::size_t kSinkReceives = 512;
+  constexpr std::size_t kLeastImmediates = 1024;
+  const std::size_t sink_receives =
+      std::min(info.rx_attr->size, quirks.writes_use_receives ? kSinkReceives : traits_.posted_receives);
+  const std::size_t own_completions = quirks.is_direct
+                                          ? 2 * traits_.transmit_depth + traits_.posted_receives + sink_receives
+                                          : traits_.transmit_depth + info.rx_attr->size;
+  if (!quirks.is_tcp && queue_size < own_completions + kLeastImmediates) {
+    return make_error(Fault::usage, "OFI_NCCL_CQ_SIZE=", queue_size, " could be overrun. Give at least ",
+                      own_completions + kLeastImmediates, ", or unset it");
+  }
+  traits_.immediate_budget =
+      quirks.is_tcp || quirks.writes_use_receives ? wire::kMaxSlots : queue_size - own_completions;
 
   if (Status status = allocate_packets(); !status) return status;
   for (unsigned rail = 0; rail < traits_.rails; ++rail) {
-    if (Status status = endpoints_[rail].open(domains.rail(rail), queue_size); !status) return status;
+    Endpoint& endpoint = endpoints_[rail];
+    if (Status status = endpoint.open(domains.rail(rail), queue_size, quirks, settings.use_low_latency_tc); !status)
+      return status;
+    // The room before the first packet is free.
+    const int code = sink_receives_[rail].post_all(endpoint.data(), quirks.is_direct ? sink_receives : 0,
+                                                   {packet_memory(), sizeof(wire::Header)}, packet_descriptors_[rail]);
+    if (code != 0) return domains.rail(rail).failure("post receives", code);
   }
   if (!domains.has_sinks()) return {};
   sinks_ = std::make_unique<Sinks>(domains);
@@ -66,9 +73,19 @@ proto::Posted OfiFabric::write_then_notify(proto::Destination to, proto::Write& 
                                                 write.address, write.key, static_cast<proto::Operation*>(&write)));
   if (posted == proto::Posted::yes) {
     const std::uint64_t immediate = with_length(write.immediate, write.length);
-    lost_notice_ |= fi_inject_writedata(endpoint, write.source, 0, immediate, to, write.address, write.key) != 0;
+    if (fi_inject_writedata(endpoint, write.source, 0, immediate, to, write.address, write.key) != 0) {
+      lost_post_ = "a write was posted, but its immediate data could not be";
+    }
   }
   return posted;
+}
+
+std::optional<std::string> OfiFabric::breakdown() const {
+  if (lost_post_ != nullptr) return lost_post_;
+  for (const Endpoint& endpoint : endpoints_) {
+    if (auto event = endpoint.read_event()) return event;
+  }
+  return std::nullopt;
 }
 
 // Pages of their own: where the kernel is old, registering a page hides all of it from a forked child.

@@ -1,4 +1,5 @@
-// The Fabric of the product. Each rail has one endpoint for all roles, or a second one as its sink (sinks.hpp).
+// The Fabric of the product. Each rail has one endpoint for all roles, or a second for writes: on efa-direct
+// (endpoint.hpp), and on tcp with a thread of its own (sinks.hpp).
 #pragma once
 
 #include <rdma/fi_rma.h>
@@ -7,6 +8,7 @@
 
 #include "base/ordered_copy.hpp"
 #include "base/settings.hpp"
+#include "ofi/efa_sink.hpp"
 #include "ofi/endpoint.hpp"
 #include "ofi/sinks.hpp"
 #include "proto/fabric.hpp"
@@ -18,12 +20,14 @@ class OfiFabric {
   // The largest eager message that the settings and the provider allow, or -1.
   static std::int32_t eager_limit(const Settings& settings, const Quirks& quirks);
 
-  Status open(Domains& domains, const Settings& settings);
+  Status open(Domains& domains, const Settings& settings, std::uint32_t id);
   Status close();
 
   const proto::FabricTraits& traits() const { return traits_; }
   wire::Address address(unsigned rail) const { return endpoints_[rail].address(); }
-  wire::Address sink_address(unsigned rail) const { return sinks_ ? sinks_->address(rail) : address(rail); }
+  wire::Address sink_address(unsigned rail) const {
+    return sinks_ ? sinks_->address(rail) : endpoints_[rail].data_address();
+  }
   std::string describe(unsigned rail, const wire::Address& address) const { return endpoints_[rail].describe(address); }
   Result<proto::Destination> insert(unsigned rail, const wire::Address& address) {
     return endpoints_[rail].insert(address);
@@ -31,9 +35,9 @@ class OfiFabric {
   Status remove(unsigned rail, const wire::Address& address) { return endpoints_[rail].remove(address); }
   std::byte* packet_memory() const { return packet_memory_.get(); }
 
-  proto::Posted receive(std::byte* bytes, std::size_t size, proto::Operation& operation) {
+  proto::Posted receive(std::byte* bytes, std::size_t size, proto::Operation& operation, bool more) {
     const unsigned rail = operation.rail;
-    return outcome(fi_recv(endpoints_[rail].get(), bytes, size, packet_descriptors_[rail], FI_ADDR_UNSPEC, &operation));
+    return outcome(post_receive(endpoints_[rail].get(), {bytes, size}, packet_descriptors_[rail], &operation, more));
   }
 
   proto::Posted send(proto::Destination to, const std::byte* bytes, std::size_t size, proto::Operation& operation) {
@@ -46,7 +50,7 @@ class OfiFabric {
       if (!sinks_) return write_then_notify(to, write);
       sinks_->rouse();
     }
-    return outcome(fi_writedata(endpoints_[write.rail].get(), write.source, write.length, write.descriptor,
+    return outcome(fi_writedata(endpoints_[write.rail].data(), write.source, write.length, write.descriptor,
                                 with_length(write.immediate, write.length) & immediate_mask_, to, write.address,
                                 write.key, static_cast<proto::Operation*>(&write)));
   }
@@ -56,14 +60,18 @@ class OfiFabric {
   template <class Handler>
   std::size_t poll(unsigned rail, Handler& handler) {
     const ssize_t count = fi_cq_read(endpoints_[rail].queue(), entries_.data(), read_count_);
-    if (count <= 0) return count == -FI_EAGAIN && !lost_notice_ ? 0 : report_error(rail, count, handler);
+    if (count <= most_for_special_) {
+      if (count == -FI_EAGAIN) return 0;
+      return count > 0 ? take_direct(rail, {entries_.data(), static_cast<std::size_t>(count)}, handler)
+                       : report_error(rail, count, handler);
+    }
     const fi_cq_data_entry* entry = entries_.data();
     const fi_cq_data_entry* const end = entry + count;
     do {
       if ((entry->flags & FI_REMOTE_WRITE) != 0) {
         handler.on_immediate(static_cast<std::uint32_t>(entry->data), written_length(*entry));
       } else {
-        handler.on_completion(*static_cast<proto::Operation*>(entry->op_context), entry->len);
+        handler.on_completion(*static_cast<proto::Operation*>(entry->op_context), entry->len, false);
       }
     } while (++entry != end);
     return static_cast<std::size_t>(count);
@@ -75,6 +83,8 @@ class OfiFabric {
     longest_plain_write_ = wanted ? kLongWrite : SIZE_MAX;
     return wanted ? sinks_->poll(handler) : 0;
   }
+
+  std::optional<std::string> breakdown() const;
 
   static void copy(std::byte* to, const std::byte* from, std::size_t size) { ordered_copy(to, from, size); }
   Status close_endpoints();
@@ -96,18 +106,47 @@ class OfiFabric {
     return code == -FI_EAGAIN ? proto::Posted::later : proto::Posted::failed;
   }
 
+  // On efa-direct. Each endpoint's receives are posted again as one batch, which costs one doorbell.
+  template <class Handler>
+  [[gnu::noinline, gnu::flatten]] std::size_t take_direct(unsigned rail, std::span<const fi_cq_data_entry> entries,
+                                                          Handler& handler) {
+    std::array<const fi_cq_data_entry*, 2> last{};  // That used a packet's receive, and a sink's.
+    for (const fi_cq_data_entry& entry : entries) {
+      const bool is_sinks = sink_receives_[rail].owns(entry.op_context);
+      if (is_sinks || (entry.flags & FI_RECV) != 0) last[is_sinks ? 1 : 0] = &entry;
+    }
+    for (const fi_cq_data_entry& entry : entries) {
+      const bool is_write = (entry.flags & FI_REMOTE_WRITE) != 0;
+      if (is_write) handler.on_immediate(static_cast<std::uint32_t>(entry.data), entry.len);
+      if (sink_receives_[rail].owns(entry.op_context)) {
+        repost(rail, entry.op_context, &entry != last[1]);
+      } else if (!is_write) {
+        handler.on_completion(*static_cast<proto::Operation*>(entry.op_context), entry.len, &entry != last[0]);
+      }
+    }
+    return entries.size();
+  }
+
+  void repost(unsigned rail, void* context, bool more) {
+    if (sink_receives_[rail].post(context, more) != 0) [[unlikely]] {
+      lost_post_ = "a receive could not be posted again";
+    }
+  }
+
   // The writer of a write that failed here learns of it too, and tells the connection.
   template <class Handler>
   [[gnu::cold, gnu::noinline]] std::size_t report_error(unsigned rail, ssize_t code, Handler& handler) {
-    if (lost_notice_) handler.on_breakdown("a write was posted, but its immediate data could not be");
-    if (code == 0 || code == -FI_EAGAIN) return 0;
+    if (code == 0) return 0;
     const Result<Failure> failure = endpoints_[rail].read_error(code);
     if (!failure) {
       handler.on_breakdown(failure.error().text);
       return 0;
     }
-    if (failure->context != nullptr)
+    if (sink_receives_[rail].owns(failure->context)) {
+      repost(rail, failure->context, false);
+    } else if (failure->context != nullptr) {
       handler.on_error(*static_cast<proto::Operation*>(failure->context), failure->cause);
+    }
     return 1;
   }
 
@@ -118,6 +157,7 @@ class OfiFabric {
   Domains* domains_ = nullptr;
   std::unique_ptr<std::byte, Unmap> packet_memory_{nullptr, Unmap{0}};
   std::unique_ptr<Region> packet_region_;
+  std::array<SinkReceives, wire::kMaxRails> sink_receives_;
   std::array<Endpoint, wire::kMaxRails> endpoints_;
   std::unique_ptr<Sinks> sinks_;
 
@@ -125,7 +165,8 @@ class OfiFabric {
   std::array<void*, wire::kMaxRails> packet_descriptors_{};
   std::uint64_t immediate_mask_ = 0;
   std::size_t longest_plain_write_ = SIZE_MAX;
-  bool lost_notice_ = false;
+  ssize_t most_for_special_ = 0;  // A read of the queue that returns no more than this leaves the plain path.
+  const char* lost_post_ = nullptr;
   ssize_t last_failure_ = 0;
   std::size_t read_count_ = 0;
   std::array<fi_cq_data_entry, kMaxQueueRead> entries_{};

@@ -4,28 +4,60 @@
 #include <netinet/in.h>
 
 #include <algorithm>
-#include <array>
-#include <cstdio>
 #include <cstring>
+
+#include "ofi/efa.hpp"
+#include "platform/sysfs.hpp"
 
 namespace railyard::ofi {
 namespace {
 
-// The oldest API that has all we use. Asking for it keeps one binary right on every later library.
-constexpr std::uint32_t kApiVersion = FI_VERSION(1, 17);
+// The oldest API that has all we use, which keeps one binary right on every later library. With a later one than
+// 1.17, efa uses the NIC's RDMA without being asked.
+std::uint32_t api_version() { return std::clamp<std::uint32_t>(fi_version(), FI_VERSION(1, 17), FI_VERSION(1, 18)); }
 
 // Asks for no more than efa-direct has, and accepts all that it demands. FI_REMOTE_COMM would hide loopback.
-Info make_hints(bool efa_only) {
+Info make_hints(bool efa_only, const char* fabric, std::uint64_t mode) {
   Info hints(fi_allocinfo());
   if (!hints) throw std::bad_alloc();
   hints->caps = FI_MSG | FI_RMA | FI_SEND | FI_RECV | FI_WRITE | FI_REMOTE_WRITE;
-  hints->mode = FI_CONTEXT | FI_CONTEXT2;
+  hints->mode = FI_CONTEXT | FI_CONTEXT2 | mode;
   hints->ep_attr->type = FI_EP_RDM;
   hints->domain_attr->threading = FI_THREAD_SAFE;
   hints->domain_attr->cq_data_size = sizeof(std::uint32_t);
   hints->domain_attr->mr_mode = FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
   if (efa_only) hints->fabric_attr->prov_name = strdup("efa");
+  if (fabric != nullptr) hints->fabric_attr->name = strdup(fabric);
   return hints;
+}
+
+// Empty if nothing matches.
+Result<Info> list(const Info& hints) {
+  fi_info* first = nullptr;
+  const int code = fi_getinfo(api_version(), nullptr, nullptr, 0, hints.get(), &first);
+  if (code == 0 || code == -FI_ENODATA) return Info(first);
+  return make_error(Fault::system, "libfabric cannot list its devices: ", describe_code(code),
+                    ". Release 1.17 or later is needed; FI_LOG_LEVEL=warn may say more");
+}
+
+// Offering FI_RX_CQ_DATA turns unsolicited write receive off even where the NIC has it, so that is the second try.
+Result<Info> list_best(const std::optional<std::string>& fi_provider, const Settings& settings) {
+  if (may_be_efa(fi_provider)) {
+    if (Status prepared = efa::prepare_environment(); !prepared) return prepared.error();
+    for (const std::uint64_t mode : {std::uint64_t{0}, std::uint64_t{FI_RX_CQ_DATA}}) {
+      if (settings.efa_fabric == "EFA" || (mode == 0 && !efa::may_use_unsolicited())) continue;
+      Result<Info> direct = list(make_hints(true, "efa-direct", mode));
+      // Some releases ignore the name, or list it although they cannot do without unsolicited receive.
+      const auto fits = [&](const fi_info& info) {
+        return info.fabric_attr->name == std::string_view("efa-direct") && (info.mode & FI_RX_CQ_DATA) == mode;
+      };
+      if (!direct || (*direct && fits(**direct))) return direct;
+    }
+    if (settings.efa_fabric == "EFA-DIRECT") return Info();
+    Result<Info> layered = list(make_hints(true, "efa", 0));
+    if (!layered || *layered) return layered;
+  }
+  return names_a_provider(fi_provider) ? list(make_hints(false, nullptr, 0)) : Info();
 }
 
 Quirks quirks_of(const fi_info& info) {
@@ -34,10 +66,10 @@ Quirks quirks_of(const fi_info& info) {
   Quirks quirks;
   quirks.is_tcp = core == "tcp" || core == "net";  // Today's tcp was called net in libfabric 1.17.
   quirks.is_layered_tcp = quirks.is_tcp && layers.size() > 1;
-  if (std::string_view(info.fabric_attr->name) == "efa-direct") {
-    quirks.places_in_hardware = true;
-    quirks.largest_send = 8928;
-  }
+  quirks.is_efa = core == "efa";
+  quirks.is_direct = std::string_view(info.fabric_attr->name) == "efa-direct";
+  quirks.writes_use_receives = quirks.is_direct && (info.mode & FI_RX_CQ_DATA) != 0;
+  if (quirks.is_direct) quirks.largest_send = info.nic->link_attr->mtu;
   return quirks;
 }
 
@@ -75,10 +107,11 @@ Interface describe(const fi_info& info) {
   }
   if (info.nic != nullptr && info.nic->bus_attr != nullptr && info.nic->bus_attr->bus_type == FI_BUS_PCI) {
     const fi_pci_attr& pci = info.nic->bus_attr->attr.pci;
-    std::array<char, 32> text{};
-    std::snprintf(text.data(), text.size(), "%04x:%02x:%02x.%x", pci.domain_id, pci.bus_id, pci.device_id,
-                  pci.function_id);
-    interface.pci_address = text.data();
+    interface.pci_address = platform::pci_address(pci.domain_id, pci.bus_id, pci.device_id, pci.function_id);
+  }
+  if (quirks_of(info).is_efa) {
+    interface.name = info.nic->device_attr->name;
+    interface.efa_generation = static_cast<int>(std::strtol(info.nic->device_attr->device_id, nullptr, 16) & 0xf);
   }
   return interface;
 }
@@ -96,29 +129,29 @@ bool names_a_provider(const std::optional<std::string>& fi_provider) {
   return fi_provider && !fi_provider->empty() && !fi_provider->starts_with('^');
 }
 
+bool may_be_efa(const std::optional<std::string>& fi_provider) {
+  const std::string_view value = fi_provider ? std::string_view(*fi_provider) : "";
+  return value.empty() || value.starts_with('^') != is_one_of("efa", value.substr(value.starts_with('^') ? 1 : 0));
+}
+
 Result<Provider> find_provider(const std::optional<std::string>& fi_provider, const Settings& settings) {
   Provider provider;
   provider.library_version = concat(FI_MAJOR(fi_version()), ".", FI_MINOR(fi_version()));
 
-  fi_info* first = nullptr;
-  const Info hints = make_hints(!names_a_provider(fi_provider));
-  const int code = fi_getinfo(kApiVersion, nullptr, nullptr, 0, hints.get(), &first);
-  const Info list(first);
-  if (code == -FI_ENODATA) return provider;
-  if (code != 0) {
-    return make_error(Fault::system, "libfabric ", provider.library_version,
-                      " cannot list its devices: ", describe_code(code),
-                      ". Release 1.17 or later is needed; FI_LOG_LEVEL=warn may say more");
-  }
+  const Result<Info> listed = list_best(fi_provider, settings);
+  if (!listed) return listed.error();
+  const fi_info* first = listed->get();
+  if (first == nullptr) return provider;
 
   provider.name = first->fabric_attr->prov_name;
   provider.quirks = quirks_of(*first);
   for (const bool ipv6 : {false, true}) {
     for (const fi_info* info = first; info != nullptr; info = info->next) {
-      if ((info->addr_format == FI_SOCKADDR_IN6) == ipv6 && is_same_kind(*first, *info) && is_usable(*info, settings) &&
-          std::ranges::count(provider.interfaces, info->domain_attr->name, &Interface::name) == 0) {
-        provider.interfaces.push_back(describe(*info));
-      }
+      if ((info->addr_format == FI_SOCKADDR_IN6) != ipv6 || !is_same_kind(*first, *info) || !is_usable(*info, settings))
+        continue;
+      Interface interface = describe(*info);
+      if (std::ranges::count(provider.interfaces, interface.name, &Interface::name) == 0)
+        provider.interfaces.push_back(std::move(interface));
     }
   }
   return provider;

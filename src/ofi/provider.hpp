@@ -22,7 +22,13 @@ struct Quirks {
   // It is ofi_rxm on tcp, as "tcp" is in libfabric 1.17. Every endpoint then has tens of megabytes of buffers, and
   // closing one crashes if a write with immediate data is half received.
   bool is_layered_tcp = false;
-  bool places_in_hardware = false;
+  bool is_efa = false;
+  // Its fabric is efa-direct: each post is one request to the NIC, which places all bytes itself.
+  bool is_direct = false;
+  bool writes_use_receives = false;  // The NIC lacks unsolicited write receive.
+  bool emulates_writes = false;
+  bool keeps_lines_in_order = false;  // Each aligned 128 bytes of a write.
+  bool announces_order = false;       // And the endpoint option for that can be set.
   std::size_t largest_send = std::numeric_limits<std::size_t>::max();
 };
 
@@ -32,6 +38,7 @@ struct Interface {
   int speed_mbps = 0;
   bool has_ip_address = false;
   bool is_loopback = false;
+  int efa_generation = -1;
   Info info;
 };
 
@@ -39,11 +46,14 @@ struct Provider {
   std::string name;
   std::string library_version;
   Quirks quirks;
+  std::uint32_t fabric_id = 0;        // As a handle carries it.
   std::vector<Interface> interfaces;  // Each domain once. Empty if the provider has none on this host.
 };
 
 // Whether FI_PROVIDER has this value because the user wants a certain provider, and not merely to exclude some.
 bool names_a_provider(const std::optional<std::string>& fi_provider);
+
+bool may_be_efa(const std::optional<std::string>& fi_provider);
 
 // The provider that FI_PROVIDER names, or else efa.
 Result<Provider> find_provider(const std::optional<std::string>& fi_provider, const Settings& settings);

@@ -8,7 +8,8 @@ namespace railyard::ofi {
 
 Status Sinks::open(std::size_t queue_size) {
   for (unsigned rail = 0; rail < domains_.rails(); ++rail) {
-    if (Status opened = endpoints_[rail].open(domains_.sink(rail), queue_size); !opened) return opened;
+    if (Status opened = endpoints_[rail].open(domains_.sink(rail), queue_size, domains_.quirks()); !opened)
+      return opened;
   }
   thread_ = start_thread("railyard-recv", [this] { run(); });
   return {};

@@ -4,12 +4,11 @@
 #include <map>
 #include <set>
 
+#include "platform/grouping.hpp"
+
 namespace railyard::platform {
 namespace {
 
-using Group = std::vector<std::size_t>;
-
-constexpr std::size_t kMaxRails = 4;
 constexpr int kAssumedMbps = 10000;  // As NCCL assumes.
 
 std::vector<std::string> names_of(const std::vector<Nic>& nics) {
@@ -28,15 +27,17 @@ Result<std::vector<Group>> named_groups(const std::vector<Nic>& nics, const std:
     for (const std::string& name : split(device, '+')) {
       if (name.empty()) return refuse("has an empty name. Write it like a0+a1,b0+b1");
       auto nic = std::ranges::find(nics, name, &Nic::name);
-      if (nic == nics.end()) nic = std::ranges::find(nics, upper(name), [](const Nic& one) { return upper(one.name); });
+      if (nic == nics.end())
+        nic = std::ranges::find_if(
+            nics, [&](const Nic& one) { return is_one_of(name, concat(one.name, ",", one.name, "-rdm")); });
       if (nic == nics.end()) {
         return refuse("names the unknown device \"", printable(name),
                       "\". The provider offers: ", join(names_of(nics), ", "));
       }
       group.push_back(static_cast<std::size_t>(nic - nics.begin()));
     }
-    if (group.size() > kMaxRails) {
-      return refuse("gives a device ", group.size(), " rails. The most is ", kMaxRails, ": part them with a comma");
+    if (group.size() > kMostRails) {
+      return refuse("gives a device ", group.size(), " rails. The most is ", kMostRails, ": part them with a comma");
     }
   }
   return groups;
@@ -66,20 +67,37 @@ Status force_rails(Group& group, std::size_t rails) {
   return {};
 }
 
+// From this generation on, two NICs can share the bandwidth of one card.
+std::optional<std::uint64_t> card_of(const Nic& nic) {
+  constexpr int kFirstToShare = 3;
+  return nic.efa_generation >= kFirstToShare && nic.node_guid != 0
+             ? std::optional(1U << 24 | (nic.node_guid >> 8 & 0xffffff))
+             : std::nullopt;
+}
+
+// Drivers before 2.13 say 100 Gb/s for every generation.
+int speed_of(const Nic& nic) {
+  constexpr int kTwoHundred = 2;
+  return std::max(nic.speed_mbps > 0 ? nic.speed_mbps : kAssumedMbps, nic.efa_generation == kTwoHundred ? 200000 : 0);
+}
+
 DevicePlan describe(const Group& group, const std::vector<Nic>& nics) {
   DevicePlan plan{"", group, nics[group[0]].pci_path, 0};
   for (const std::size_t nic : group) plan.name += (plan.name.empty() ? "" : "+") + nics[nic].name;
   for (const std::size_t nic : std::set(group.begin(), group.end())) {
-    plan.speed_mbps += nics[nic].speed_mbps > 0 ? nics[nic].speed_mbps : kAssumedMbps;
+    plan.speed_mbps += speed_of(nics[nic]);
   }
   return plan;
 }
 
 }  // namespace
 
-Result<std::vector<DevicePlan>> plan_devices(const std::vector<Nic>& nics, const Settings& settings) {
-  auto groups =
-      settings.devices.empty() ? default_groups(nics, settings.exclude_tcp_if) : named_groups(nics, settings.devices);
+Result<std::vector<DevicePlan>> plan_devices(const std::vector<Nic>& nics, const Settings& settings, const Site& site) {
+  const bool is_efa = nics[0].efa_generation >= 0;
+  auto groups = !settings.devices.empty() ? named_groups(nics, settings.devices)
+                : is_efa                  ? group_by_gpu(nics, site)
+                                          : default_groups(nics, settings.exclude_tcp_if);
+  const std::int64_t copies = settings.nic_dup_conns > 0 ? settings.nic_dup_conns : is_efa ? site.instance.copies : 1;
   if (!groups) return groups.error();
 
   std::vector<DevicePlan> plans;
@@ -88,9 +106,10 @@ Result<std::vector<DevicePlan>> plan_devices(const std::vector<Nic>& nics, const
     if (settings.force_num_rails > 0) {
       if (Status forced = force_rails(group, settings.force_num_rails); !forced) return forced.error();
     }
-    for (std::int64_t copy = 0; copy < std::max<std::int64_t>(settings.nic_dup_conns, 1); ++copy) {
+    for (std::int64_t copy = 0; copy < copies; ++copy) {
       DevicePlan& plan = plans.emplace_back(describe(group, nics));
       if (const int use = ++uses[plan.name]; use > 1) plan.name += concat(".", use);
+      plan.guid = std::uint64_t{site.host_id} << 32 | card_of(nics[group[0]]).value_or(plans.size() - 1);
     }
   }
   return plans;

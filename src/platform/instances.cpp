@@ -6,11 +6,23 @@
 namespace railyard::platform {
 namespace {
 
+constexpr unsigned kOld = Instance::large_buffers | Instance::tears;
+constexpr unsigned kNvls = Instance::large_buffers | Instance::nvls;
+
+// The latencies and NCCL's settings are those that aws-ofi-nccl 1.21 gives each type.
 constexpr Instance kInstances[] = {
-    {"p3dn", "24xlarge", Ordering::none, false},    {"p4d", "24xlarge", Ordering::none, false},
-    {"p4de", "24xlarge", Ordering::none, false},    {"p5", "48xlarge", Ordering::lines, true},
-    {"p5e", "48xlarge", Ordering::lines, true},     {"p5en", "48xlarge", Ordering::lines, true},
-    {"p6-b200", "48xlarge", Ordering::lines, true}, {"p6-b300", "48xlarge", Ordering::lines, true},
+    {"p3dn", "24xlarge", 1, 1, 4, 150, Instance::tears},
+    {"p4d", "24xlarge", 4, 1, 1, 75, kOld},
+    {"p4de", "24xlarge", 4, 1, 1, 75, kOld},
+    {"p5", "48xlarge", 32, 4, 1, 75, kNvls},
+    {"p5e", "48xlarge", 32, 4, 1, 75, kNvls},
+    {"p5en", "48xlarge", 16, 2, 1, 35, kNvls | Instance::one_device_per_gpu},
+    {"p6-b200", "48xlarge", 8, 1, 1, 35, kNvls | Instance::one_device_per_gpu},
+    {"p6-b300", "48xlarge", 16, 2, 1, 35, kNvls},
+    {"p6e-gb200", "36xlarge", 4, 0, 1, 35, kNvls | Instance::lonely_nics},
+    {"g5", "48xlarge", 1, 1, 1, 75, Instance::tears},
+    {"g6e", "48xlarge", 4, 1, 1, 75, 0},
+    {"g7e", "48xlarge", 4, 1, 1, 35, Instance::large_buffers},
 };
 
 constexpr const char* kSlot = "NCCL_NVLS_CHUNKSIZE";
@@ -27,29 +39,21 @@ long long network_slot_bytes(const Lookup& variable) {
   return read_as_nccl(variable("NCCL_BUFFSIZE")).value_or(4 << 20) / 8;
 }
 
-}  // namespace
-
-const Instance* find_instance(std::string_view product) {
-  product = trim(product);
-  if (same_ignoring_case(product, "p6")) product = "p6-b200";
-  const auto* found = std::ranges::find_if(kInstances, [&](const Instance& instance) {
-    return same_ignoring_case(product, instance.family) ||
-           same_ignoring_case(product, concat(instance.family, ".", instance.size));
-  });
-  return found == std::end(kInstances) ? nullptr : found;
-}
-
-NcclDefaults nvls_defaults(const Lookup& variable) {
-  // EFA needs about this much in flight on each NIC to fill it.
+// Whichever of the two sizes the user has not set.
+Status add_nvls_sizes(const Lookup& variable, NcclDefaults& defaults) {
   constexpr long long kWanted = 512 << 10;
   const long long room = network_slot_bytes(variable);
   const auto is_set = [&](const char* name) { return !variable(name).value_or("").empty(); };
   const auto users_tree = read_as_nccl(variable(kTreeChunk));
   const long long slot = is_set(kSlot) ? static_cast<long long>(nvls_slot_bytes(variable))
                                        : std::min(std::max(kWanted, users_tree.value_or(0)), room);
-  const long long tree = users_tree.value_or(std::min(kWanted, slot));
+  const long long tree = users_tree.value_or(std::min({kWanted, slot, room}));
 
-  NcclDefaults defaults;
+  if (std::min(slot, tree) > room) {
+    return make_error(Fault::usage, kSlot, " and ", kTreeChunk, " are both above ", room,
+                      ", an eighth of NCCL_BUFFSIZE. NVLSTree's chunks would overrun NCCL's network buffers and "
+                      "results would be wrong. Lower one, or raise NCCL_BUFFSIZE");
+  }
   if (!is_set(kSlot)) defaults.variables.emplace_back(kSlot, concat(slot));
   if (!is_set(kTreeChunk)) defaults.variables.emplace_back(kTreeChunk, concat(tree));
   if (tree > slot) {
@@ -66,6 +70,56 @@ NcclDefaults nvls_defaults(const Lookup& variable) {
     defaults.warnings.push_back(concat(name, "=\"", printable(value), "\" is not a plain number, and NCCL ignores \"",
                                        printable(rest), "\". Give it in bytes"));
   }
+  return {};
+}
+
+}  // namespace
+
+const Instance* find_instance(std::string_view product) {
+  product = trim(product);
+  if (same_ignoring_case(product, "p6")) product = "p6-b200";
+  const auto* found = std::ranges::find_if(kInstances, [&](const Instance& instance) {
+    return same_ignoring_case(product, instance.family) ||
+           same_ignoring_case(product, concat(instance.family, ".", instance.size));
+  });
+  return found == std::end(kInstances) ? nullptr : found;
+}
+
+Instance describe_instance(std::string_view product, int efa_generation) {
+  if (const Instance* known = find_instance(product)) return *known;
+  const std::string family = upper(split(product, '.')[0]);
+  if (const Instance* larger = find_instance(family)) {
+    return {larger->family, "", 0, 0, 1, larger->latency_us, larger->traits & kOld};
+  }
+  constexpr int kFirstFast = 2;
+  const bool is_later_p = family.starts_with('P') && std::atoi(family.c_str() + 1) >= 5;
+  return {"",
+          "",
+          0,
+          0,
+          1,
+          efa_generation >= kFirstFast ? 35.0F : 75.0F,
+          is_later_p            ? kNvls
+          : efa_generation >= 0 ? unsigned{Instance::large_buffers}
+                                : 0};
+}
+
+Result<NcclDefaults> nccl_defaults(const Instance& instance, const Lookup& variable) {
+  NcclDefaults defaults;
+  const auto offer = [&](Instance::Trait trait, const char* name, const char* value) {
+    if (instance.has(trait) && !variable(name)) defaults.variables.emplace_back(name, value);
+  };
+  offer(Instance::large_buffers, "NCCL_BUFFSIZE", "8388608");
+  offer(Instance::large_buffers, "NCCL_P2P_NET_CHUNKSIZE", "524288");
+  offer(Instance::nvls, "NCCL_NET_FORCE_FLUSH", "0");
+  offer(Instance::one_device_per_gpu, "NCCL_NETDEVS_POLICY", "max:1");
+  if (!instance.has(Instance::nvls)) return defaults;
+
+  const auto with_defaults = [&, given = defaults.variables](const char* name) {
+    const auto found = std::ranges::find(given, name, &std::pair<std::string, std::string>::first);
+    return found != given.end() ? std::optional(found->second) : variable(name);
+  };
+  if (Status added = add_nvls_sizes(with_defaults, defaults); !added) return added.error();
   return defaults;
 }
 

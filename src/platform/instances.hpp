@@ -12,14 +12,30 @@
 namespace railyard::platform {
 
 struct Instance {
+  enum Trait : unsigned {
+    large_buffers = 1,  // EFA needs about 512 KiB in flight on a NIC to fill it.
+    nvls = 2,
+    one_device_per_gpu = 4,  // Two GPUs and two devices share a switch, and do best with one each.
+    lonely_nics = 8,         // Some have no GPU beside them, and are better left out.
+    tears = 16,              // Its NICs keep no order of bytes.
+  };
+
   std::string_view family;
-  std::string_view size;  // The one with all GPUs and NICs. Smaller ones are other machines.
-  Ordering ordering;      // The best that its EFA devices offer.
-  bool has_nvls;
+  std::string_view size;  // The one with all GPUs and NICs.
+  std::size_t nics;       // 0 if it is unknown, here and in the next.
+  std::size_t rails;      // Of a GPU.
+  int copies;             // Of each device, for NCCL to open more connections.
+  float latency_us;       // For NCCL's cost model.
+  unsigned traits;
+
+  bool has(Trait trait) const { return (traits & trait) != 0; }
 };
 
-// `product` is an instance type or a family, in any letter case. Null if it is unknown.
+// `product` is an instance type or a family, in any letter case. Null unless it is the full size of a known family.
 const Instance* find_instance(std::string_view product);
+
+// The same, or else what a smaller size, a later type or an unknown machine with such NICs most likely wants.
+Instance describe_instance(std::string_view product, int efa_generation);
 
 struct NcclDefaults {
   std::vector<std::pair<std::string, std::string>> variables;
@@ -27,8 +43,8 @@ struct NcclDefaults {
 };
 using Lookup = std::function<std::optional<std::string>(const char* name)>;
 
-// Whichever of NCCL's two NVLS chunk sizes the user has not set.
-NcclDefaults nvls_defaults(const Lookup& variable);
+// Those of the recommended variables that the user has not set. An error if the user's own would corrupt data.
+Result<NcclDefaults> nccl_defaults(const Instance& instance, const Lookup& variable);
 
 // The most bytes that a chunk of NVLS or NVLSTree may have.
 std::size_t nvls_slot_bytes(const Lookup& variable);

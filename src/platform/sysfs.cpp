@@ -1,13 +1,19 @@
 #include "platform/sysfs.hpp"
 
 #include <algorithm>
+#include <array>
+#include <cstdio>
 #include <filesystem>
 #include <fstream>
+
+#include "base/environment.hpp"
 
 namespace railyard::platform {
 namespace {
 
 namespace fs = std::filesystem;
+
+fs::path sysfs() { return environment::get("SYSFS_PATH").value_or("/sys"); }
 
 template <class T>
 T read(const fs::path& file) {
@@ -27,25 +33,42 @@ std::string pci_ancestor(const fs::path& device) {
 
 }  // namespace
 
-void locate(Nic& nic, const std::string& pci_address) {
-  const fs::path interface = fs::path("/sys/class/net") / nic.name;
-  if (!pci_address.empty()) {
-    nic.pci_path = pci_ancestor(fs::path("/sys/bus/pci/devices") / pci_address);
+std::string pci_address(unsigned domain, unsigned bus, unsigned device, unsigned function) {
+  std::array<char, 40> text{};
+  std::snprintf(text.data(), text.size(), "%04x:%02x:%02x.%x", domain, bus, device, function);
+  return text.data();
+}
+
+void locate(Nic& nic) {
+  const fs::path interface = sysfs() / "class/net" / nic.name;
+  if (!nic.pci_address.empty()) {
+    nic.pci_path = pci_ancestor(sysfs() / "bus/pci/devices" / nic.pci_address);
   } else if (nic.is_interface) {
     nic.pci_path = pci_ancestor(interface / "device");
   }
   if (nic.speed_mbps == 0 && nic.is_interface) nic.speed_mbps = std::max(read<int>(interface / "speed"), 0);
+  if (nic.efa_generation < 0) return;
+  auto guid = read<std::string>(sysfs() / "class/infiniband" / nic.name / "node_guid");
+  std::erase(guid, ':');
+  nic.node_guid = std::strtoull(guid.c_str(), nullptr, 16);
 }
 
-std::string product_name() { return read<std::string>("/sys/devices/virtual/dmi/id/product_name"); }
+std::string product_name() { return read<std::string>(sysfs() / "devices/virtual/dmi/id/product_name"); }
 
-bool has_efa_hardware() {
+EfaHardware efa_hardware() {
   std::error_code error;
-  const fs::directory_iterator devices("/sys/bus/pci/devices", error);
-  return std::any_of(begin(devices), end(devices), [](const fs::path& device) {
-    return read<std::string>(device / "vendor") == "0x1d0f" &&
-           read<std::string>(device / "device").starts_with("0xefa");
-  });
+  EfaHardware best = EfaHardware::absent;
+  for (const auto& entry : fs::directory_iterator(sysfs() / "bus/pci/devices", error)) {
+    const fs::path& device = entry.path();
+    if (read<std::string>(device / "vendor") != "0x1d0f" || !read<std::string>(device / "device").starts_with("0xefa"))
+      continue;
+    EfaHardware state = fs::exists(device / "driver", error) ? EfaHardware::ready : EfaHardware::without_driver;
+    for (const auto& verbs : fs::directory_iterator(device / "infiniband_verbs", error)) {
+      if (!fs::exists("/dev/infiniband" / verbs.path().filename(), error)) state = EfaHardware::without_device_files;
+    }
+    best = std::max(best, state);
+  }
+  return best;
 }
 
 }  // namespace railyard::platform

@@ -1,4 +1,4 @@
-// What the kernel says of this host's hardware.
+// What Linux says of this host's NICs. SYSFS_PATH stands for /sys, as it does for libfabric and the verbs library.
 #pragma once
 
 #include <string>
@@ -7,12 +7,16 @@
 
 namespace railyard::platform {
 
-// Fills in the PCI path and, unless it is known already, the speed. `pci_address` may be empty.
-void locate(Nic& nic, const std::string& pci_address);
+std::string pci_address(unsigned domain, unsigned bus, unsigned device, unsigned function);
 
-bool has_efa_hardware();
+// Fills in the NIC's PCI path and its place on its card, and its speed if that is not yet known.
+void locate(Nic& nic);
 
 // On EC2, the instance type. Empty if it cannot be read.
 std::string product_name();
+
+// How far EFA has come on this host.
+enum class EfaHardware { absent, without_driver, without_device_files, ready };
+EfaHardware efa_hardware();
 
 }  // namespace railyard::platform

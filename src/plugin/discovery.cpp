@@ -1,49 +1,104 @@
 #include "plugin/discovery.hpp"
 
+#include <unistd.h>
+
 #include "base/environment.hpp"
 #include "base/log.hpp"
 #include "base/thread.hpp"
 #include "config.h"
+#include "ofi/endpoint.hpp"
+#include "platform/grouping.hpp"
+#include "platform/nccl_topology.hpp"
 #include "platform/protocols.hpp"
 #include "platform/sysfs.hpp"
+#include "plugin/declining.hpp"
 #include "plugin/tuning.hpp"
+#include "wire/handle.hpp"
 
 namespace railyard::plugin {
 namespace {
 
-Error alert(const Error& error) {
-  log::alert("cannot start: " + error.text +
-             ". Unless NCCL_NET=Libfabric is set, NCCL now falls back to another, probably slower, transport.");
-  return error;
+// NCCL's variables that `init` has set, as NAME=value.
+using Changes = std::vector<std::string>;
+
+void change(const std::string& name, const std::string& value, Changes& changes) {
+  environment::set(name, value);
+  changes.push_back(concat(name, "=", value));
 }
 
-// An image that is made for EFA also runs on hosts without it. Only there is declining no surprise.
-Error decline(const std::optional<std::string>& fi_provider, const Host& host) {
-  const std::string library = "libfabric " + host.provider.library_version;
-  if (ofi::names_a_provider(fi_provider)) {
-    return alert(make_error(Fault::usage, library, " has no usable device for FI_PROVIDER=\"", printable(*fi_provider),
-                            "\". `fi_info -l` lists its providers; on tcp, check FI_TCP_IFACE and the addresses"));
-  }
-  Error error = make_error(Fault::system, library,
-                           " finds no EFA device. On an EFA instance, check the driver and that /dev/infiniband is "
-                           "visible here (`fi_info -p efa`). To run over TCP, set FI_PROVIDER=tcp");
-  if (platform::has_efa_hardware() || !host.settings.devices.empty()) return alert(error);
-  log::info("declining: " + error.text);
-  return error;
+std::string host_name() {
+  std::array<char, 256> name{};
+  gethostname(name.data(), name.size() - 1);
+  return name.data();
 }
 
 std::vector<platform::Nic> nics_of(const ofi::Provider& provider) {
   std::vector<platform::Nic> nics;
   for (const ofi::Interface& interface : provider.interfaces) {
-    nics.push_back({interface.name, "", interface.speed_mbps, interface.has_ip_address, interface.is_loopback});
-    platform::locate(nics.back(), interface.pci_address);
+    platform::locate(
+        nics.emplace_back(platform::Nic{interface.name, "", interface.speed_mbps, interface.has_ip_address,
+                                        interface.is_loopback, interface.pci_address, interface.efa_generation}));
   }
   return nics;
 }
 
-void announce(const Host& host, const LoadedSettings& loaded, const std::optional<std::string>& protocols) {
+// The PCI tree is read once in a process, however often NCCL starts the plugin.
+Result<platform::Site> site_of(const Host& host, const LoadedSettings& loaded) {
+  const Settings& settings = host.settings;
+  platform::Site site;
+  site.product = settings.force_product_name.empty() ? platform::product_name() : settings.force_product_name;
+  site.host_id = wire::checksum(std::as_bytes(std::span(host.name)));
+  if (!host.provider.quirks.is_efa && settings.force_product_name.empty()) return site;
+  site.instance = platform::describe_instance(site.product, host.provider.interfaces[0].efa_generation);
+  if (!host.provider.quirks.is_efa) return site;
+  static const auto& machine = *new Result(platform::read_machine());
+  if (!machine) return machine.error();
+  site.machine = *machine;
+  site.skips_lonely_nics = loaded.has("SKIP_NICS_WITHOUT_ACCEL_AT_SAME_PCI_LEVEL")
+                               ? settings.skip_lonely_nics
+                               : site.instance.has(platform::Instance::lonely_nics);
+  return site;
+}
+
+Status narrow_protocols(const ofi::Provider& provider, Changes& changes) {
+  // A byte stream puts a word's data before its flag, but may stop in the middle of a line and copy the rest backwards.
+  using platform::Ordering;
+  const Ordering ordering = provider.quirks.keeps_lines_in_order ? Ordering::lines
+                            : provider.quirks.is_tcp             ? Ordering::words
+                                                                 : Ordering::none;
+  const auto protocols = platform::safe_protocols(
+      {environment::get("NCCL_PROTO"), environment::get("NCCL_ALLOC_P2P_NET_LL_BUFFERS")}, ordering, provider.name);
+  if (!protocols) return protocols.error();
+  if (*protocols) change("NCCL_PROTO", **protocols, changes);
+  return {};
+}
+
+// The tuner's own init comes after NCCL has read these.
+Status apply_defaults(const platform::Instance& instance, Changes& changes) {
+  const auto defaults = platform::nccl_defaults(instance, environment::get);
+  if (!defaults) return defaults.error();
+  for (const std::string& warning : defaults->warnings) log::alert(warning);
+  for (const auto& [name, value] : defaults->variables) change(name, value, changes);
+  return {};
+}
+
+Status describe_topology(const Host& host, const std::vector<platform::Nic>& nics, const platform::Site& site,
+                         Changes& changes) {
+  for (const std::string& note : platform::shortcomings(nics, site)) log::warn(note);
+  const std::string text = platform::nccl_topology(site.machine, nics, host.devices);
+  if (text.empty()) return {};
+  const Result<bool> published = platform::publish_topology(text);
+  if (!published) return published.error();
+  if (*published) changes.push_back("NCCL_TOPO_FILE=" + *environment::get("NCCL_TOPO_FILE"));
+  return {};
+}
+
+void announce(const Host& host, const LoadedSettings& loaded, const Changes& changes) {
+  const ofi::Quirks& quirks = host.provider.quirks;
   log::info(concat("Railyard ", PACKAGE_VERSION, " on libfabric ", host.provider.library_version, ", provider ",
-                   host.provider.name, host.receives_in_thread ? ", with receive threads" : "", ", tuner profile ",
+                   quirks.is_efa ? wire::describe_fabric(host.provider.fabric_id) : host.provider.name,
+                   quirks.emulates_writes ? ", writes emulated" : "",
+                   host.receives_in_thread ? ", with receive threads" : "", ", tuner profile ",
                    hash_text(host.tuning->hash)));
   for (std::size_t number = 0; number < host.devices.size(); ++number) {
     const platform::DevicePlan& device = host.devices[number];
@@ -52,19 +107,40 @@ void announce(const Host& host, const LoadedSettings& loaded, const std::optiona
   }
   log::info("changed settings: " + (loaded.changed.empty() ? "none" : join(loaded.changed, " ")));
   if (!loaded.ignored.empty()) log::info("accepted, with no effect in Railyard: " + join(loaded.ignored, " "));
-  if (protocols) log::info(concat("set NCCL_PROTO=", *protocols, " to keep NCCL to the protocols that are safe here"));
+  if (!changes.empty()) log::info("set for NCCL: " + join(changes, " "));
 }
 
-// The tuner's own init comes after NCCL has read these.
-void set_nvls_defaults() {
-  const platform::NcclDefaults defaults = platform::nvls_defaults(environment::get);
-  for (const std::string& warning : defaults.warnings) log::alert(warning);
-  std::vector<std::string> texts;
-  for (const auto& [name, value] : defaults.variables) {
-    environment::set(name, value);
-    texts.push_back(concat(name, "=", value));
-  }
-  if (!texts.empty()) log::info("set this platform's defaults: " + join(texts, " "));
+// All that follows from the provider's having devices.
+Status settle(Host& host, const LoadedSettings& loaded) {
+  Settings& settings = host.settings;
+  const ofi::Quirks& quirks = host.provider.quirks;
+  if (settings.require_efa && !quirks.is_efa)
+    return make_error(Fault::usage, "FI_PROVIDER chooses ", host.provider.name, ", not efa. Unset it");
+  if (Status examined = ofi::examine(host.provider); !examined) return examined;
+  const auto site = site_of(host, loaded);
+  if (!site) return site.error();
+  const std::vector<platform::Nic> nics = nics_of(host.provider);
+  auto devices = platform::plan_devices(nics, settings, *site);
+  if (!devices) return devices.error();
+  host.devices = std::move(*devices);
+  // Loaded here too, since connections may form before NCCL starts the tuner.
+  auto tuning = current_selection();
+  if (!tuning) return tuning.error();
+  host.tuning = std::move(*tuning);
+
+  // NCCL's model is of InfiniBand. A message through the kernel's TCP stack takes about this much longer.
+  constexpr double kTcpLatency = 25;
+  if (settings.net_latency < 0)
+    settings.net_latency = quirks.is_efa ? site->instance.latency_us : quirks.is_tcp ? kTcpLatency : 0;
+  host.receives_in_thread = quirks.is_tcp && !quirks.is_layered_tcp && settings.tcp_thread_min_cpus > 0 &&
+                            usable_processors() >= settings.tcp_thread_min_cpus;
+
+  Changes changes;
+  Status status = narrow_protocols(host.provider, changes);
+  if (status) status = apply_defaults(site->instance, changes);
+  if (status && quirks.is_efa) status = describe_topology(host, nics, *site, changes);
+  if (status) announce(host, loaded, changes);
+  return status;
 }
 
 }  // namespace
@@ -72,41 +148,14 @@ void set_nvls_defaults() {
 Result<Host> discover() {
   const LoadedSettings loaded = load_settings(environment::entries());
   for (const std::string& warning : loaded.warnings) log::alert(warning);
-  if (!loaded.status) return alert(loaded.status.error());
+  if (!loaded.status) return refuse_to_start(loaded.status.error(), loaded.values);
 
   const auto fi_provider = environment::get("FI_PROVIDER");
   auto provider = ofi::find_provider(fi_provider, loaded.values);
-  if (!provider) return alert(provider.error());
-  Host host{loaded.values, std::move(*provider), {}, {}};
-  if (host.provider.interfaces.empty()) return decline(fi_provider, host);
-
-  auto devices = platform::plan_devices(nics_of(host.provider), host.settings);
-  if (!devices) return alert(devices.error());
-  host.devices = std::move(*devices);
-
-  // Loaded here too, since connections may form before NCCL starts the tuner.
-  auto tuning = current_selection();
-  if (!tuning) return alert(tuning.error());
-  host.tuning = std::move(*tuning);
-
-  // NCCL's model is of InfiniBand. A message through the kernel's TCP stack takes about this much longer.
-  constexpr double kTcpLatency = 25;
-  if (host.settings.net_latency < 0) host.settings.net_latency = host.provider.quirks.is_tcp ? kTcpLatency : 0;
-
-  host.receives_in_thread = host.provider.quirks.is_tcp && !host.provider.quirks.is_layered_tcp &&
-                            host.settings.tcp_thread_min_cpus > 0 &&
-                            usable_processors() >= host.settings.tcp_thread_min_cpus;
-
-  // A byte stream puts a word's data before its flag, but may stop in the middle of a line and copy the rest backwards.
-  const auto ordering = host.provider.quirks.is_tcp ? platform::Ordering::words : platform::Ordering::none;
-  const auto protocols =
-      platform::safe_protocols({environment::get("NCCL_PROTO"), environment::get("NCCL_ALLOC_P2P_NET_LL_BUFFERS")},
-                               ordering, host.provider.name);
-  if (!protocols) return alert(protocols.error());
-  if (*protocols) environment::set("NCCL_PROTO", **protocols);
-
-  announce(host, loaded, *protocols);
-  if (host.tuning->instance != nullptr && host.tuning->instance->has_nvls) set_nvls_defaults();
+  if (!provider) return refuse_to_start(provider.error(), loaded.values);
+  if (provider->interfaces.empty()) return decline(fi_provider, *provider, loaded.values);
+  Host host{loaded.values, std::move(*provider), host_name(), {}, {}};
+  if (const Status settled = settle(host, loaded); !settled) return refuse_to_start(settled.error(), loaded.values);
   return host;
 }
 

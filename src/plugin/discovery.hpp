@@ -15,6 +15,7 @@ namespace railyard::plugin {
 struct Host {
   Settings settings;
   ofi::Provider provider;
+  std::string name;
   std::vector<platform::DevicePlan> devices;  // Their rails are positions among the provider's interfaces.
   std::shared_ptr<const tuner::Selection> tuning;
   bool receives_in_thread = false;

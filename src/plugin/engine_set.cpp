@@ -3,6 +3,16 @@
 #include <algorithm>
 
 namespace railyard::plugin {
+namespace {
+
+// Up to eight processes share a NIC's 256 endpoints. An engine takes two on efa-direct, and on the efa fabric one with
+// a hundred megabytes of buffers.
+std::size_t most_engines(const Host& host) {
+  if (host.settings.engines_per_device > 0) return host.settings.engines_per_device;
+  return host.provider.quirks.is_direct ? 8 : host.provider.quirks.is_efa ? 2 : SIZE_MAX;
+}
+
+}  // namespace
 
 EngineSet::EngineSet(const Host& host)
     : host_(host), shared_registrars_(host.devices.size()), helper_([this](bool tick) { return attend(tick); }) {}
@@ -10,22 +20,38 @@ EngineSet::EngineSet(const Host& host)
 Result<std::shared_ptr<LockedEngine>> EngineSet::join(ContextId context, std::size_t device) {
   const std::thread::id thread = context == kNoContext ? std::this_thread::get_id() : std::thread::id();
   const std::lock_guard lock(mutex_);
-  // Nothing tells us that a thread has ended, so an engine with no comms passes to the next thread that needs one.
-  Entry* chosen = nullptr;
+  Entry* own = nullptr;
+  Entry* least_used = nullptr;
+  std::size_t count = 0;
   for (Entry& entry : entries_) {
-    if (entry.context != context || entry.device != device || entry.engine->access()->is_shut_down()) continue;
-    if (entry.thread == thread || (entry.comms == 0 && chosen == nullptr)) chosen = &entry;
+    if (entry.device != device || entry.is_stopping || entry.engine->access()->is_shut_down()) continue;
+    ++count;
+    if (least_used == nullptr ||
+        std::pair(entry.contexts.size(), entry.comms) < std::pair(least_used->contexts.size(), least_used->comms))
+      least_used = &entry;
+    // Nothing tells us that a thread has ended, so an engine with no comms passes to the next thread that needs one.
+    const bool is_free = entry.comms == 0 && own == nullptr;
+    if (entry.contexts.contains(context) && (context != kNoContext || entry.thread == thread || is_free)) own = &entry;
   }
-  if (chosen == nullptr) {
-    auto registrar = registrar_for(device);
-    if (!registrar) return registrar.error();
-    auto engine = std::make_shared<LockedEngine>(std::move(*registrar));
-    if (Status opened = engine->open(host_.settings, host_.tuning->hash); !opened) return opened.error();
-    chosen = &entries_.emplace_back(Entry{std::move(engine), context, thread, device, 0});
+  if (own == nullptr && count < most_engines(host_)) {
+    const Result<Entry*> added = add_entry(device);
+    // Other processes may have taken the NIC's endpoints.
+    if (!added && (least_used == nullptr || !host_.provider.quirks.is_efa)) return added.error();
+    if (added) own = *added;
   }
-  chosen->thread = thread;
-  ++chosen->comms;
-  return chosen->engine;
+  Entry& chosen = own != nullptr ? *own : *least_used;
+  if (own != nullptr) chosen.thread = thread;
+  chosen.contexts.insert(context);
+  ++chosen.comms;
+  return chosen.engine;
+}
+
+Result<EngineSet::Entry*> EngineSet::add_entry(std::size_t device) {
+  auto registrar = registrar_for(device);
+  if (!registrar) return registrar.error();
+  auto engine = std::make_shared<LockedEngine>(std::move(*registrar));
+  if (Status opened = engine->open(host_); !opened) return opened.error();
+  return &entries_.emplace_back(Entry{std::move(engine), {}, {}, device, 0});
 }
 
 void EngineSet::rejoin(const std::shared_ptr<LockedEngine>& engine) {
@@ -70,7 +96,7 @@ template <class Predicate>
 EngineSet::Engines EngineSet::select(Predicate wanted) {
   const std::lock_guard lock(mutex_);
   Engines engines;
-  for (const Entry& entry : entries_) {
+  for (Entry& entry : entries_) {
     if (wanted(entry)) engines.push_back(entry.engine);
   }
   return engines;
@@ -94,16 +120,25 @@ Status EngineSet::stop(const Engines& engines, const Error& why) const {
 }
 
 Status EngineSet::stop_context(ContextId context) {
-  return stop(select([&](const Entry& entry) { return entry.context == context; }),
-              {Fault::usage, "the communicator is finalized"});
+  const auto is_its_own = [&](Entry& entry) {
+    const bool own = entry.contexts == std::set{context};
+    entry.is_stopping |= own;
+    return own;
+  };
+  return stop(select(is_its_own), {Fault::usage, "the communicator is finalized"});
 }
 
+// Those that it shared may have lost their other contexts since `stop_context`.
 Status EngineSet::close_context(ContextId context) {
-  const auto is_its = [&](const Entry& entry) { return entry.context == context; };
-  Status status;
-  for (const auto& engine : select(is_its)) status.also(engine->close());
+  const Engines left = select([&](Entry& entry) {
+    const bool was_last = entry.contexts.erase(context) > 0 && entry.contexts.empty();
+    entry.is_stopping |= was_last;
+    return was_last;
+  });
+  Status status = stop(left, {Fault::usage, "the communicator is finalized"});
+  for (const auto& engine : left) status.also(engine->close());
   const std::lock_guard lock(mutex_);
-  std::erase_if(entries_, is_its);
+  std::erase_if(entries_, [&](const Entry& entry) { return std::ranges::count(left, entry.engine) > 0; });
   return status;
 }
 

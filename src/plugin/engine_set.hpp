@@ -1,10 +1,11 @@
 // All engines of the process: one for each context and device, so that communicators neither contend nor abort
-// together.
+// together. A NIC has few endpoints, so past a limit they share.
 #pragma once
 
 #include <cstdint>
 #include <memory>
 #include <mutex>
+#include <set>
 #include <thread>
 #include <vector>
 
@@ -31,8 +32,8 @@ class EngineSet {
   // Drops a reference to `region`. After the last one, nothing touches its memory.
   Status release_region(LockedEngine& engine, const ofi::Region& region);
 
-  // Says bye on all of the context's connections, waits a bounded time for the peers to confirm what was sent, and
-  // closes the endpoints.
+  // For the engines that the context has to itself: says bye on all connections, waits a bounded time for the peers to
+  // confirm what was sent, and closes the endpoints.
   Status stop_context(ContextId context);
   Status close_context(ContextId context);
   Status close();
@@ -43,13 +44,15 @@ class EngineSet {
  private:
   struct Entry {
     std::shared_ptr<LockedEngine> engine;
-    ContextId context;
+    std::set<ContextId> contexts;
     std::thread::id thread;
     std::size_t device;
     std::size_t comms;
+    bool is_stopping = false;
   };
   using Engines = std::vector<std::shared_ptr<LockedEngine>>;
 
+  Result<Entry*> add_entry(std::size_t device);
   Result<std::shared_ptr<Registrar>> registrar_for(std::size_t device);
   template <class Predicate>
   Engines select(Predicate wanted);

@@ -10,16 +10,15 @@ namespace {
 
 using namespace std::chrono_literals;
 
-proto::Config make_config(const Settings& settings, const ofi::Quirks& quirks, std::uint64_t tuning) {
-  std::array<char, 256> host{};
-  gethostname(host.data(), host.size() - 1);
+proto::Config make_config(const Host& host) {
+  const Settings& settings = host.settings;
   std::random_device entropy;
 
   proto::Config config;
-  config.host = concat(std::string_view(host.data()).substr(0, 48), " (pid ", getpid(), ")");
+  config.host = concat(host.name.substr(0, 48), " (pid ", getpid(), ")");
   config.seed = std::uniform_int_distribution<std::uint64_t>()(entropy);
-  config.tuning = tuning;
-  config.eager_limit = ofi::OfiFabric::eager_limit(settings, quirks);
+  config.tuning = host.tuning->hash;
+  config.eager_limit = ofi::OfiFabric::eager_limit(settings, host.provider.quirks);
   config.min_stripe = static_cast<std::size_t>(settings.min_stripe_size);
   config.peer_timeout = std::chrono::duration_cast<proto::Time>(std::chrono::duration<double>(settings.peer_timeout));
   return config;
@@ -30,9 +29,10 @@ proto::Config make_config(const Settings& settings, const ofi::Quirks& quirks, s
 LockedEngine::LockedEngine(std::shared_ptr<Registrar> registrar)
     : registrar_(std::move(registrar)), domains_(registrar_->domains.get()), process_(getpid()) {}
 
-Status LockedEngine::open(const Settings& settings, std::uint64_t tuning) {
-  if (Status opened = fabric_.open(*registrar_->domains, settings); !opened) return opened;
-  engine_.emplace(fabric_, make_config(settings, domains_->quirks(), tuning));
+Status LockedEngine::open(const Host& host) {
+  if (Status opened = fabric_.open(*registrar_->domains, host.settings, host.provider.fabric_id); !opened)
+    return opened;
+  engine_.emplace(fabric_, make_config(host));
   engine_->poll();
   return {};
 }

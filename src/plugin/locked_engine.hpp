@@ -10,6 +10,7 @@
 #include "base/spinlock.hpp"
 #include "ofi/ofi_fabric.hpp"
 #include "ofi/region_cache.hpp"
+#include "plugin/discovery.hpp"
 #include "proto/engine.hpp"
 
 namespace railyard::plugin {
@@ -46,7 +47,7 @@ class LockedEngine {
   static constexpr proto::Time kPatience = std::chrono::milliseconds(500);
 
   explicit LockedEngine(std::shared_ptr<Registrar> registrar);
-  Status open(const Settings& settings, std::uint64_t tuning);
+  Status open(const Host& host);
   // Releases all that is the engine's alone. It must have been shut down.
   Status close();
 

@@ -9,7 +9,7 @@
 namespace railyard::plugin {
 namespace {
 
-using nccl::Result;
+using Code = nccl::Result;
 
 // NCCL compares this with NCCL_NET before it calls anything. Job scripts carry aws-ofi-nccl's older names too.
 std::array<char, 16> network_name{"Libfabric"};
@@ -26,13 +26,13 @@ std::array<char, 16> network_name{"Libfabric"};
 ContextId id_of(void* context) { return reinterpret_cast<ContextId>(context); }
 
 template <int V>
-Result get_properties(int device, nccl::NetProperties<V>* out) {
+Code get_properties(int device, nccl::NetProperties<V>* out) {
   DeviceProperties found{};
-  if (const Result result = describe_device(device, &found); result != Result::success) return result;
+  if (const Code result = describe_device(device, &found); result != Code::success) return result;
   *out = {};
   out->name = found.plan->name.c_str();
   out->pci_path = found.plan->pci_path.empty() ? nullptr : found.plan->pci_path.c_str();
-  out->guid = static_cast<std::uint64_t>(device);
+  out->guid = found.plan->guid;
   out->pointer_support = nccl::kPointerHost;
   out->speed_mbps = found.plan->speed_mbps;
   out->port = 1;
@@ -47,10 +47,10 @@ Result get_properties(int device, nccl::NetProperties<V>* out) {
   }
   if constexpr (V >= 11) out->max_multi_request = 1;
   if constexpr (V >= 12) out->rail_id = out->plane_id = nccl::kUndefinedId;
-  return Result::success;
+  return Code::success;
 }
 
-Result irecv_with_int_sizes(void* comm, int count, void** data, int* sizes, int* tags, void** memories,
+Code irecv_with_int_sizes(void* comm, int count, void** data, int* sizes, int* tags, void** memories,
                             void** request) {
   std::array<std::size_t, proto::kMaxGroup> wide{};
   std::copy_n(sizes, std::clamp<int>(count, 0, wide.size()), wide.begin());
@@ -115,7 +115,7 @@ constexpr nccl::Net<V> make_table() {
   // Host memory needs no flush, and a null request says that there is nothing to wait for.
   net.iflush = [](void*, int, void**, int*, void**, void** request) {
     *request = nullptr;
-    return Result::success;
+    return Code::success;
   };
   net.test = test;
   net.close_send = close_send;

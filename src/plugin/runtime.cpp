@@ -40,8 +40,9 @@ Error Runtime::abandon(Comm& comm, const Error& why) {
 Result<Comm*> Runtime::listen(ContextId context, int device, std::byte* handle) {
   wire::Handle contents;
   auto comm = open_comm(Comm::Kind::listen, context, device, [&](Engine& engine) { return engine.listen(contents); });
-  if (comm) wire::encode_handle(contents, handle);
-  return comm;
+  if (!comm) return comm;
+  const Status encoded = wire::encode_handle(contents, handle);
+  return encoded ? comm : abandon(**comm, encoded.error());
 }
 
 Result<Comm*> Runtime::connect(ContextId context, int device, const std::byte* handle) {

@@ -8,56 +8,56 @@
 namespace railyard::plugin {
 namespace {
 
-using nccl::Result;
+using Code = nccl::Result;
 
 constexpr const char* kName = "Railyard";
 
 const TunerContext* as_tuner(void* context) { return static_cast<const TunerContext*>(context); }
 
-Result open_tuner(std::size_t ranks, std::size_t nodes, nccl::Logger logger, void** context) noexcept try {
-  if (context == nullptr) return Result::invalid_argument;
+Code open_tuner(std::size_t ranks, std::size_t nodes, nccl::Logger logger, void** context) noexcept try {
+  if (context == nullptr) return Code::invalid_argument;
   *context = nullptr;
   *context = TunerContext::open({nodes, ranks}, logger).release();
-  return *context != nullptr ? Result::success : Result::invalid_usage;
+  return *context != nullptr ? Code::success : Code::invalid_usage;
 } catch (const std::exception& exception) {
   std::fprintf(stderr, "railyard: the tuner cannot start: %s\n", exception.what());
-  return Result::system_error;
+  return Code::system_error;
 }
 
-Result init_v5(void** context, std::uint64_t, std::size_t ranks, std::size_t nodes, nccl::Logger logger,
+Code init_v5(void** context, std::uint64_t, std::size_t ranks, std::size_t nodes, nccl::Logger logger,
                nccl::NvlinkDomains*, nccl::TunerConstants*) {
   return open_tuner(ranks, nodes, logger, context);
 }
 
-Result destroy(void* context) {
+Code destroy(void* context) {
   delete as_tuner(context);
-  return Result::success;
+  return Code::success;
 }
 
-Result choose_v2(void* context, int collective, std::size_t bytes, int, int has_nvls, int pipelined, int* algorithm,
+Code choose_v2(void* context, int collective, std::size_t bytes, int, int has_nvls, int pipelined, int* algorithm,
                  int* protocol, int* channels) {
   if (context != nullptr)
     as_tuner(context)->choose(collective, bytes, pipelined, has_nvls != 0, algorithm, protocol, channels);
-  return Result::success;
+  return Code::success;
 }
 
-Result choose_v3(void* context, int collective, std::size_t bytes, int pipelined, float* costs, int algorithms,
+Code choose_v3(void* context, int collective, std::size_t bytes, int pipelined, float* costs, int algorithms,
                  int protocols, int* channels) {
   if (context != nullptr)
     as_tuner(context)->choose(collective, bytes, pipelined, costs, algorithms, protocols, channels);
-  return Result::success;
+  return Code::success;
 }
 
 // Whether the buffers are registered differs between ranks, so it must not count.
-Result choose_v4(void* context, int collective, std::size_t bytes, int pipelined, float* costs, int algorithms,
+Code choose_v4(void* context, int collective, std::size_t bytes, int pipelined, float* costs, int algorithms,
                  int protocols, int /*is_registered*/, int* channels) {
   return choose_v3(context, collective, bytes, pipelined, costs, algorithms, protocols, channels);
 }
 
-Result choose_chunk(void* context, int collective, std::size_t bytes, int algorithm, int protocol, int,
+Code choose_chunk(void* context, int collective, std::size_t bytes, int algorithm, int protocol, int,
                     std::size_t* chunk_bytes) {
   if (context != nullptr) as_tuner(context)->choose_chunk(collective, bytes, algorithm, protocol, chunk_bytes);
-  return Result::success;
+  return Code::success;
 }
 
 // Version 1 has no context, so a query does not say which communicator asks. One context serves them all while they
@@ -73,9 +73,9 @@ Shared& shared() {
   return one;
 }
 
-Result init_v1(std::size_t ranks, std::size_t nodes, nccl::Logger logger) {
+Code init_v1(std::size_t ranks, std::size_t nodes, nccl::Logger logger) {
   void* opened = nullptr;
-  if (const Result result = open_tuner(ranks, nodes, logger, &opened); result != Result::success) return result;
+  if (const Code result = open_tuner(ranks, nodes, logger, &opened); result != Code::success) return result;
   std::unique_ptr<TunerContext> context(static_cast<TunerContext*>(opened));
   Shared& all = shared();
   const std::lock_guard lock(all.mutex);
@@ -84,21 +84,21 @@ Result init_v1(std::size_t ranks, std::size_t nodes, nccl::Logger logger) {
   } else if (all.context && all.context->job() != context->job()) {
     std::exchange(all.context, nullptr)->warn_of_mixed_sizes();
   }
-  return Result::success;
+  return Code::success;
 }
 
-Result choose_v1(int collective, std::size_t bytes, int has_collnet, int has_nvls, int pipelined, int* algorithm,
+Code choose_v1(int collective, std::size_t bytes, int has_collnet, int has_nvls, int pipelined, int* algorithm,
                  int* protocol, int* channels) {
   const std::lock_guard lock(shared().mutex);
   return choose_v2(shared().context.get(), collective, bytes, has_collnet, has_nvls, pipelined, algorithm, protocol,
                    channels);
 }
 
-Result destroy_v1() {
+Code destroy_v1() {
   Shared& all = shared();
   const std::lock_guard lock(all.mutex);
   if (all.communicators > 0 && --all.communicators == 0) all.context.reset();
-  return Result::success;
+  return Code::success;
 }
 
 }  // namespace

@@ -24,7 +24,7 @@ class Engine {
  public:
   Engine(F& fabric, Config config)
       : config_(std::move(config)),
-        streams_(fabric),
+        streams_(fabric, config_),
         peers_(port()),
         sender_(streams_, config_),
         receiver_(streams_),
@@ -92,6 +92,7 @@ class Engine {
     if (polls_sinks_) poll_sinks(true);
     receiver_.tick();
     if (port().take_lost_a_peer()) fail_connections_of_lost_peers();
+    if (const auto cause = port().fabric().breakdown()) port().break_down(*cause);
     if (!port().breakdown().empty()) {
       const Status closed = shut_down(make_error(Fault::system, "the fabric has failed: ", port().breakdown()));
       if (!closed) log::warn(closed.error().text);
@@ -171,12 +172,12 @@ class Engine {
   }
 
   // The fabric calls these from inside `poll`.
-  void on_completion(Operation& operation, std::size_t received_bytes) {
+  void on_completion(Operation& operation, std::size_t received_bytes, bool more) {
     if (operation.kind == Operation::Kind::send) return port().retire(static_cast<Packet&>(operation));
     if (operation.kind == Operation::Kind::write) return sender_.on_written(static_cast<Piece&>(operation));
     auto& packet = static_cast<Packet&>(operation);
     on_packet({packet.bytes, received_bytes});
-    port().post_receive(packet);
+    port().post_receive(packet, more);
   }
 
   void on_immediate(std::uint32_t immediate, std::size_t written_bytes) {
@@ -187,8 +188,7 @@ class Engine {
     if (operation.kind == Operation::Kind::write) return sender_.on_write_error(static_cast<Piece&>(operation), cause);
     auto& packet = static_cast<Packet&>(operation);
     if (operation.kind == Operation::Kind::send) {
-      port().lose(*packet.path,
-                  "cannot be reached any more: " + cause + ". Its process may have ended: look at that rank's log");
+      port().lose(*packet.path, "cannot be reached: " + cause);
       port().retire(packet);
     } else {
       streams_.drop("it was too long or was cut short");

@@ -9,6 +9,7 @@
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 
@@ -79,7 +80,8 @@ struct FabricTraits {
 
 // What `poll` calls. It may post from inside.
 struct CompletionHandler {
-  void on_completion(Operation& operation, std::size_t received_bytes);
+  // With `more`, another receive of this rail completes in the same poll.
+  void on_completion(Operation& operation, std::size_t received_bytes, bool more);
   void on_immediate(std::uint32_t immediate, std::size_t written_bytes);
   void on_error(Operation& operation, const std::string& cause);
   void on_breakdown(const std::string& cause);  // The rail itself is unusable.
@@ -96,13 +98,16 @@ concept Fabric = requires(F fabric, unsigned rail, wire::Address address, Destin
   { fabric.remove(rail, address) } -> std::same_as<Status>;
   // Registered room for packet_count() packets, aligned for payloads. Sends and receives use no other memory.
   { fabric.packet_memory() } -> std::same_as<std::byte*>;
-  { fabric.receive(bytes, size, operation) } -> std::same_as<Posted>;
+  // The last argument promises that another receive follows at once.
+  { fabric.receive(bytes, size, operation, false) } -> std::same_as<Posted>;
   { fabric.send(destination, bytes, size, operation) } -> std::same_as<Posted>;
   { fabric.write(destination, write) } -> std::same_as<Posted>;
   { fabric.last_failure() } -> std::same_as<std::string>;
   { fabric.poll(rail, handler) } -> std::same_as<std::size_t>;
   // Only if the sinks are separate. It is called in every round, and does nothing unless they are `wanted`.
   { fabric.poll_sinks(handler, true) } -> std::same_as<std::size_t>;
+  // A failure that no poll reports. It is asked at each tick.
+  { fabric.breakdown() } -> std::same_as<std::optional<std::string>>;
   // Into memory that a GPU may be watching.
   fabric.copy(bytes, bytes, size);
   // Afterwards no operation completes and no memory is touched.

@@ -42,6 +42,7 @@ class Handshake {
     handle.rails = static_cast<std::uint8_t>(traits().rails);
     handle.fabric = traits().id;
     handle.engine = engine_id_;
+    handle.host = config_.host;
     handle.listener = connection.listener_id;
     for (unsigned rail = 0; rail < traits().rails; ++rail) handle.addresses[rail] = fabric().address(rail);
     return connection;
@@ -49,12 +50,17 @@ class Handshake {
 
   Result<SendConnection*> connect(const wire::Handle& handle) {
     if (handle.fabric != traits().id) {
-      return make_error(Fault::usage,
-                        "the peer uses another libfabric provider or address family than this rank. Give all ranks the "
-                        "same FI_PROVIDER and the same release of libfabric");
+      return make_error(
+          Fault::usage, config_.host, " uses ", wire::describe_fabric(traits().id), ", and peer ", handle.host,
+          " uses ",
+          (handle.fabric ^ traits().id) % 256 == 0 ? "another kind of it" : wire::describe_fabric(handle.fabric),
+          ". Give all hosts the same FI_PROVIDER, OFI_NCCL_EFA_FABRIC and release of libfabric; where their NICs "
+          "differ, set FI_EFA_USE_UNSOLICITED_WRITE_RECV=0");
     }
     const Result<Peer*> peer = peers_.acquire(handle.engine, std::span(handle.addresses).first(handle.rails));
-    if (!peer) return peer.error();
+    if (!peer)
+      return make_error(Fault::remote, config_.host, " cannot reach peer ", handle.host, ": ", peer.error().text);
+    if (!(*peer)->has_greeted) (*peer)->name = handle.host;
     SendConnection& connection = connections_.sending.add(random_());
     connection.peer = *peer;
     connection.remote_id = handle.listener;
@@ -111,6 +117,7 @@ class Handshake {
     connection.welcomed = true;
     connection.remote_id = welcome.connection;
     connection.peer->name = host_of(welcome);
+    connection.peer->has_greeted = true;
     if (!agrees(connection, welcome)) return;
     connection.eager_limit = welcome.eager_window == 0 ? -1 : std::min(config_.eager_limit, welcome.eager_limit);
     connection.window.open(welcome.eager_window);
@@ -152,12 +159,15 @@ class Handshake {
     }
     connection.peer = *peer;
     connection.peer->name = host_of(hello);
+    connection.peer->has_greeted = true;
     for (Path& path : connection.peer->controls()) path.reached = true;
     connection.remote_id = hello.connection;
     connection.home = &connection.peer->control(hello.home_rail % connection.peer->rails);
     ++connection.expected_sequence;
     streams_.due().include(connection);
-    return true;
+    const Status added = peers_.add_sinks(*connection.peer, hello);
+    if (!added) streams_.fail(connection, added.error());
+    return static_cast<bool>(added);
   }
 
   // Each end finds this out for itself, as the welcome goes out regardless.

@@ -41,6 +41,7 @@ struct Peer : Link<> {
   unsigned connections = 0;
   unsigned idle_surveys = 0;
   std::string name;
+  bool has_greeted = false;   // Until then its name is from a handle, and may be cut short.
   std::optional<Error> lost;  // Set for good: a new connection to the same engine gets a new Peer.
 
   Path& control(unsigned rail) { return paths[rail]; }

@@ -32,11 +32,11 @@ class PeerTable {
     return &peer;
   }
 
-  // The sinks' addresses come later than the others, with a welcome.
-  Status add_sinks(Peer& peer, const wire::Greeting& welcome) {
+  // The sinks' addresses come later than the others, with a greeting.
+  Status add_sinks(Peer& peer, const wire::Greeting& greeting) {
     Status status;
     for (unsigned rail = 0; rail < peer.rails && status; ++rail) {
-      if (peer.sink(rail).peer == nullptr) status = insert(peer, peer.sink(rail), rail, welcome.rail[rail].sink);
+      if (peer.sink(rail).peer == nullptr) status = insert(peer, peer.sink(rail), rail, greeting.rail[rail].sink);
     }
     return status;
   }
@@ -67,7 +67,6 @@ class PeerTable {
 
  private:
   Status insert(Peer& peer, std::span<const wire::Address> addresses) {
-    peer.name = port_.fabric().describe(0, addresses[0]);
     peer.rails = std::min<unsigned>(addresses.size(), port_.traits().rails);
     Status status;
     for (unsigned rail = 0; rail < peer.rails && status; ++rail)

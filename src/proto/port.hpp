@@ -21,7 +21,8 @@ struct Packet : Operation {
 template <Fabric F>
 class Port {
  public:
-  explicit Port(F& fabric) : fabric_(fabric), traits_(fabric.traits()), packets_(traits_.packet_count()) {
+  Port(F& fabric, std::string host)
+      : fabric_(fabric), host_(std::move(host)), traits_(fabric.traits()), packets_(traits_.packet_count()) {
     std::byte* bytes = fabric.packet_memory() + FabricTraits::kPayloadAlignment - wire::kEagerOverhead;
     for (std::size_t i = 0; i < packets_.size(); ++i, bytes += traits_.packet_stride()) {
       Packet& packet = packets_[i];
@@ -83,8 +84,8 @@ class Port {
     push(free_sends_, packet);
   }
 
-  void post_receive(Packet& packet) {
-    const Posted posted = fabric_.receive(packet.bytes, traits_.packet_bytes, packet);
+  void post_receive(Packet& packet, bool more = false) {
+    const Posted posted = fabric_.receive(packet.bytes, traits_.packet_bytes, packet, more);
     if (posted != Posted::yes) [[unlikely]] {
       keep_unposted(packet, posted);
     }
@@ -120,11 +121,15 @@ class Port {
     }
   }
 
+  [[gnu::cold]] Error failure(const Path& path, const std::string& what) const {
+    return make_error(Fault::remote, "peer ", path.peer->name, " (from ", host_, " on rail ", unsigned{path.rail}, ", ",
+                      fabric_.describe(path.rail, path.address), ") ", what);
+  }
+
   [[gnu::cold]] void lose(const Path& path, const std::string& what) {
     Peer& peer = *path.peer;
     if (peer.lost) return;
-    peer.lost = make_error(Fault::remote, "peer ", peer.name, " (rail ", unsigned{path.rail}, ", ",
-                           fabric_.describe(path.rail, path.address), ") ", what);
+    peer.lost = failure(path, what);
     for (Path& each : peer.paths) {
       each.clear = false;
       each.resume_round = kNever;
@@ -190,7 +195,8 @@ class Port {
       lose(path, "has closed its endpoint: its process seems to have ended or aborted. Look at that rank's log");
     } else if (!path.reached && path.refused_for > timeout) {
       lose(path, concat("never answered in ", std::chrono::duration<double>(timeout).count(),
-                        " s (OFI_NCCL_PEER_TIMEOUT). Check that its process is running, and that routes and firewalls "
+                        " s (OFI_NCCL_PEER_TIMEOUT). Check that its process is running, and that routes, firewalls and "
+                        "security groups "
                         "let this rail through"));
     }
   }
@@ -207,6 +213,7 @@ class Port {
   }
 
   F& fabric_;
+  const std::string host_;
   const FabricTraits traits_;
   std::vector<Packet> packets_;
   Packet* free_sends_ = nullptr;

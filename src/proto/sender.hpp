@@ -79,10 +79,7 @@ class Sender {
   }
 
   [[gnu::cold]] void on_write_error(Piece& piece, const std::string& cause) {
-    Connection& connection = *piece.request->connection;
-    streams_.fail(connection, make_error(Fault::remote, "a write to peer ", connection.peer->name, " on rail ",
-                                         unsigned{piece.rail}, " failed: ", cause,
-                                         ". Its process may have ended or aborted: look at that rank's log"));
+    streams_.fail(*piece.request->connection, streams_.port().failure(*piece.path, "cannot be written to: " + cause));
     on_written(piece);
   }
 

@@ -18,7 +18,7 @@ using Bytes = std::span<const std::byte>;
 template <Fabric F>
 class Streams {
  public:
-  explicit Streams(F& fabric) : port_(fabric) {}
+  Streams(F& fabric, const Config& config) : port_(fabric, config.host) {}
 
   Port<F>& port() { return port_; }
   const Port<F>& port() const { return port_; }

@@ -42,7 +42,7 @@ constexpr std::array<NcclConstants, kCandidates.size()> kNccl{{{6.8, 5, 0.6, 0.9
                                                                {0, 20.9, 25, 0.92},
                                                                {8, 14, 2.8, 0.75}}};
 
-Profile profile_of(const Machine& machine, platform::Ordering ordering) {
+Profile profile_of(const Machine& machine, bool tears) {
   Profile profile{machine.rails, {}, {}, {}};
   for (std::size_t number = 0; number < kCollectives; ++number) {
     const auto collective = static_cast<Collective>(number);
@@ -51,7 +51,7 @@ Profile profile_of(const Machine& machine, platform::Ordering ordering) {
       const double limit = candidate.algorithm == Algorithm::nvls_tree ? machine.nvls_gbytes
                            : candidate.protocol == Protocol::ll        ? machine.ll_gbytes
                                                                        : machine.ring_gbytes * nccl.efficiency;
-      const bool may_tear = candidate.protocol != Protocol::simple && ordering != platform::Ordering::lines;
+      const bool may_tear = candidate.protocol != Protocol::simple && tears;
       if (!implements(candidate, collective) || limit == 0 || may_tear) continue;
       // A ring has all its links busy from the start, and only its messages are short.
       const double ramp = machine.ramp * (candidate.algorithm == Algorithm::ring ? 0.25 : 1);
@@ -68,7 +68,8 @@ std::optional<Profile> builtin_profile(std::string_view product) {
   const platform::Instance* instance = platform::find_instance(product);
   if (instance == nullptr) return std::nullopt;
   const auto* machine = std::ranges::find(kMachines, instance->family, &Machine::family);
-  return machine == std::end(kMachines) ? std::nullopt : std::optional(profile_of(*machine, instance->ordering));
+  return machine == std::end(kMachines) ? std::nullopt
+                                        : std::optional(profile_of(*machine, instance->has(platform::Instance::tears)));
 }
 
 std::string builtin_families() {
@@ -77,6 +78,6 @@ std::string builtin_families() {
   return families;
 }
 
-Profile generic_profile() { return profile_of({"", {}, 25, 1, 0.9, 370, 270, 45}, platform::Ordering::lines); }
+Profile generic_profile() { return profile_of({"", {}, 25, 1, 0.9, 370, 270, 45}, false); }
 
 }  // namespace railyard::tuner

@@ -48,8 +48,8 @@ Result<Circumstances> read_circumstances(const std::vector<std::string>& environ
 
 Result<Selection> select_profile(const Circumstances& circumstances) {
   Selection selection;
-  const platform::Instance* instance = selection.instance = platform::find_instance(circumstances.product);
-  selection.ordering = circumstances.other_network.value_or(instance != nullptr ? instance->ordering : Ordering::lines);
+  const bool tears = platform::describe_instance(circumstances.product, -1).has(platform::Instance::tears);
+  selection.ordering = circumstances.other_network.value_or(tears ? Ordering::none : Ordering::lines);
   const std::string product = concat("\"", printable(circumstances.product), "\"");
 
   if (circumstances.turned_off) {

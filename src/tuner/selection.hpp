@@ -31,7 +31,6 @@ struct Selection {
   std::optional<Profile> profile;
   std::string source;  // Where it is from, or why there is none.
   std::uint64_t hash = 0;
-  const platform::Instance* instance = nullptr;
   platform::Ordering ordering = platform::Ordering::lines;  // Where nothing is known, NCCL's own rules stand.
 };
 

@@ -47,7 +47,7 @@ struct Candidate {
   Algorithm algorithm;
   Protocol protocol;
 
-  auto operator<=>(const Candidate&) const = default;
+  auto operator<=>(const Candidate&) const = default;  // NOLINT(modernize-use-nullptr): it misreads this.
   std::string text() const { return std::string(name(algorithm)) + " " + name(protocol); }
 };
 
@@ -73,7 +73,7 @@ struct Job {
   std::size_t nodes = 0;
   std::size_t ranks = 0;
 
-  auto operator<=>(const Job&) const = default;
+  auto operator<=>(const Job&) const = default;  // NOLINT(modernize-use-nullptr): it misreads this.
   std::string text() const;
 };
 

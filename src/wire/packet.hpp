@@ -36,8 +36,8 @@ struct Header {
 };
 
 struct RailEntry {
-  Address control;      // Takes packets, and is the source of writes.
-  Address sink;         // Takes writes. It may be the same endpoint.
+  Address control;      // Takes packets.
+  Address sink;         // Takes writes. It may be the same endpoint, and either may make them.
   std::uint32_t epoch;  // Counts the sinks that the rail has had before this one.
 };
 

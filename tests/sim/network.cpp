@@ -175,7 +175,7 @@ void SimFabric::check_packet(const std::byte* bytes, std::size_t size) const {
           "a packet is too long or is not in packet memory");
 }
 
-proto::Posted SimFabric::receive(std::byte* bytes, std::size_t size, proto::Operation& operation) {
+proto::Posted SimFabric::receive(std::byte* bytes, std::size_t size, proto::Operation& operation, bool /*more*/) {
   require(!closed_, "a receive is posted on a closed endpoint");
   check_packet(bytes, size);
   if (network_.random.percent(network_.weather.refusal_percent)) return proto::Posted::later;

@@ -119,11 +119,12 @@ class SimFabric {
   Result<proto::Destination> insert(unsigned rail, const wire::Address& address);
   Status remove(unsigned rail, const wire::Address& address);
   std::byte* packet_memory() { return packet_memory_.data(); }
-  proto::Posted receive(std::byte* bytes, std::size_t size, proto::Operation& operation);
+  proto::Posted receive(std::byte* bytes, std::size_t size, proto::Operation& operation, bool more);
   proto::Posted send(proto::Destination to, const std::byte* bytes, std::size_t size, proto::Operation& operation);
   proto::Posted write(proto::Destination to, proto::Write& write);
   static std::string last_failure() { return "simulated failure"; }
   void copy(std::byte* to, const std::byte* from, std::size_t size) const;
+  static std::optional<std::string> breakdown() { return std::nullopt; }
   Status close_endpoints();
   proto::Time now() const { return network_.now; }
 
@@ -136,7 +137,7 @@ class SimFabric {
       } else if (one.failed) {
         handler.on_error(*one.operation, last_failure());
       } else {
-        handler.on_completion(*one.operation, one.size);
+        handler.on_completion(*one.operation, one.size, false);
       }
     }
     return completions.size();

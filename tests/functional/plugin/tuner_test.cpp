@@ -79,9 +79,9 @@ TEST_P(TunerAbi, AnswersAnyQuerySafelyAndAlikeOnEveryRank) {
         random.one_of({"p4d", "p4de", "p5", "p5e", "p5en", "p6-b200", "p6-b300", "g5.48xlarge"});
     const char* provider = random.one_of<const char*>({nullptr, "efa", "tcp"});
     const Platform platform(product.c_str(), provider);
-    const std::size_t ranks =
+    const auto ranks =
         random.one_of<std::size_t>({1, 2, 16, 100000, random.between(1, 64), random.between(1, 100000)});
-    const std::size_t nodes = random.one_of<std::size_t>({1, ranks, (ranks + 7) / 8, random.between(1, ranks)});
+    const auto nodes = random.one_of<std::size_t>({1, ranks, (ranks + 7) / 8, random.between(1, ranks)});
     const Tuner one(GetParam(), nodes, ranks, ignore);
     const Tuner other(GetParam(), nodes, ranks, ignore);
     ASSERT_EQ(one.started, Result::success);
@@ -90,7 +90,7 @@ TEST_P(TunerAbi, AnswersAnyQuerySafelyAndAlikeOnEveryRank) {
                                                                          : 0b111;
 
     for (int queries = 0; queries < 40; ++queries) {
-      const std::size_t bytes = random.one_of<std::size_t>({0, 1ULL << 40, random.below(1ULL << random.below(41))});
+      const auto bytes = random.one_of<std::size_t>({0, 1ULL << 40, random.below(1ULL << random.below(41))});
       TunerQuery query{static_cast<int>(random.below(7)) - 1, bytes, random.one_of({0, 1, 1, 9, INT_MAX})};
       CostTable before;
       for (float& cell : before)

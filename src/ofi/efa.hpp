@@ -1,0 +1,29 @@
+// What is particular to libfabric's efa provider.
+#pragma once
+
+#include <rdma/fi_endpoint.h>
+
+#include <optional>
+#include <string>
+
+#include "base/result.hpp"
+#include "ofi/provider.hpp"
+
+namespace railyard::ofi::efa {
+
+// Before libfabric first reads them: sets the provider's variables, and refuses those that would make it abort.
+Status prepare_environment();
+
+// False if the user has turned unsolicited write receive off, which libfabric's list of fabrics does not show.
+bool may_use_unsolicited();
+
+// Sets the options of an endpoint that is not yet enabled. Returns 0 or libfabric's error.
+int configure(fid_ep* endpoint, const Quirks& quirks);
+
+// Asks an endpoint that is not yet enabled what its device can do.
+Status examine(fid_ep* endpoint, const Interface& interface, Quirks& quirks);
+
+// The likely cause and the remedy of a completion's `prov_errno`, if it is one of EFA's.
+std::optional<std::string> explain(int provider_error);
+
+}  // namespace railyard::ofi::efa

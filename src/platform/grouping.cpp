@@ -1,0 +1,103 @@
+#include "platform/grouping.hpp"
+
+#include <algorithm>
+#include <map>
+
+namespace railyard::platform {
+namespace {
+
+struct Island {
+  std::size_t gpus = 0;
+  Group nics;
+};
+
+std::size_t divide_up(std::size_t a, std::size_t b) { return (a + b - 1) / b; }
+
+// In PCI order. NICs that the tree lacks form one more.
+std::vector<Island> islands_of(const std::vector<Nic>& nics, const Machine& machine) {
+  std::multimap<std::string, std::size_t> by_address;
+  for (std::size_t nic = 0; nic < nics.size(); ++nic) by_address.emplace(nics[nic].pci_address, nic);
+  std::vector<Island> islands;
+  std::map<std::size_t, std::size_t> positions;
+  for (const auto& [address, nic] : by_address) {
+    const std::size_t top = machine.island_of(machine.find(address));
+    const auto [position, is_new] = positions.try_emplace(top, islands.size());
+    if (is_new) islands.push_back({machine.gpus_under(top).size(), {}});
+    islands[position->second].nics.push_back(nic);
+  }
+  return islands;
+}
+
+// With no word from the instance table, the best provided GPU shows how the machine was meant.
+std::size_t rails_of_a_gpu(const std::vector<Island>& islands, const Instance& instance) {
+  if (instance.rails != 0) return instance.rails;
+  std::size_t most = 1;
+  for (const Island& island : islands)
+    most = std::max(most, island.gpus == 0 ? 0 : divide_up(island.nics.size(), island.gpus));
+  return std::min(most, kMostRails);
+}
+
+// Rail i talks to the peer's rail i, and that is a little faster between the same function of two cards. PCI order
+// does not show the function, so the rails take the functions in turn.
+void order_rails(Group& group, const std::vector<Nic>& nics) {
+  std::map<std::uint8_t, std::size_t> seen;
+  std::map<std::pair<std::size_t, std::uint8_t>, std::size_t> ordered;
+  for (const std::size_t nic : group) {
+    const auto function = static_cast<std::uint8_t>(nics[nic].node_guid);
+    ordered[{seen[function]++, function}] = nic;
+  }
+  std::ranges::transform(ordered, group.begin(), [](const auto& entry) { return entry.second; });
+}
+
+}  // namespace
+
+std::vector<Group> group_by_gpu(const std::vector<Nic>& nics, const Site& site) {
+  std::vector<Island> islands = islands_of(nics, site.machine);
+  const auto is_lonely = [](const Island& island) { return island.gpus == 0; };
+  if (site.skips_lonely_nics && !std::ranges::all_of(islands, is_lonely)) std::erase_if(islands, is_lonely);
+  const std::size_t rails = rails_of_a_gpu(islands, site.instance);
+
+  std::vector<Group> groups;
+  for (const Island& island : islands) {
+    const std::size_t count = island.nics.size();
+    const std::size_t parts = std::clamp(island.gpus, divide_up(count, rails), count);
+    for (std::size_t part = 0; part < parts; ++part) {
+      const auto edge = [&](std::size_t at) {
+        return island.nics.begin() + static_cast<std::ptrdiff_t>(divide_up(at * count, parts));
+      };
+      order_rails(groups.emplace_back(edge(part), edge(part + 1)), nics);
+    }
+  }
+  return groups;
+}
+
+std::vector<std::string> shortcomings(const std::vector<Nic>& nics, const Site& site) {
+  std::vector<std::string> notes;
+  const std::vector<Island> islands = islands_of(nics, site.machine);
+  const auto gpus = static_cast<std::size_t>(std::ranges::count_if(site.machine.nodes, &PciNode::is_gpu));
+  std::size_t served = 0;
+  for (const Island& island : islands) served += island.gpus;
+  if (site.product.empty()) {
+    notes.emplace_back(
+        "the instance type cannot be read from DMI, so NCCL gets general settings and the tuner no profile. "
+        "Set OFI_NCCL_FORCE_PRODUCT_NAME, or mount /sys");
+  }
+  if (nics.size() < site.instance.nics) {
+    notes.push_back(
+        concat("only ", nics.size(), " of the ", site.instance.nics, " EFA devices of ", site.instance.family,
+               " are here, for at most ", 100 * nics.size() / site.instance.nics,
+               "% of its bandwidth. Attach the others at launch, and pass all of /dev/infiniband to a container"));
+  }
+  if (gpus == 0) {
+    notes.emplace_back(
+        "the PCI tree shows no GPU, so NCCL cannot be told which NIC is near which, and traffic may cross between "
+        "sockets. Mount /sys");
+  } else if (served < gpus) {
+    notes.push_back(concat(gpus - served, " of ", gpus,
+                           " GPUs have no EFA device beside them. Their traffic goes through the CPU or another GPU, "
+                           "and shares that NIC"));
+  }
+  return notes;
+}
+
+}  // namespace railyard::platform

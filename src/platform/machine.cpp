@@ -1,0 +1,87 @@
+#include "platform/machine.hpp"
+
+#include <hwloc.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <memory>
+#include <utility>
+
+#include "platform/sysfs.hpp"
+
+namespace railyard::platform {
+namespace {
+
+void add(Machine& machine, const hwloc_obj& object, std::size_t parent, int numa_node) {
+  if (hwloc_obj_type_is_io(object.type) == 0) {
+    numa_node = hwloc_bitmap_weight(object.nodeset) == 1 ? hwloc_bitmap_first(object.nodeset) : -1;
+  } else {
+    PciNode& node = machine.nodes.emplace_back();
+    node.parent = std::exchange(parent, machine.nodes.size() - 1);
+    node.numa_node = numa_node;
+    const bool is_bridge = object.type == HWLOC_OBJ_BRIDGE;
+    if (!is_bridge || object.attr->bridge.upstream_type == HWLOC_OBJ_BRIDGE_PCI) {
+      const auto& pci = is_bridge ? object.attr->bridge.upstream.pci : object.attr->pcidev;
+      node.address = pci_address(pci.domain, pci.bus, pci.dev, pci.func);
+      node.vendor = pci.vendor_id;
+      node.device = pci.device_id;
+      node.class_id = pci.class_id;
+      node.link_gbytes = pci.linkspeed;
+    }
+  }
+  for (const hwloc_obj* first : {object.first_child, object.io_first_child}) {
+    for (const hwloc_obj* child = first; child != nullptr; child = child->next_sibling)
+      add(machine, *child, parent, numa_node);
+  }
+}
+
+}  // namespace
+
+std::size_t Machine::find(const std::string& address) const {
+  const auto found = std::ranges::find(nodes, address, &PciNode::address);
+  return found == nodes.end() || address.empty() ? PciNode::kNone : static_cast<std::size_t>(found - nodes.begin());
+}
+
+bool Machine::is_under(std::size_t node, std::size_t ancestor) const {
+  while (node != PciNode::kNone && node != ancestor) node = nodes[node].parent;
+  return node != PciNode::kNone;
+}
+
+std::vector<std::size_t> Machine::gpus_under(std::size_t ancestor) const {
+  std::vector<std::size_t> gpus;
+  for (std::size_t node = 0; node < nodes.size(); ++node) {
+    if (nodes[node].is_gpu() && is_under(node, ancestor)) gpus.push_back(node);
+  }
+  return gpus;
+}
+
+std::size_t Machine::island_of(std::size_t node) const {
+  while (node != PciNode::kNone && nodes[node].parent != PciNode::kNone && gpus_under(node).empty())
+    node = nodes[node].parent;
+  return node;
+}
+
+Result<Machine> read_machine(const std::string& file) {
+  const auto failure = [&] {
+    return make_error(Fault::system, "hwloc cannot read ", file.empty() ? "this machine's PCI tree" : printable(file),
+                      ": ", describe_errno(errno));
+  };
+  hwloc_topology_t raw = nullptr;
+  if (hwloc_topology_init(&raw) != 0) return failure();
+  const std::unique_ptr<hwloc_topology, void (*)(hwloc_topology_t)> topology(raw, hwloc_topology_destroy);
+  // These would start GPU drivers, or move this thread from processor to processor.
+  for (const char* component : {"cuda", "nvml", "opencl", "gl", "rsmi", "levelzero", "x86"}) {
+    hwloc_topology_set_components(raw, HWLOC_TOPOLOGY_COMPONENTS_FLAG_BLACKLIST, component);
+  }
+  hwloc_topology_set_flags(raw, HWLOC_TOPOLOGY_FLAG_INCLUDE_DISALLOWED);
+  hwloc_topology_set_cache_types_filter(raw, HWLOC_TYPE_FILTER_KEEP_NONE);
+  for (const auto type : {HWLOC_OBJ_BRIDGE, HWLOC_OBJ_PCI_DEVICE})
+    hwloc_topology_set_type_filter(raw, type, HWLOC_TYPE_FILTER_KEEP_ALL);
+  if ((!file.empty() && hwloc_topology_set_xml(raw, file.c_str()) != 0) || hwloc_topology_load(raw) != 0)
+    return failure();
+  Machine machine;
+  add(machine, *hwloc_get_root_obj(raw), PciNode::kNone, -1);
+  return machine;
+}
+
+}  // namespace railyard::platform

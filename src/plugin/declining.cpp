@@ -1,0 +1,77 @@
+#include "plugin/declining.hpp"
+
+#include <cstdio>
+#include <cstdlib>
+
+#include "base/environment.hpp"
+#include "platform/instances.hpp"
+#include "platform/sysfs.hpp"
+
+namespace railyard::plugin {
+namespace {
+
+using platform::EfaHardware;
+
+std::string why_no_efa(EfaHardware hardware, const std::optional<std::string>& fi_provider,
+                       const std::string& library) {
+  switch (hardware) {
+    case EfaHardware::absent:
+      return "this host has no EFA device. On EC2, launch the instance with EFA interfaces. To run over TCP, set "
+             "FI_PROVIDER=tcp";
+    case EfaHardware::without_driver:
+      return "this host has an EFA device, but no driver is bound to it. Run AWS's EFA installer, or `modprobe efa`";
+    case EfaHardware::without_device_files:
+      return "this host has an EFA device, but its file in /dev/infiniband is not visible. Pass that folder to the "
+             "container; on Kubernetes, request vpc.amazonaws.com/efa";
+    case EfaHardware::ready: break;
+  }
+  if (fi_provider && !ofi::may_be_efa(fi_provider))
+    return concat("FI_PROVIDER=\"", printable(*fi_provider), "\" leaves out efa. Unset it");
+  if (const auto only = environment::get("FI_EFA_IFACE")) {
+    return concat("FI_EFA_IFACE=\"", printable(*only),
+                  "\" names no EFA device that works. Unset it, or see `ibv_devices`");
+  }
+  return concat("this host has an EFA device, but ", library,
+                " offers none. If `fi_info -l` lacks efa, put /opt/amazon/efa/lib first on LD_LIBRARY_PATH; otherwise "
+                "FI_LOG_LEVEL=warn says why, often a low `ulimit -l`");
+}
+
+}  // namespace
+
+Error refuse_to_start(const Error& error, const Settings& settings) {
+  if (settings.require_efa) {
+    log::alert("cannot start: " + error.text + ". Ending the process, as OFI_NCCL_REQUIRE_EFA is set.");
+    std::fflush(nullptr);
+    std::_Exit(EXIT_FAILURE);  // NCCL holds a lock that its own clean-up would wait for.
+  }
+  log::alert("cannot start: " + error.text +
+             ". Unless NCCL_NET=Libfabric is set, NCCL now falls back to another, probably slower, transport.");
+  return error;
+}
+
+Error decline(const std::optional<std::string>& fi_provider, const ofi::Provider& provider, const Settings& settings) {
+  const std::string library = "libfabric " + provider.library_version;
+  if (ofi::names_a_provider(fi_provider) && !ofi::may_be_efa(fi_provider)) {
+    return refuse_to_start(
+        make_error(Fault::usage, library, " has no usable device for FI_PROVIDER=\"", printable(*fi_provider),
+                   "\". `fi_info -l` lists its providers; on tcp, check FI_TCP_IFACE and the addresses"),
+        settings);
+  }
+  if (settings.efa_fabric == "EFA-DIRECT") {
+    return refuse_to_start(
+        make_error(Fault::usage, library,
+                   " has no efa-direct fabric with RDMA writes on this host. Unset OFI_NCCL_EFA_FABRIC"),
+        settings);
+  }
+  const EfaHardware hardware = platform::efa_hardware();
+  Error error{Fault::system, why_no_efa(hardware, fi_provider, library)};
+  // An image that is made for EFA also runs on hosts without it.
+  if (hardware != EfaHardware::absent || platform::find_instance(platform::product_name()) != nullptr ||
+      settings.require_efa || ofi::names_a_provider(fi_provider) || !settings.devices.empty()) {
+    return refuse_to_start(error, settings);
+  }
+  log::info("declining: " + error.text);
+  return error;
+}
+
+}  // namespace railyard::plugin

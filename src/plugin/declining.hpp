@@ -1,0 +1,19 @@
+// Why there is no network to offer, and how loudly to say so.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "base/result.hpp"
+#include "base/settings.hpp"
+#include "ofi/provider.hpp"
+
+namespace railyard::plugin {
+
+// Logs that the plugin cannot start, on standard error too. With OFI_NCCL_REQUIRE_EFA it ends the process.
+Error refuse_to_start(const Error& error, const Settings& settings);
+
+// For a provider with no device. That is quiet only on a host that was never meant to have EFA.
+Error decline(const std::optional<std::string>& fi_provider, const ofi::Provider& provider, const Settings& settings);
+
+}  // namespace railyard::plugin

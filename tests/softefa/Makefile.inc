@@ -1,0 +1,29 @@
+if HAVE_VERBS
+bin_PROGRAMS += softefa
+softefa_SOURCES = \
+  tests/softefa/device/faults.cpp tests/softefa/device/faults.hpp \
+  tests/softefa/device/main.cpp \
+  tests/softefa/device/memory.cpp tests/softefa/device/memory.hpp \
+  tests/softefa/device/model.cpp tests/softefa/device/model.hpp \
+  tests/softefa/device/objects.cpp tests/softefa/device/objects.hpp \
+  tests/softefa/device/server.cpp tests/softefa/device/server.hpp \
+  tests/softefa/device/wire.cpp tests/softefa/device/wire.hpp \
+  tests/softefa/interface.hpp \
+  tests/softefa/verbs/client.cpp tests/softefa/verbs/client.hpp
+softefa_LDADD = src/libcore.a $(HWLOC_LIBS)
+
+# It is loaded into programs such as mpirun, which have no sanitizer's runtime.
+execsoftefadir = $(pkglibdir)
+execsoftefa_PROGRAMS = libsoftefa.so
+libsoftefa_so_SOURCES = \
+  tests/softefa/verbs/client.cpp \
+  tests/softefa/verbs/control.cpp \
+  tests/softefa/verbs/efadv.hpp \
+  tests/softefa/verbs/objects.hpp \
+  tests/softefa/verbs/queues.cpp
+libsoftefa_so_CXXFLAGS = $(AM_CXXFLAGS) -fno-sanitize=all -fvisibility=default
+libsoftefa_so_LDFLAGS = -shared -Wl,--version-script,$(srcdir)/tests/softefa/verbs/exports.map
+libsoftefa_so_LDADD = -ldl
+endif
+AM_CPPFLAGS += $(VERBS_CPPFLAGS) -DSOFTEFA_BIN_DIR='"$(bindir)"' -DSOFTEFA_LIBRARY_DIR='"$(pkglibdir)"'
+EXTRA_DIST += tests/softefa/verbs/exports.map

@@ -1,0 +1,231 @@
+// The `softefa` command. It is the device, and the ancestor of all that use it.
+#include <getopt.h>
+#include <sys/prctl.h>
+#include <sys/signalfd.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <csignal>
+#include <cstdio>
+#include <fstream>
+
+#include "base/environment.hpp"
+#include "base/text.hpp"
+#include "softefa/device/model.hpp"
+#include "softefa/device/server.hpp"
+#include "softefa/verbs/client.hpp"
+
+namespace softefa {
+namespace {
+
+namespace fs = std::filesystem;
+using railyard::concat;
+
+constexpr int kOwnFailure = 125;  // As `env` and `timeout` have it.
+
+constexpr const char* kUsage = R"(Usage: softefa [OPTION...] PLATFORM COMMAND...
+       softefa fault FAULT...      from inside COMMAND
+
+Runs COMMAND as if on an EC2 instance, with a software EFA device under libfabric's own efa provider.
+The libfabric in use must have that provider. SOFTEFA_HOST=1 to 7 puts a process on another host.
+
+  --seed N               For the order of operations and of their bytes (default: 1)
+  --fast                 No reordering, for benchmarks
+  --fault FAULT          May be repeated
+  --timeout MS           Until a NIC that does not answer is an error (default: 200)
+  --unsolicited 0|1      Whether immediate data needs no posted receive (default: as the platform)
+  --topology FILE        An hwloc file, whose PCI tree and EFA devices replace the platform's
+  --no-dmi               The machine does not tell its product name
+  --counters             Print what the device did, at the end
+
+)";
+
+struct Options {
+  Behaviour behaviour;
+  std::vector<std::string> faults;
+  std::optional<bool> unsolicited;
+  std::string topology;
+  bool has_dmi = true;
+  bool prints_counters = false;
+};
+
+std::uint64_t number_in(const char* text) {
+  if (const auto number = railyard::parse_number<std::uint32_t>(text)) return *number;
+  throw std::invalid_argument(concat("\"", railyard::printable(text), "\" is not a whole number"));
+}
+
+Options read_options(int argc, char** argv) {
+  constexpr option kOptions[] = {{"seed", 1, nullptr, 's'},        {"fast", 0, nullptr, 'q'},
+                                 {"fault", 1, nullptr, 'f'},       {"timeout", 1, nullptr, 't'},
+                                 {"unsolicited", 1, nullptr, 'u'}, {"topology", 1, nullptr, 'x'},
+                                 {"no-dmi", 0, nullptr, 'd'},      {"counters", 0, nullptr, 'c'},
+                                 {"help", 0, nullptr, 'h'},        {}};
+  Options options;
+  for (int letter = 0; (letter = getopt_long(argc, argv, "+h", kOptions, nullptr)) != -1;) {
+    switch (letter) {
+      case 's': options.behaviour.seed = number_in(optarg); break;
+      case 'q': options.behaviour.reorders = false; break;
+      case 'f': options.faults.emplace_back(optarg); break;
+      case 't': options.behaviour.timeout = std::chrono::milliseconds(number_in(optarg)); break;
+      case 'u': options.unsolicited = number_in(optarg) != 0; break;
+      case 'x': options.topology = fs::absolute(optarg); break;
+      case 'd': options.has_dmi = false; break;
+      case 'c': options.prints_counters = true; break;
+      case 'h': std::printf("%s%s\nPlatforms: %s\n", kUsage, kFaultHelp, model_names().c_str()); std::exit(0);
+      default: throw std::invalid_argument("see softefa --help");
+    }
+  }
+  if (argc - optind < 2) throw std::invalid_argument("give a platform and a command. See softefa --help");
+  return options;
+}
+
+class TemporaryFolder {
+ public:
+  TemporaryFolder() : path(fs::absolute(fs::temp_directory_path()) / "softefa-XXXXXX") {
+    if (mkdtemp(path.data()) == nullptr) throw std::system_error(errno, std::generic_category(), "cannot make " + path);
+  }
+  TemporaryFolder(const TemporaryFolder&) = delete;
+  TemporaryFolder& operator=(const TemporaryFolder&) = delete;
+  ~TemporaryFolder() {
+    std::error_code ignored;
+    fs::remove_all(path, ignored);
+  }
+
+  std::string path;
+};
+
+// The command and all that descends from it. Orphans become this process's children, and end with it.
+class Descendants {
+ public:
+  Descendants(char** command, const sigset_t& own_signals) {
+    prctl(PR_SET_CHILD_SUBREAPER, 1);
+    first_ = fork();
+    if (first_ < 0) throw std::system_error(errno, std::generic_category(), "cannot fork");
+    if (first_ > 0) return;
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    sigprocmask(SIG_UNBLOCK, &own_signals, nullptr);
+    execvp(command[0], command);
+    std::perror(concat("softefa: cannot run ", command[0]).c_str());
+    _exit(127);
+  }
+  Descendants(const Descendants&) = delete;
+  Descendants& operator=(const Descendants&) = delete;
+  ~Descendants() {
+    for (bool any = true; any;) {
+      any = false;
+      std::ifstream children(concat("/proc/self/task/", getpid(), "/children"));
+      for (pid_t child = 0; children >> child; any = true) {
+        kill(child, SIGKILL);
+        waitpid(child, nullptr, 0);
+      }
+    }
+  }
+
+  // The command's exit status, once it has one.
+  std::optional<int> take(int signal) const {
+    if (signal != SIGCHLD) kill(first_, signal);
+    int status = 0;
+    for (pid_t ended = 0; (ended = waitpid(-1, &status, WNOHANG)) > 0;) {
+      if (ended == first_) return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+    }
+    return std::nullopt;
+  }
+
+ private:
+  pid_t first_;
+};
+
+// Beside the command in a build, and in the library folder once installed.
+fs::path verbs_library() {
+  const fs::path bin = fs::read_symlink("/proc/self/exe").parent_path();
+  for (const fs::path& place : {bin, bin / fs::path(SOFTEFA_LIBRARY_DIR).lexically_relative(SOFTEFA_BIN_DIR)}) {
+    if (fs::exists(place / "libsoftefa.so")) return fs::canonical(place / "libsoftefa.so");
+  }
+  throw std::runtime_error("libsoftefa.so is missing from " SOFTEFA_LIBRARY_DIR);
+}
+
+void set_environment(const std::string& folder, const std::string& topology) {
+  const auto prepend = [](const char* name, const std::string& value) {
+    const auto before = railyard::environment::get(name);
+    setenv(name, (before ? concat(value, ":", *before) : value).c_str(), 1);
+  };
+  setenv(kFolderVariable, folder.c_str(), 1);
+  setenv("SYSFS_PATH", (folder + "/sys").c_str(), 1);
+  setenv("HWLOC_XMLFILE", topology.c_str(), 1);
+  // Through a link, as LD_PRELOAD cannot hold a path with a space.
+  fs::create_symlink(verbs_library(), folder + "/libsoftefa.so");
+  prepend("LD_PRELOAD", folder + "/libsoftefa.so");
+  prepend("ASAN_OPTIONS", "verify_asan_link_order=0");
+}
+
+void print(const Counters& all) {
+  std::fprintf(stderr,
+               "softefa: %lu sends (%lu low-latency), %lu writes (%lu low-latency, %lu unsolicited), %lu reads, %lu "
+               "not ready, %lu errors, %lu overruns\n",
+               all.sends, all.low_latency_sends, all.writes, all.low_latency_writes, all.unsolicited_writes, all.reads,
+               all.not_ready, all.errors, all.overruns);
+}
+
+int run(Options options, const Model& model, char** command) {
+  sigset_t signals;
+  sigemptyset(&signals);
+  for (const int signal : {SIGCHLD, SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGPIPE}) sigaddset(&signals, signal);
+  sigprocmask(SIG_BLOCK, &signals, nullptr);
+  const int signal_reader = signalfd(-1, &signals, SFD_CLOEXEC);
+
+  const TemporaryFolder folder;
+  if (options.topology.empty()) std::ofstream(options.topology = folder.path + "/topology.xml") << topology_of(model);
+  const auto nics = write_sysfs(folder.path + "/sys", options.topology, options.has_dmi ? model.product : "");
+  if (nics.size() > kMostNics)
+    throw std::invalid_argument(concat("the topology has more than ", kMostNics, " EFA devices"));
+  options.behaviour.keeps_lines_in_order = model.keeps_order;
+  Server server(folder.path, nics, options.behaviour);
+  Board& board = server.board();
+  board.part_id = 0xefa0 + model.generation;
+  board.gbits = model.gbits;
+  board.announces_order = model.announces_order;
+  board.abilities = model.abilities & ~takes_unsolicited;
+  if (options.unsolicited.value_or((model.abilities & takes_unsolicited) != 0)) board.abilities |= takes_unsolicited;
+  for (const std::string& fault : options.faults) server.add_fault(fault);
+
+  set_environment(folder.path, options.topology);
+  const Descendants descendants(command, signals);
+  prctl(PR_SET_TIMERSLACK, 1000);
+  std::optional<int> status;
+  while (!status) {
+    server.run_until(signal_reader);
+    signalfd_siginfo received{};
+    if (read(signal_reader, &received, sizeof received) > 0)
+      status = descendants.take(static_cast<int>(received.ssi_signo));
+  }
+  if (options.prints_counters) print(server.counters());
+  return *status == 0 && server.counters().overruns > 0 ? kOwnFailure : *status;
+}
+
+int inject(std::span<char*> faults) {
+  for (const std::string_view fault : faults) {
+    Request request{.kind = Request::Kind::fault};
+    if (fault.size() >= request.text.size()) throw std::invalid_argument("a fault is too long");
+    fault.copy(request.text.data(), fault.size());
+    const Reply reply = call(request);
+    if (reply.error == ENODEV)
+      throw std::runtime_error(
+          "no device is running. Call this from inside a softefa command, or with its SOFTEFA_DIR");
+    if (reply.error != 0) throw std::invalid_argument(reply.text.data());
+  }
+  return 0;
+}
+
+}  // namespace
+}  // namespace softefa
+
+int main(int argc, char** argv) try {
+  using namespace softefa;
+  const Options options = read_options(argc, argv);
+  if (argv[optind] == std::string_view("fault")) return inject(std::span(argv, argc).subspan(optind + 1));
+  return run(options, model_named(argv[optind]), argv + optind + 1);
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "softefa: %s\n", error.what());
+  return softefa::kOwnFailure;
+}

@@ -1,0 +1,161 @@
+#include "softefa/device/model.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cstdio>
+#include <fstream>
+
+#include "base/text.hpp"
+#include "platform/machine.hpp"
+#include "softefa/interface.hpp"
+
+namespace softefa {
+namespace {
+
+namespace fs = std::filesystem;
+using railyard::concat;
+
+constexpr std::uint32_t kPlain = retries | tells_source;
+constexpr std::uint32_t kRdma = kPlain | reads | writes;
+constexpr std::uint32_t kLatest = kRdma | takes_unsolicited;
+
+// The trees of p3dn to p6-b200 and g5 follow dumps of real machines. The others, and which p5 firmware takes
+// unsolicited writes, are guesses.
+constexpr Model kModels[] = {
+    {"p3dn.24xlarge", 0, 100, kPlain, false, false, 1, 8, 1, false, 0x1db5},
+    {"p4d.24xlarge", 0, 100, kPlain | reads, false, false, 4, 2, 1, false, 0x20b0},
+    {"p4de.24xlarge", 0, 100, kPlain | reads, false, false, 4, 2, 1, false, 0x20b2},
+    {"p5.48xlarge", 1, 100, kRdma, true, true, 8, 1, 4, true, 0x2330},
+    {"p5e.48xlarge", 1, 100, kRdma, true, true, 8, 1, 4, true, 0x2335},
+    {"p5en.48xlarge", 2, 200, kLatest, true, false, 4, 2, 4, true, 0x2335},
+    {"p6-b200.48xlarge", 3, 400, kLatest, true, true, 4, 2, 2, true, 0x2901},
+    {"p6-b300.48xlarge", 3, 400, kLatest, true, true, 8, 1, 2, true, 0x3182},
+    {"p6e-gb200.36xlarge", 3, 400, kLatest, true, true, 4, 1, 1, true, 0x2941},
+    {"g5.48xlarge", 0, 100, kPlain, false, false, 1, 8, 1, false, 0x2237},
+    {"g6e.48xlarge", 1, 100, kRdma, true, true, 4, 2, 1, true, 0x26b9},
+    {"g7e.48xlarge", 3, 400, kLatest, true, true, 4, 2, 1, true, 0x2bb5},
+};
+
+template <class... Values>
+std::string format(const char* pattern, Values... values) {
+  std::array<char, 512> text{};
+  std::snprintf(text.data(), text.size(), pattern, values...);
+  return text.data();
+}
+
+std::string bridge(unsigned bus, unsigned slot, unsigned first, unsigned last, unsigned depth) {
+  return format(R"(<object type="Bridge" bridge_type="1-1" depth="%u" bridge_pci="0000:[%02x-%02x]" )"
+                R"(pci_busid="0000:%02x:%02x.0" pci_type="0604 [1d0f:0200] [1d0f:0200] 00" pci_link_speed="63.015385">)"
+                "\n",
+                depth, first, last, bus, slot);
+}
+
+std::string pci_device(const Model& model, bool is_gpu, unsigned bus, unsigned slot) {
+  const double link = is_gpu ? 63.015385 : model.generation == 0 ? 0 : 15.753846 * model.gbits / 100;
+  return format(R"(<object type="PCIDev" pci_busid="0000:%02x:%02x.0" pci_type="%s [%04x:%04x] [0000:0000] 00" )"
+                R"(pci_link_speed="%f"/>)"
+                "\n",
+                bus, slot, is_gpu ? "0302" : "0200", is_gpu ? 0x10de : 0x1d0f,
+                is_gpu ? model.gpu_id : 0xefa0 + model.generation, link);
+}
+
+std::string root_complex(const Model& model, unsigned bus) {
+  const unsigned devices = model.nics + model.gpus;
+  const unsigned last = model.shows_switches ? bus + 2 + devices : bus;
+  std::string xml = format(R"(<object type="Bridge" bridge_type="0-1" depth="0" bridge_pci="0000:[%02x-%02x]">)"
+                           "\n",
+                           bus, last);
+  if (model.shows_switches) xml += bridge(bus, 0, bus + 1, last, 1) + bridge(bus + 1, 0, bus + 2, last, 2);
+  for (unsigned number = 0; number < devices; ++number) {
+    const bool is_gpu = number >= model.nics;
+    const unsigned own = bus + 3 + number;
+    xml += model.shows_switches
+               ? bridge(bus + 2, number, own, own, 3) + pci_device(model, is_gpu, own, 0) + "</object>\n"
+               : pci_device(model, is_gpu, bus, 0x15 + number);
+  }
+  return xml + (model.shows_switches ? "</object></object>" : "") + "</object>\n";
+}
+
+std::string processor_object(const char* type, unsigned index, unsigned processors, unsigned nodes) {
+  return format(R"(<object type="%s" os_index="%u" cpuset="0x%08x" complete_cpuset="0x%08x" nodeset="0x%x" )"
+                R"(complete_nodeset="0x%x">)",
+                type, index, processors, processors, nodes, nodes);
+}
+
+void put(const fs::path& file, const std::string& text) {
+  fs::create_directories(file.parent_path());
+  std::ofstream(file) << text << "\n";
+}
+
+}  // namespace
+
+const Model& model_named(std::string_view product) {
+  const auto* found = std::ranges::find_if(kModels, [&](const Model& model) {
+    return railyard::same_ignoring_case(product, model.product) ||
+           railyard::same_ignoring_case(product, model.product.substr(0, model.product.find('.')));
+  });
+  if (found != std::end(kModels)) return *found;
+  throw std::invalid_argument(concat("\"", railyard::printable(product), "\" is not one of ", model_names()));
+}
+
+std::string model_names() {
+  std::string names;
+  for (const Model& model : kModels) names += concat(names.empty() ? "" : ", ", model.product);
+  return names;
+}
+
+// MPI takes its number of slots from the cores in this.
+std::string topology_of(const Model& model) {
+  constexpr unsigned kCores = 16;  // In each of two packages.
+  std::string xml =
+      "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<!DOCTYPE topology SYSTEM \"hwloc2.dtd\">\n<topology "
+      "version=\"2.0\">\n" +
+      processor_object("Machine", 0, ~0U, 3) + "\n";
+  for (unsigned package = 0; package < 2; ++package) {
+    const unsigned processors = 0xffffU << package * kCores;
+    xml += processor_object("Package", package, processors, 1U << package) + "\n" +
+           processor_object("NUMANode", package, processors, 1U << package) + "</object>\n";
+    for (unsigned core = package * kCores; core < (package + 1) * kCores; ++core) {
+      xml += processor_object("Core", core, 1U << core, 1U << package) +
+             processor_object("PU", core, 1U << core, 1U << package) + "</object></object>\n";
+    }
+    for (unsigned root = 0; root < model.roots; ++root) {
+      if (2 * root / model.roots == package) xml += root_complex(model, 0x40 + 0x10 * root);
+    }
+    xml += "</object>\n";
+  }
+  return xml + "</object>\n</topology>\n";
+}
+
+std::vector<std::string> write_sysfs(const fs::path& root, const std::string& topology_file, std::string_view product) {
+  const auto machine = railyard::platform::read_machine(topology_file);
+  if (!machine) throw std::runtime_error(machine.error().text);
+  if (!product.empty()) put(root / "devices/virtual/dmi/id/product_name", std::string(product));
+  put(root / "class/infiniband_verbs/abi_version", "6");
+  fs::create_directories(root / "bus/pci/devices");
+  fs::create_directories(root / "bus/pci/drivers/efa");
+
+  std::vector<std::string> names;
+  for (const railyard::platform::PciNode& node : machine->nodes) {
+    if (!node.is_efa()) continue;
+    const unsigned bus = std::stoul(node.address.substr(5, 2), nullptr, 16);
+    const std::string name = concat("rdmap", bus, "s", std::stoul(node.address.substr(8, 2), nullptr, 16));
+    const fs::path device = root / "devices/pci" / node.address;
+    put(device / "vendor", format("0x%04x", node.vendor));
+    put(device / "device", format("0x%04x", node.device));
+    fs::create_symlink(root / "bus/pci", device / "subsystem");
+    fs::create_symlink(root / "bus/pci/drivers/efa", device / "driver");
+    fs::create_symlink(device, root / "bus/pci/devices" / node.address);
+    // The last two bytes are the card and the function on it. A card of p5 has two, which PCI order does not alternate.
+    const auto number = static_cast<unsigned>(names.size());
+    const bool shares_card = node.device == 0xefa1;
+    put(root / "class/infiniband" / name / "node_guid",
+        format("0000:0000:0000:%02x%02x", shares_card ? number / 4 * 2 + number % 2 : number,
+               shares_card ? number / 2 % 2 : 0));
+    fs::create_symlink(device, root / "class/infiniband" / name / "device");
+    names.push_back(name);
+  }
+  return names;
+}
+
+}  // namespace softefa

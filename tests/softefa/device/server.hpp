@@ -1,0 +1,37 @@
+// The device's one thread: it answers calls, moves data, and sleeps when there is neither.
+#pragma once
+
+#include <poll.h>
+
+#include <filesystem>
+
+#include "softefa/device/faults.hpp"
+
+namespace softefa {
+
+class Server {
+ public:
+  // Makes `socket` and `arena` in the folder.
+  Server(const std::filesystem::path& folder, const std::vector<std::string>& nic_names, Behaviour behaviour);
+
+  Board& board() { return objects_.board; }
+  const Counters& counters() const { return wire_.counters; }
+  void add_fault(const std::string& text);
+
+  // Returns when `descriptor` can be read.
+  void run_until(int descriptor);
+
+ private:
+  void serve_sockets();
+  bool serve(int socket, pid_t process);
+  timespec time_to_sleep() const;
+
+  Objects objects_;
+  Wire wire_;
+  std::vector<pollfd> sockets_;  // The caller's descriptor, the listener, and then the processes.
+  std::map<int, pid_t> processes_;
+  std::vector<pid_t> users_;  // Those that have made something, in order. 0 once one has gone.
+  std::multimap<Clock::time_point, std::function<void()>> faults_;
+};
+
+}  // namespace softefa
