@@ -27,7 +27,9 @@ AC_ARG_ENABLE([sanitizers], [AS_HELP_STRING([--enable-sanitizers=LIST], [build w
 AS_CASE([$enable_sanitizers],
   ["" | no], [],
   [yes], [AC_MSG_ERROR([--enable-sanitizers needs a list, such as address,undefined or thread])],
-  [RAILYARD_FLAGS="$RAILYARD_FLAGS -fsanitize=$enable_sanitizers -fno-sanitize-recover=all -fno-omit-frame-pointer"])
+  [RAILYARD_FLAGS="$RAILYARD_FLAGS -fsanitize=$enable_sanitizers -fno-sanitize-recover=all -fno-omit-frame-pointer"
+   SANITIZERS=$enable_sanitizers])
+AC_SUBST([SANITIZERS])
 dnl Most loops of the data path run once. Hoisting out of them, or packing its stores into vectors, costs more
 dnl instructions than it saves.
 for flag in -fno-tree-slp-vectorize -fno-move-loop-invariants -fno-tree-loop-im -fno-tree-pre -fno-gcse; do

@@ -6,15 +6,17 @@ cd "$(dirname "$0")/.."
 [ $# -gt 0 ] || set -- build
 scripts/prepare.sh "$@"
 folder=$1
+scripts/packages.sh iproute2
 
-# The tests run the one binary on a second release of libfabric too, and say so if they have none.
-other=$PWD/build/libfabric-2.6
-if [ -z "${RAILYARD_OTHER_LIBFABRIC-}" ]; then
-  if [ ! -d "$other/lib" ] && command -v micromamba >/dev/null; then
-    micromamba create -q -y -p "$other" --override-channels -c conda-forge libfabric=2.6.0
+# The one binary also runs on two releases of libfabric that have the efa provider. Without them, those tests say so.
+libfabric() {
+  if [ ! -d "build/libfabric-$1/lib" ] && command -v micromamba >/dev/null; then
+    micromamba create -q -y -p "$PWD/build/libfabric-$1" --override-channels -c conda-forge "libfabric=$1" >&2
   fi
-  export RAILYARD_OTHER_LIBFABRIC="$other/lib"
-fi
+  echo "$PWD/build/libfabric-$1/lib"
+}
+export RAILYARD_OTHER_LIBFABRIC="${RAILYARD_OTHER_LIBFABRIC:-$(libfabric 2.6.0)}"
+export RAILYARD_OLD_EFA_LIBFABRIC="${RAILYARD_OLD_EFA_LIBFABRIC:-$(libfabric 1.22.0)}"
 
 status=0
 find "$folder/tests" -name '*.log' -delete 2>/dev/null || true

@@ -10,11 +10,13 @@ tests_libsupport_a_SOURCES = \
 SUPPORT_LIBS = tests/libsupport.a src/libcore.a -ldl
 
 # Optimising a test's own code, or the parsing of options, takes far longer than it saves.
-tests/unit/%.o tests/functional/%.o tests/support/test_main.o tests/support/%rank.o \
-  tests/gpu/%collectives.o src/cli/main.o: CXXFLAGS += -O0 -g1
+tests/unit/%.o tests/functional/%.o tests/softefa/%_test.o tests/support/test_main.o \
+  tests/support/%rank.o tests/gpu/%collectives.o src/cli/main.o: CXXFLAGS += -O0 -g1
 
 if HAVE_GTEST
-check_LIBRARIES += tests/libsim.a
+check_LIBRARIES += tests/libcheck.a tests/libsim.a
+tests_libcheck_a_SOURCES = tests/support/child.cpp tests/support/child.hpp tests/support/seeds.hpp \
+  tests/support/test_main.cpp
 tests_libsim_a_SOURCES = \
   tests/sim/flow.cpp tests/sim/flow.hpp \
   tests/sim/job.cpp tests/sim/job.hpp \
@@ -25,8 +27,7 @@ tests_libsim_a_SOURCES = \
 check_PROGRAMS += tests/unit/unit_tests
 TESTS += tests/unit/unit_tests
 tests_unit_unit_tests_SOURCES = \
-  tests/support/seeds.hpp \
-  tests/support/test_main.cpp \
+  tests/softefa/device/model.cpp \
   tests/unit/handshake_test.cpp \
   tests/unit/job_test.cpp \
   tests/unit/learn_test.cpp \
@@ -35,31 +36,33 @@ tests_unit_unit_tests_SOURCES = \
   tests/unit/platform_test.cpp \
   tests/unit/profile_test.cpp \
   tests/unit/settings_test.cpp \
+  tests/unit/topology_test.cpp \
   tests/unit/tuner_test.cpp \
   tests/unit/wire_test.cpp
-tests_unit_unit_tests_LDADD = tests/libsim.a src/liblearn.a src/libcore.a $(HWLOC_LIBS) $(GTEST_LIBS)
+tests_unit_unit_tests_LDADD = tests/libcheck.a tests/libsim.a src/liblearn.a src/libcore.a $(HWLOC_LIBS) $(GTEST_LIBS)
 
 check_PROGRAMS += tests/functional/plugin_tests
 tests_functional_plugin_tests_SOURCES = \
+  tests/functional/plugin/efa_test.cpp \
   tests/functional/plugin/fixture.hpp \
   tests/functional/plugin/lifecycle_test.cpp \
   tests/functional/plugin/misuse_test.cpp \
   tests/functional/plugin/peer_test.cpp \
   tests/functional/plugin/resource_test.cpp \
   tests/functional/plugin/tuner_test.cpp \
-  tests/support/child.cpp tests/support/child.hpp \
+  tests/softefa/verbs/client.cpp \
   tests/support/fabric_spy.cpp tests/support/fabric_spy.hpp \
-  tests/support/test_main.cpp \
   tests/support/usage.cpp tests/support/usage.hpp
 tests_functional_plugin_tests_LDFLAGS = -rdynamic
-tests_functional_plugin_tests_LDADD = $(SUPPORT_LIBS) $(GTEST_LIBS)
+tests_functional_plugin_tests_LDADD = tests/libcheck.a $(SUPPORT_LIBS) $(GTEST_LIBS)
 endif
 
 # Each says so, and counts as skipped, if what it needs was not built.
-SHELL_TESTS = tests/functional/plugin.sh tests/functional/mpi.sh tests/functional/install.sh tests/functional/tune.sh
+SHELL_TESTS = tests/functional/efa.sh tests/functional/plugin.sh tests/functional/mpi.sh \
+  tests/functional/install.sh tests/functional/tune.sh
 TESTS += $(SHELL_TESTS)
 EXTRA_DIST += $(SHELL_TESTS) tests/functional/fake_all_reduce_perf tests/support/lsan.supp tests/support/setup.sh tests/support/tally.sh
-AM_TESTS_ENVIRONMENT = export MPIRUN='$(MPIRUN)' MAKE='$(MAKE)';
+AM_TESTS_ENVIRONMENT = export MPIRUN='$(MPIRUN)' MAKE='$(MAKE)' SANITIZERS='$(SANITIZERS)';
 
 if HAVE_MPI
 if HAVE_CLI11

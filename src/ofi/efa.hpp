@@ -26,4 +26,7 @@ Status examine(fid_ep* endpoint, const Interface& interface, Quirks& quirks);
 // The likely cause and the remedy of a completion's `prov_errno`, if it is one of EFA's.
 std::optional<std::string> explain(int provider_error);
 
+// Whether it means that a peer has ended or aborted, which that peer's connections find out from a ping or a bye.
+constexpr bool is_a_peers_end(int provider_error) { return provider_error >= 7 && provider_error <= 9; }
+
 }  // namespace railyard::ofi::efa

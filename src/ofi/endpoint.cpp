@@ -167,9 +167,12 @@ Result<Failure> Endpoint::read_error(long code) const {
 }
 
 std::optional<std::string> Endpoint::read_event() const {
-  fi_eq_err_entry error{};
-  if (events_.get() == nullptr || fi_eq_readerr(events_.get(), &error, 0) <= 0) return std::nullopt;
-  return concat(domain_->name(), " reports: ", explain(error.err, error.prov_errno));
+  for (fi_eq_err_entry error{}; events_.get() != nullptr && fi_eq_readerr(events_.get(), &error, 0) > 0; error = {}) {
+    std::string text = concat(domain_->name(), " reports: ", explain(error.err, error.prov_errno));
+    if (!efa::is_a_peers_end(error.prov_errno)) return text;
+    log::warn(text);
+  }
+  return std::nullopt;
 }
 
 std::string Endpoint::explain(int error, int provider_error) const {

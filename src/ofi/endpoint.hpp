@@ -36,7 +36,8 @@ class alignas(256) Endpoint {
 
   // After a read of the queue returned `code`. An error here means that the queue itself is unusable.
   Result<Failure> read_error(long code) const;
-  // An error that belongs to no operation. Without a queue for those, efa aborts the process.
+  // An error that belongs to no operation, and that no connection would learn of otherwise. Without a queue for
+  // those, efa aborts the process.
   std::optional<std::string> read_event() const;
 
  private:

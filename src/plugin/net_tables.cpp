@@ -50,8 +50,7 @@ Code get_properties(int device, nccl::NetProperties<V>* out) {
   return Code::success;
 }
 
-Code irecv_with_int_sizes(void* comm, int count, void** data, int* sizes, int* tags, void** memories,
-                            void** request) {
+Code irecv_with_int_sizes(void* comm, int count, void** data, int* sizes, int* tags, void** memories, void** request) {
   std::array<std::size_t, proto::kMaxGroup> wide{};
   std::copy_n(sizes, std::clamp<int>(count, 0, wide.size()), wide.begin());
   return irecv(comm, count, data, wide.data(), tags, memories, request);

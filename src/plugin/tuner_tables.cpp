@@ -25,7 +25,7 @@ Code open_tuner(std::size_t ranks, std::size_t nodes, nccl::Logger logger, void*
 }
 
 Code init_v5(void** context, std::uint64_t, std::size_t ranks, std::size_t nodes, nccl::Logger logger,
-               nccl::NvlinkDomains*, nccl::TunerConstants*) {
+             nccl::NvlinkDomains*, nccl::TunerConstants*) {
   return open_tuner(ranks, nodes, logger, context);
 }
 
@@ -35,14 +35,14 @@ Code destroy(void* context) {
 }
 
 Code choose_v2(void* context, int collective, std::size_t bytes, int, int has_nvls, int pipelined, int* algorithm,
-                 int* protocol, int* channels) {
+               int* protocol, int* channels) {
   if (context != nullptr)
     as_tuner(context)->choose(collective, bytes, pipelined, has_nvls != 0, algorithm, protocol, channels);
   return Code::success;
 }
 
 Code choose_v3(void* context, int collective, std::size_t bytes, int pipelined, float* costs, int algorithms,
-                 int protocols, int* channels) {
+               int protocols, int* channels) {
   if (context != nullptr)
     as_tuner(context)->choose(collective, bytes, pipelined, costs, algorithms, protocols, channels);
   return Code::success;
@@ -50,12 +50,12 @@ Code choose_v3(void* context, int collective, std::size_t bytes, int pipelined, 
 
 // Whether the buffers are registered differs between ranks, so it must not count.
 Code choose_v4(void* context, int collective, std::size_t bytes, int pipelined, float* costs, int algorithms,
-                 int protocols, int /*is_registered*/, int* channels) {
+               int protocols, int /*is_registered*/, int* channels) {
   return choose_v3(context, collective, bytes, pipelined, costs, algorithms, protocols, channels);
 }
 
 Code choose_chunk(void* context, int collective, std::size_t bytes, int algorithm, int protocol, int,
-                    std::size_t* chunk_bytes) {
+                  std::size_t* chunk_bytes) {
   if (context != nullptr) as_tuner(context)->choose_chunk(collective, bytes, algorithm, protocol, chunk_bytes);
   return Code::success;
 }
@@ -88,7 +88,7 @@ Code init_v1(std::size_t ranks, std::size_t nodes, nccl::Logger logger) {
 }
 
 Code choose_v1(int collective, std::size_t bytes, int has_collnet, int has_nvls, int pipelined, int* algorithm,
-                 int* protocol, int* channels) {
+               int* protocol, int* channels) {
   const std::lock_guard lock(shared().mutex);
   return choose_v2(shared().context.get(), collective, bytes, has_collnet, has_nvls, pipelined, algorithm, protocol,
                    channels);

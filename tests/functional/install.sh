@@ -17,7 +17,7 @@ exports_only_tables() {
 needs_only_libfabric() {
   needed=$(readelf -d "$library" | grep NEEDED)
   echo "$needed" | grep -q libfabric &&
-    ! echo "$needed" | grep -vE '\[(ld-linux|lib(fabric|stdc\+\+|m|gcc_s|c|dl|pthread|asan|ubsan|tsan)\.)'
+    ! echo "$needed" | grep -vE '\[(ld-linux|lib(fabric|hwloc|stdc\+\+|m|gcc_s|c|dl|pthread|asan|ubsan|tsan)\.)'
 }
 
 settings_page_is_current() { src/settings_page | diff "$top/docs/settings.md" -; }
@@ -27,7 +27,9 @@ echo theirs >"$prefix/lib/libnccl-net-ofi.so"
 check "it installs" make_there install
 check "another plugin's file is left alone" grep -qx theirs "$prefix/lib/libnccl-net-ofi.so"
 check "only NCCL's tables are exported" exports_only_tables
-check "it links libfabric and the runtimes, and nothing else" needs_only_libfabric
+check "it links libfabric, hwloc and the runtimes, and nothing else" needs_only_libfabric
+check_unless "$([ -x softefa ] || echo "it was not built: install libibverbs-dev")" "softefa runs where it is installed" \
+  passes_with "^p5.48xlarge" "$prefix/bin/softefa" p5 sed q /sys/devices/virtual/dmi/id/product_name
 check "docs/settings.md is current (make settings-page)" settings_page_is_current
 add_tally "$top/tests/gpu/run.sh" check "$prefix" "$PWD"
 make_there uninstall

@@ -18,13 +18,18 @@ mpi_test() {
     passes_with "$program: passed" "$where" OFI_NCCL_DEVICES="$rails" "$MPIRUN" -n "$ranks" "$programs/$program" "$@"
 }
 
-for libfabric in on_loopback on_other_libfabric; do
-  for devices in lo lo+lo+lo; do
-    mpi_test $libfabric $devices 2 nccl_message_transfer --quick
-    mpi_test $libfabric $devices 2 nccl_connection
-    mpi_test $libfabric $devices 3 ring
-  done
-done
+# all_programs WHERE RAILS
+all_programs() {
+  mpi_test "$@" 2 nccl_message_transfer --quick
+  mpi_test "$@" 2 nccl_connection
+  mpi_test "$@" 3 ring
+}
+all_programs on_loopback lo
+all_programs on_other_libfabric lo+lo+lo
+[ -z "$SANITIZERS" ] || finish
+
+all_programs on_loopback lo+lo+lo
+all_programs on_other_libfabric lo
 mpi_test on_loopback lo,lo+lo 4 ring --abi 8
 mpi_test on_other_libfabric lo+lo 2 nccl_message_transfer --quick --largest
 

@@ -53,4 +53,24 @@ check_unless "$no_cpp" "C++, with a profile's pins" passes_with "Tree Simple, pr
   run env OFI_NCCL_TUNER_PROFILE="$top/tests/gpu/pins.toml" NCCL_DEBUG=INFO NCCL_DEBUG_SUBSYS=TUNING "$collectives"
 check_unless "$no_cpp" "NCCL_PROTO=LL128 is an error" \
   fails_with 'NCCL_PROTO="LL128" asks for LL128' run env NCCL_PROTO=LL128 "$collectives"
+
+# Through libfabric's efa provider, if the one in use has it.
+no_efa=$no_cpp
+libfabric=$(ldd "$prefix/lib/libnccl-net-railyard.so" | awk '/libfabric/ {print $3}')
+grep -q efadv_query_device "$libfabric" || no_efa=${no_efa:-"$libfabric has no efa provider"}
+[ -x "$prefix/bin/softefa" ] || no_efa=${no_efa:-"softefa is not installed"}
+on() {
+  platform=$1
+  shift
+  timeout 600 "$prefix/bin/softefa" "$platform" "$top/scripts/loopback.sh" env "$@"
+}
+for platform in p4d p5 p5en p6-b200; do
+  check_unless "$no_efa" "C++, softefa as $platform" on $platform "$collectives"
+done
+check_unless "$no_efa" "C++, softefa as p5, 4 ranks" on p5 "$collectives" --ranks 4
+check_unless "$no_efa" "C++, softefa as p5en, NCCL_PROTO=LL128" on p5en NCCL_PROTO=LL128 "$collectives"
+check_unless "${no_efa:-$no_torch}" "PyTorch, softefa as p5" on p5 python3 "$top/tests/gpu/torch_collectives.py" --ranks 2
+check_unless "$no_efa" "NCCL takes the generated topology" passes_with "Loading topology file /proc.*PCI\\[48.0\\] - NIC" \
+  on p5 NCCL_NET_PLUGIN="$prefix/lib/libnccl-net-railyard.so" NCCL_DEBUG=INFO NCCL_DEBUG_SUBSYS=GRAPH \
+  "$collectives" --perf -e 8
 finish

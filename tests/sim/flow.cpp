@@ -54,7 +54,7 @@ void End::continue_close() {
     }
   }
   node.fabric.deregister_memory(memory);
-  std::ranges::fill(arena, kScribble);
+  test::fill_with(arena, kScribble);
   memory_is_freed = true;
   if (connection != nullptr) node.engine.release(*connection);
   stage = Stage::closed;

@@ -124,7 +124,7 @@ SimFabric::SimFabric(Network& network, Shape shape) : network_(network), number_
   traits_.immediate_budget = shape.immediate_budget;
   traits_.moves_bytes_in_software = traits_.refusal_means_gone = network.weather.software;
   traits_.has_separate_sinks = shape.separate_sinks;
-  packet_memory_.resize(traits_.packet_count() * traits_.packet_stride());
+  packet_memory_ = std::make_unique_for_overwrite<std::byte[]>(traits_.packet_count() * traits_.packet_stride());
 }
 
 proto::Memory SimFabric::register_memory(std::span<std::byte> bytes) {
@@ -170,8 +170,8 @@ Status SimFabric::remove(unsigned /*rail*/, const wire::Address& address) {
 }
 
 void SimFabric::check_packet(const std::byte* bytes, std::size_t size) const {
-  require(size <= kPacketBytes && bytes >= packet_memory_.data() &&
-              bytes + size <= packet_memory_.data() + packet_memory_.size(),
+  require(size <= kPacketBytes && bytes >= packet_memory_.get() &&
+              bytes + size <= packet_memory_.get() + traits_.packet_count() * traits_.packet_stride(),
           "a packet is too long or is not in packet memory");
 }
 
@@ -244,10 +244,9 @@ Status SimFabric::close_endpoints() {
 }
 
 void SimFabric::push(unsigned rail, Completion completion) {
-  auto& queue = rails_[rail].completions;
-  queue.push_back(completion);
-  const auto immediates = std::ranges::count(queue, nullptr, &Completion::operation);
-  require(static_cast<std::size_t>(immediates) <= traits_.immediate_budget, "invariant 9: a completion queue overran");
+  rails_[rail].completions.push_back(completion);
+  require(completion.operation != nullptr || ++rails_[rail].immediates <= traits_.immediate_budget,
+          "invariant 9: a completion queue overran");
 }
 
 std::vector<SimFabric::Completion> SimFabric::take_completions(unsigned rail) {
@@ -256,6 +255,7 @@ std::vector<SimFabric::Completion> SimFabric::take_completions(unsigned rail) {
   std::vector<Completion> taken;
   for (std::size_t count = std::min(queue.size(), network_.random.between(1, 16)); count > 0; --count) {
     proto::Operation* operation = taken.emplace_back(take_at(queue, network_.random.below(queue.size()))).operation;
+    rails_[rail].immediates -= operation == nullptr ? 1 : 0;
     if (operation == nullptr) continue;
     owned_.erase(operation);
     if (operation->kind != proto::Operation::Kind::receive) --rails_[rail].transmits;

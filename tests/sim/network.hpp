@@ -5,6 +5,7 @@
 #include <deque>
 #include <functional>
 #include <map>
+#include <memory>
 #include <random>
 #include <set>
 #include <span>
@@ -118,7 +119,7 @@ class SimFabric {
   static std::string describe(unsigned rail, const wire::Address& address);
   Result<proto::Destination> insert(unsigned rail, const wire::Address& address);
   Status remove(unsigned rail, const wire::Address& address);
-  std::byte* packet_memory() { return packet_memory_.data(); }
+  std::byte* packet_memory() { return packet_memory_.get(); }
   proto::Posted receive(std::byte* bytes, std::size_t size, proto::Operation& operation, bool more);
   proto::Posted send(proto::Destination to, const std::byte* bytes, std::size_t size, proto::Operation& operation);
   proto::Posted write(proto::Destination to, proto::Write& write);
@@ -167,6 +168,7 @@ class SimFabric {
     std::deque<PostedReceive> receives;
     std::vector<Completion> completions;
     std::size_t transmits = 0;
+    std::size_t immediates = 0;
   };
 
   proto::Posted transmit(proto::Destination to, proto::Operation& operation, std::span<const std::byte> bytes,
@@ -178,7 +180,7 @@ class SimFabric {
   Network& network_;
   std::size_t number_;
   proto::FabricTraits traits_;
-  Bytes packet_memory_;
+  std::unique_ptr<std::byte[]> packet_memory_;  // Untouched until it is used, as a test may have thousands.
   std::array<Rail, std::size_t{2} * wire::kMaxRails> rails_;  // The second half are the sinks.
   std::map<proto::Destination, unsigned> inserted_;
   std::map<std::uint64_t, std::span<std::byte>> regions_;  // By key.

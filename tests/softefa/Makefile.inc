@@ -22,8 +22,17 @@ libsoftefa_so_SOURCES = \
   tests/softefa/verbs/objects.hpp \
   tests/softefa/verbs/queues.cpp
 libsoftefa_so_CXXFLAGS = $(AM_CXXFLAGS) -fno-sanitize=all -fvisibility=default
-libsoftefa_so_LDFLAGS = -shared -Wl,--version-script,$(srcdir)/tests/softefa/verbs/exports.map
+libsoftefa_so_LDFLAGS = -shared -Wl,-soname,libsoftefa.so \
+  -Wl,--version-script,$(srcdir)/tests/softefa/verbs/exports.map
 libsoftefa_so_LDADD = -ldl
+
+if HAVE_GTEST
+check_PROGRAMS += tests/softefa/device_tests
+tests_softefa_device_tests_SOURCES = tests/softefa/device_test.cpp tests/softefa/verbs/client.cpp
+tests_softefa_device_tests_LDFLAGS = -Wl,-rpath,$(abs_builddir)
+tests_softefa_device_tests_LDADD = libsoftefa.so tests/libcheck.a $(SUPPORT_LIBS) $(GTEST_LIBS)
+endif
 endif
 AM_CPPFLAGS += $(VERBS_CPPFLAGS) -DSOFTEFA_BIN_DIR='"$(bindir)"' -DSOFTEFA_LIBRARY_DIR='"$(pkglibdir)"'
-EXTRA_DIST += tests/softefa/verbs/exports.map
+TESTS += tests/softefa/softefa.sh
+EXTRA_DIST += tests/softefa/softefa.sh tests/softefa/verbs/exports.map

@@ -9,10 +9,10 @@ export NCCL_NET_PLUGIN="$PWD/libnccl-net-railyard.so"
 # RAILYARD_OTHER_LIBFABRIC is the lib folder of a second release, for the same binary to run on.
 # shellcheck disable=SC2034
 no_other=$([ -e "${RAILYARD_OTHER_LIBFABRIC-}/libfabric.so.1" ] ||
-  echo "there is no second libfabric: set RAILYARD_OTHER_LIBFABRIC to its lib folder")
+  echo "there is no libfabric 2.x with the efa provider. Install micromamba and run scripts/test.sh again," \
+    "or set RAILYARD_OTHER_LIBFABRIC to the lib folder of one")
 
 export LSAN_OPTIONS="suppressions=$top/tests/support/lsan.supp:print_suppressions=0"
-export TSAN_OPTIONS=die_after_fork=0
 
 # on_loopback [NAME=VALUE...] COMMAND...
 on_loopback() { timeout 600 "$top/scripts/loopback.sh" env "$@"; }

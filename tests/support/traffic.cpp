@@ -29,7 +29,7 @@ std::vector<std::vector<Slot>> lay_out(Scope& scope, Comm comm, const Script& sc
     for (const Message& message : group) total += message.*length + kGuard;
   }
   const Region region(scope, comm, total);
-  std::ranges::fill(region.bytes, kUntouched);
+  fill_with(region.bytes, kUntouched);
   std::vector<std::vector<Slot>> slots;
   std::size_t offset = 0;
   for (const auto& group : script.groups) {
@@ -156,7 +156,7 @@ bool Sending::step() {
     if (!done) return false;
     if (size != static_cast<int>(slot.size)) throw std::runtime_error(concat("sent ", slot.size, " bytes as ", size));
     // A finished send frees its buffer at once.
-    std::ranges::fill(bytes_of(slot), kUntouched);
+    fill_with(bytes_of(slot), kUntouched);
   }
   return unsent_.empty();
 }
@@ -192,7 +192,7 @@ void Receiving::verify(std::size_t group, std::span<const int> sizes) const {
     const std::size_t offset = first_mismatch(bytes.first(message.size), pattern_of(script_, group, position));
     if (offset != message.size) throw wrong("wrong byte at ", offset);
     const auto rest = bytes.subspan(message.size);
-    if (std::ranges::count(rest, kUntouched) != std::ssize(rest)) throw wrong("bytes past its end were written");
+    if (!is_filled_with(rest, kUntouched)) throw wrong("bytes past its end were written");
   }
 }
 

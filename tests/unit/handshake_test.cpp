@@ -62,7 +62,8 @@ TEST(Handshake, RefusesAPeerOnAnotherProvider) {
   ++pair.handle.fabric;
   const auto started = pair.sender.engine.connect(pair.handle);
   ASSERT_FALSE(started);
-  EXPECT_THAT(started.error().text, HasSubstr("FI_PROVIDER"));
+  EXPECT_THAT(started.error().text,
+              AllOf(HasSubstr("node-2 uses another provider"), HasSubstr("peer node-3 uses tcp")));
 }
 
 TEST(Handshake, TurnsAwayASecondUserOfAHandleAndKeepsTheFirst) {

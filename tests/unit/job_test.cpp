@@ -44,5 +44,55 @@ TEST(Jobs, NeverTouchMemoryAfterAnAbort) {
   }
 }
 
+// Every sender writes all that it may while the receiver does not poll. The simulator throws at an overrun.
+TEST(Jobs, With4096PeersKeepOneQueueFromOverrunning) {
+  constexpr std::size_t kPeers = 4096;
+  constexpr std::size_t kEach = 16;
+  constexpr std::size_t kBudget = 11 * kPeers;  // Of the 16 that they want, and less than EFA's default queue has.
+  Network network(1, {});
+  proto::Config config = small_config(0);
+  config.eager_limit = -1;
+  Node hub(network, {.posted_receives = 4096, .transmit_depth = 4096, .immediate_budget = kBudget}, config);
+  Bytes bytes(8);
+  const proto::Memory target = hub.fabric.register_memory(bytes);
+  const proto::Buffer room{bytes.data(), bytes.size(), 0, &target};
+
+  std::deque<Node> peers;
+  std::vector<proto::SendConnection*> connections;
+  std::vector<proto::Memory> sources;
+  std::vector<proto::Request*> receives;
+  const auto run = [&](Node& node) {
+    while (network.step()) {
+    }
+    return node.engine.poll();
+  };
+  for (std::size_t number = 0; number < kPeers; ++number) {
+    wire::Handle handle;
+    proto::ReceiveConnection& receiving = **hub.engine.listen(handle);
+    Node& peer = peers.emplace_back(network, SimFabric::Shape{.posted_receives = 32}, small_config(number + 1));
+    sources.push_back(peer.fabric.register_memory(bytes));
+    connections.push_back(*peer.engine.connect(handle));
+    while (!connections.back()->is_ready()) run(hub), run(peer);
+    for (std::size_t count = 0; count < kEach; ++count) receives.push_back(hub.engine.receive(receiving, {&room, 1}));
+  }
+  std::size_t sent = 0;
+  std::size_t most_at_once = 0;
+  for (int rounds = 0; rounds < 8 && sent < receives.size(); ++rounds) {
+    while (run(hub) > 0) {
+    }
+    const std::size_t before = sent;
+    for (std::size_t number = 0; number < kPeers; ++number) {
+      while (run(peers[number]) > 0) {
+      }
+      while (peers[number].engine.send(*connections[number], {bytes.data(), 8, 0, &sources[number]}) != nullptr) ++sent;
+    }
+    most_at_once = std::max(most_at_once, sent - before);
+  }
+  while (run(hub) > 0) {
+  }
+  EXPECT_GT(most_at_once, kBudget / 2);
+  EXPECT_TRUE(std::ranges::all_of(receives, [](const proto::Request* request) { return request->pending == 0; }));
+}
+
 }  // namespace
 }  // namespace railyard::sim

@@ -150,7 +150,8 @@ TEST(Selection, KnowsWhereProtocolsCouldTear) {
 
 // The two sizes that NCCL ends up with, and then any warnings.
 std::string nvls_sizes(std::map<std::string, std::string> variables) {
-  const platform::NcclDefaults defaults = platform::nvls_defaults(
+  const platform::NcclDefaults defaults = *platform::nccl_defaults(
+      {"", "", 0, 0, 1, 0, platform::Instance::nvls},
       [&](const char* name) { return variables.contains(name) ? std::optional(variables[name]) : std::nullopt; });
   for (const auto& [name, value] : defaults.variables) EXPECT_TRUE(variables.emplace(name, value).second);
   return concat(variables["NCCL_NVLS_CHUNKSIZE"], " ", variables["NCCL_NVLSTREE_MAX_CHUNKSIZE"], " ",

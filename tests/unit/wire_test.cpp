@@ -16,10 +16,31 @@ namespace {
 
 using testing::HasSubstr;
 
-std::array<std::byte, sizeof(wire::Handle)> encoded(std::uint8_t rails) {
-  std::array<std::byte, sizeof(wire::Handle)> bytes{};
-  wire::encode_handle({.rails = rails, .engine = 77, .listener = 99}, bytes.data());
+// As EFA's are: a common prefix, then a NIC, a queue pair and a key.
+wire::Handle handle_of(std::uint8_t rails) {
+  wire::Handle handle{.rails = rails, .engine = 77, .listener = 99, .host = "ip-172-31-100-200 (pid 4194304)"};
+  for (std::size_t rail = 0; rail < wire::kMaxRails; ++rail) {
+    test::fill_pattern(std::span(handle.addresses[rail]).subspan(8), rail);
+    handle.addresses[rail][0] = std::byte{0xfe};
+    handle.addresses[rail][1] = std::byte{0x80};
+    for (const std::size_t fixed : {11, 12, 17, 18, 19}) handle.addresses[rail][fixed] = std::byte{0};
+  }
+  return handle;
+}
+
+std::array<std::byte, wire::kHandleBytes> encoded(std::uint8_t rails) {
+  std::array<std::byte, wire::kHandleBytes> bytes{};
+  EXPECT_TRUE(wire::encode_handle(handle_of(rails), bytes.data()));
   return bytes;
+}
+
+TEST(Handle, HoldsFourAddressesAndTheHostOrSaysThatItCannot) {
+  wire::Handle handle = handle_of(4);
+  const wire::Handle decoded = *wire::decode_handle(encoded(4).data());
+  EXPECT_EQ(decoded.addresses, handle.addresses);
+  EXPECT_EQ(decoded.host, handle.host);
+  for (std::size_t rail = 0; rail < wire::kMaxRails; ++rail) test::fill_pattern(handle.addresses[rail], rail);
+  EXPECT_FALSE(wire::encode_handle(handle, encoded(1).data()));
 }
 
 TEST(Handle, SurvivesTheTripAndShowsAnyFlippedBit) {

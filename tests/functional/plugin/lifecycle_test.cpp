@@ -124,6 +124,9 @@ TEST(Lifecycle, FinalizeReleasesWhatWasLeftOpen) {
 }
 
 TEST(Lifecycle, AForkedChildStartsAfreshAndLeavesItsParentAlone) {
+#ifdef __SANITIZE_THREAD__
+  GTEST_SKIP() << "SKIPPED: a fork with threads running: TSan cannot follow it";
+#endif
   with_link([](Scope&, Net& net, const Link& link) {
     Child child([&](const Channel&) {
       check(net.close_send(link.send.pointer), "closeSend");

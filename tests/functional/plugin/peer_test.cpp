@@ -125,7 +125,7 @@ TEST(Peers, ThatStopCannotHoldUpAnAbortOrReachItsMemoryAfterwards) {
   with_peer(
       [](Scope& scope, const Link& link, const Channel& channel) {
         const Region region(scope, link.send, kLarge);
-        std::ranges::fill(region.bytes, std::byte{1});
+        fill_with(region.bytes, std::byte{1});
         post_send(link.send, region.slot(0, kLarge));
         channel.meet();
         pause();
@@ -138,11 +138,11 @@ TEST(Peers, ThatStopCannotHoldUpAnAbortOrReachItsMemoryAfterwards) {
         peer.channel.meet();
         peer.pause();
         EXPECT_EQ(net.deregister_memory(link.receive.pointer, memory), Result::success);
-        std::ranges::fill(bytes, std::byte{0});
+        fill_with(bytes, std::byte{0});
         peer.resume();
         std::this_thread::sleep_for(300ms);
       });
-  EXPECT_EQ(std::ranges::count(bytes, std::byte{0}), kLarge);
+  EXPECT_TRUE(is_filled_with(bytes, std::byte{0}));
 }
 
 TEST(Peers, ThatExitedBeforeTheConnectFailIt) {

@@ -79,8 +79,7 @@ TEST_P(TunerAbi, AnswersAnyQuerySafelyAndAlikeOnEveryRank) {
         random.one_of({"p4d", "p4de", "p5", "p5e", "p5en", "p6-b200", "p6-b300", "g5.48xlarge"});
     const char* provider = random.one_of<const char*>({nullptr, "efa", "tcp"});
     const Platform platform(product.c_str(), provider);
-    const auto ranks =
-        random.one_of<std::size_t>({1, 2, 16, 100000, random.between(1, 64), random.between(1, 100000)});
+    const auto ranks = random.one_of<std::size_t>({1, 2, 16, 100000, random.between(1, 64), random.between(1, 100000)});
     const auto nodes = random.one_of<std::size_t>({1, ranks, (ranks + 7) / 8, random.between(1, ranks)});
     const Tuner one(GetParam(), nodes, ranks, ignore);
     const Tuner other(GetParam(), nodes, ranks, ignore);

@@ -203,28 +203,15 @@ int run(Options options, const Model& model, char** command) {
   return *status == 0 && server.counters().overruns > 0 ? kOwnFailure : *status;
 }
 
-int inject(std::span<char*> faults) {
-  for (const std::string_view fault : faults) {
-    Request request{.kind = Request::Kind::fault};
-    if (fault.size() >= request.text.size()) throw std::invalid_argument("a fault is too long");
-    fault.copy(request.text.data(), fault.size());
-    const Reply reply = call(request);
-    if (reply.error == ENODEV)
-      throw std::runtime_error(
-          "no device is running. Call this from inside a softefa command, or with its SOFTEFA_DIR");
-    if (reply.error != 0) throw std::invalid_argument(reply.text.data());
-  }
-  return 0;
-}
-
 }  // namespace
 }  // namespace softefa
 
 int main(int argc, char** argv) try {
   using namespace softefa;
   const Options options = read_options(argc, argv);
-  if (argv[optind] == std::string_view("fault")) return inject(std::span(argv, argc).subspan(optind + 1));
-  return run(options, model_named(argv[optind]), argv + optind + 1);
+  if (argv[optind] != std::string_view("fault")) return run(options, model_named(argv[optind]), argv + optind + 1);
+  std::for_each(argv + optind + 1, argv + argc, inject);
+  return 0;
 } catch (const std::exception& error) {
   std::fprintf(stderr, "softefa: %s\n", error.what());
   return softefa::kOwnFailure;

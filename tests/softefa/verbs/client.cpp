@@ -11,6 +11,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <mutex>
+#include <stdexcept>
 
 namespace softefa {
 namespace {
@@ -66,6 +67,16 @@ Reply call(const Request& request) {
   }
   if (reply.error != 0) errno = reply.error;
   return reply;
+}
+
+void inject(std::string_view fault) {
+  Request request{.kind = Request::Kind::fault};
+  if (fault.size() >= request.text.size()) throw std::invalid_argument("a fault is too long");
+  fault.copy(request.text.data(), fault.size());
+  const Reply reply = call(request);
+  if (reply.error == ENODEV)
+    throw std::runtime_error("no device is running. Call this from inside a softefa command, or with its SOFTEFA_DIR");
+  if (reply.error != 0) throw std::invalid_argument(reply.text.data());
 }
 
 void ring_doorbell() {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <string>
+#include <string_view>
 
 #include "softefa/interface.hpp"
 
@@ -20,6 +21,9 @@ Ring<T>* ring_at(std::uint64_t offset) {
 
 // Sets errno too, if the device refuses.
 Reply call(const Request& request);
+
+// Throws if the device does not know the fault.
+void inject(std::string_view fault);
 
 // Has the device look at the rings.
 void ring_doorbell();

@@ -1,0 +1,84 @@
+#!/bin/sh
+# The plugin on libfabric's own efa provider, over softefa.
+# shellcheck source=tests/support/setup.sh
+. "${srcdir-}/tests/support/setup.sh"
+programs=tests/functional
+unset FI_PROVIDER OFI_NCCL_DEVICES
+
+if [ -n "$no_other" ] || [ ! -x softefa ] || [ ! -x $programs/ring ] || [ ! -x $programs/plugin_tests ]; then
+  skip "${no_other:-they were not built: install libibverbs-dev, Open MPI and GoogleTest}" "all tests on the efa provider"
+  finish
+fi
+
+# on LIBFABRIC [OPTION...] PLATFORM [NAME=VALUE...] COMMAND...
+on() {
+  libfabric=$1 options=
+  shift
+  while [ "${1#-}" != "$1" ]; do options="$options $1" && shift; done
+  platform=$1
+  shift
+  # shellcheck disable=SC2086
+  LD_LIBRARY_PATH=$libfabric timeout 600 ./softefa $options "$platform" "$top/scripts/loopback.sh" env "$@"
+}
+new=$RAILYARD_OTHER_LIBFABRIC
+old=${RAILYARD_OLD_EFA_LIBFABRIC-}
+no_old=$([ -e "$old/libfabric.so.1" ] || echo "there is no libfabric 1.22: set RAILYARD_OLD_EFA_LIBFABRIC to its lib folder")
+mpi() { echo ASAN_OPTIONS=verify_asan_link_order=0:detect_leaks=0 "$MPIRUN" -n "$1" "$programs/$2" --quick; }
+
+# all_programs WHY_NOT EXPECTED LIBFABRIC [OPTION...] PLATFORM [NAME=VALUE...]
+all_programs() {
+  why_not=$1 expected=$2
+  shift 2
+  for job in "2 nccl_message_transfer" "2 nccl_connection" "3 ring"; do
+    # shellcheck disable=SC2046,SC2086
+    check_unless "$why_not" "${job#* }: $*" passes_with "provider $expected.*${job#* }: passed" on "$@" $(mpi $job)
+  done
+}
+
+# What holds of any provider, and what only EFA has.
+general='Efa.*:Peers.*:Misuse.A[SH]*:Misuse.AMal*:Misuse.Bad*:Lifecycle.K*:Lifecycle.Fin*:Lifecycle.E*:Lifecycle.Se*'
+general="$general:Lifecycle.AF*:Resources.TheD*:Resources.AFailureToOpen*:Resources.StayFlatOverInit*"
+general="$general-Peers.ThatExited*" # It expects an IP address.
+add_tally on "$new" p5en $programs/plugin_tests --gtest_filter="$general"
+all_programs "" "efa, in no order, writes emulated.*NCCL_PROTO=\^LL,LL128" "$new" p4d
+all_programs "" "efa-direct without unsolicited writes, in 128-byte order.*device 7: [^,]*, 4 rails" "$new" p5
+[ -z "$SANITIZERS" ] || finish
+
+all_programs "" "efa-direct with unsolicited writes, in 128-byte order.*device 7: [^,]*, 2 rails" "$new" p5en
+all_programs "" "efa-direct with unsolicited writes.*device 7: [^,]*, 1 rail" "$new" --seed=2 p6-b200
+all_programs "" "efa-direct without" "$new" p5en FI_EFA_USE_UNSOLICITED_WRITE_RECV=0
+all_programs "" "efa, in 128-byte order" "$new" p5en OFI_NCCL_EFA_FABRIC=efa
+all_programs "" "efa, in no order, writes emulated" "$new" g5
+all_programs "$no_old" "efa, in no order, writes emulated" "$old" p4d
+all_programs "$no_old" "efa, in 128-byte order" "$old" p6-b200
+add_tally on "$new" p5 $programs/plugin_tests --gtest_filter='Efa.*'
+add_tally on "$new" p4d $programs/plugin_tests --gtest_filter="$general"
+
+transfer=$programs/nccl_message_transfer
+check "1 GiB goes as one write" passes_with passed \
+  on "$new" --fast p6-b200 OFI_NCCL_DEVICES=rdmap67s0 "$MPIRUN" -n 2 $transfer --quick --largest
+check "packets take the low-latency class, and writes do not" passes_with \
+  "([0-9]+) sends \(\1 low-latency\), [1-9][0-9]* writes \(0 low-latency" \
+  on "$new" --counters p5 OFI_NCCL_DEVICES=rdmap67s0 "$MPIRUN" -n 2 $transfer --quick
+check "peers on different fabrics say so" fails_with "uses efa-direct with unsolicited.*uses efa, in" \
+  on "$new" p5en "$MPIRUN" -n 1 $transfer : -n 1 env OFI_NCCL_EFA_FABRIC=efa $transfer
+check "a machine with no DMI runs, and is told the cost" passes_with "instance type cannot be read.*4 rails.*passed" \
+  on "$new" --no-dmi p5 "$MPIRUN" -n 2 $programs/nccl_connection
+check "a container with few NICs runs, and is told the cost" passes_with "only 3 of the 32.*7 of 8 GPUs.*3 rails.*passed" \
+  on "$new" p5 FI_EFA_IFACE=rdmap67s0,rdmap68s0,rdmap69s0 "$MPIRUN" -n 2 $programs/nccl_connection
+
+# cannot_start PATTERN [NAME=VALUE...] [COMMAND...]
+cannot_start() {
+  cause=$1
+  shift
+  fails_with "railyard: cannot start: [^:]*$cause" on "$new" p5 "$@" "$MPIRUN" -n 2 $transfer
+}
+check "a filter that leaves no NIC is named" cannot_start "FI_EFA_IFACE=.none. names no EFA.*falls back" FI_EFA_IFACE=none
+check "a provider list without efa is named" cannot_start "FI_PROVIDER=.\^efa. leaves out efa" FI_PROVIDER=^efa
+check "a variable that would abort libfabric is named" cannot_start "FI_EFA_MTU_SIZE is retired" FI_EFA_MTU_SIZE=1
+# shellcheck disable=SC2016
+check "a missing driver is named" cannot_start "no driver is bound" FI_EFA_IFACE=none \
+  sh -c 'rm "$SYSFS_PATH"/devices/pci/*/driver && exec "$@"' -
+check "OFI_NCCL_REQUIRE_EFA ends the process" cannot_start "not efa.*Ending the process" \
+  OFI_NCCL_REQUIRE_EFA=1 FI_PROVIDER=tcp
+finish

@@ -1,0 +1,164 @@
+// What only EFA has. These run under softefa, on any platform.
+#include <unistd.h>
+
+#include <fstream>
+#include <list>
+#include <set>
+
+#include "fixture.hpp"
+#include "softefa/verbs/client.hpp"
+
+namespace railyard::test {
+namespace {
+
+using softefa::inject;
+
+class Efa : public testing::Test {
+ protected:
+  void TearDown() override {
+    for (const char* cure : {"heal:all", "allow-all", "locked-memory:1t", "registrations:1m", "endpoints:256"})
+      inject(cure);
+  }
+};
+
+// Both ends are this process, so its name must be there twice.
+auto names_both_hosts_and(const char* cause) {
+  return AllOf(HasSubstr(returned(Result::remote_error)), HasSubstr(cause), Not(HasSubstr("clean-up")),
+               testing::ContainsRegex(concat("peer .* .pid ", getpid(), ". .from .* .pid ", getpid(),
+                                             ". on rail [0-3], rdmap[0-9s]+ to ")));
+}
+
+TEST_F(Efa, FiveHundredCommunicatorsFitOneNicAndEndInAnyOrder) {
+  std::list<std::unique_ptr<Net>> nets;
+  std::list<Link> links;
+  inject("endpoints:32");  // An eighth of them.
+  with_net([&](Scope& scope, Net& hub) {
+    for (int count = 0; count < 499; ++count) {
+      Net& net = *nets.emplace_back(Net::load());
+      check(net.init(), "init");
+      Accepting accepting(scope, hub, 0);
+      Link& link = links.emplace_back(Link{{&net}, {}});
+      await("connecting", [&] {
+        if (link.send.pointer == nullptr) check(net.connect(0, accepting.handle, link.send.pointer), "connect");
+        return accepting.step() && link.send.pointer != nullptr;
+      });
+      link.receive = accepting.comm;
+    }
+    for (bool from_front = true; !nets.empty(); from_front = !from_front) {
+      exchange(from_front ? links.front() : links.back(), Script().add({{8}}).add({{20000}}));
+      check((from_front ? nets.front() : nets.back())->finalize(), "finalize");
+      from_front ? (nets.pop_front(), links.pop_front()) : (nets.pop_back(), links.pop_back());
+    }
+  });
+}
+
+TEST_F(Efa, CommunicatorsShareWhatEndpointsOthersHaveLeft) {
+  inject("endpoints:2");
+  with_link([](Scope&, Net&, const Link& link) { exchange(link, short_script()); });
+  inject("endpoints:0");
+  testing::internal::CaptureStderr();
+  EXPECT_THAT(failure_of([] { with_link([](Scope&, Net&, const Link&) {}); }), HasSubstr("256 endpoints"));
+  testing::internal::GetCapturedStderr();
+}
+
+// softefa's exit status tells of an overrun. The queue is far smaller than what the connections could put in it.
+TEST_F(Efa, ManyBusyConnectionsDoNotOverrunAQueue) {
+  const Variable small_queues("OFI_NCCL_CQ_SIZE", "14k");
+  const Variable no_eager("OFI_NCCL_EAGER_MAX_SIZE", "-1");
+  const Variable one_rail("OFI_NCCL_FORCE_NUM_RAILS", "1");
+  with_net([](Scope& scope, Net& from) {
+    Net& to = open_net(scope);
+    Script script = Script().add({{4, 4, 1}, {4, 4, 2}, {4, 4, 3}, {4, 4, 4}, {4, 4, 5}, {4, 4, 6}}, 32);
+    script.depth = 32;
+    std::list<Sending> senders;
+    std::list<Receiving> receivers;
+    for (int count = 0; count < 100; ++count) {
+      const Link link = link_locally(scope, from, to);
+      senders.emplace_back(scope, link.send, script);
+      receivers.emplace_back(scope, link.receive, script).step();
+    }
+    await("the messages", [&] {
+      return std::ranges::count_if(senders, &Sending::step) + std::ranges::count_if(receivers, &Receiving::step) == 200;
+    });
+  });
+}
+
+TEST_F(Efa, AClosedSecurityGroupIsNamed) {
+  inject("drop-all");
+  EXPECT_THAT(
+      failure_of([] { with_net([](Scope& scope, Net& net) { link_locally(scope, net, open_net(scope), 3); }); }),
+      names_both_hosts_and("The security group must allow all traffic"));
+}
+
+TEST_F(Efa, APathThatDiesIsNamed) {
+  const Variable timeout("OFI_NCCL_PEER_TIMEOUT", "1");
+  with_link([](Scope&, Net&, const Link& link) {
+    exchange(link, short_script());
+    inject("drop-all");
+    EXPECT_THAT(failure_of([&] { exchange(link, short_script()); }),
+                names_both_hosts_and("answered earlier and no longer does"));
+  });
+}
+
+TEST_F(Efa, ALimitOnLockedMemoryIsNamedAndTheConnectionLives) {
+  with_link([](Scope& scope, Net&, const Link& link) {
+    exchange(link, short_script());
+    inject("locked-memory:1m");
+    EXPECT_THAT(
+        failure_of([&] { const Region region(scope, link.send, 2 << 20); }),
+        AllOf(HasSubstr("cannot register 2097152 bytes"), HasSubstr("on rdmap"), HasSubstr("ulimit -l unlimited")));
+    inject("locked-memory:1t");
+    exchange(link, short_script());
+  });
+}
+
+TEST_F(Efa, PayloadsPlacedTwiceAndASlowRailChangeNoByte) {
+  inject("twice:all");
+  inject("slow:0:200");
+  with_link([](Scope&, Net&, const Link& link) { exchange(link, varied_script(1)); });
+}
+
+TEST_F(Efa, PeersWithUnequalRailsUseWhatBothHave) {
+  Child peer([](const Channel& channel) {
+    const Variable rails("OFI_NCCL_FORCE_NUM_RAILS", "1");
+    with_net(
+        [&](Scope& scope, Net& net) { exchange(link_over(scope, net, channel), short_script(1), short_script(2)); });
+  });
+  const Variable rails("OFI_NCCL_FORCE_NUM_RAILS", "4");
+  with_net(
+      [&](Scope& scope, Net& net) { exchange(link_over(scope, net, peer.channel), short_script(2), short_script(1)); });
+  EXPECT_EQ(peer.wait(), 0);
+}
+
+TEST_F(Efa, DevicesHaveTheirOwnNamesPathsAndGuids) {
+  with_net([](Scope&, Net& net) {
+    int count = 0;
+    check(net.devices(count), "devices");
+    std::set<std::string> paths;
+    std::set<std::uint64_t> guids;
+    for (int device = 0; device < count; ++device) {
+      Properties properties{};
+      check(net.properties(device, properties), "getProperties");
+      EXPECT_THAT(properties.pci_path, testing::ContainsRegex("/0000:[0-9a-f]{2}:[0-9a-f]{2}.0$"));
+      EXPECT_TRUE(properties.speed_mbps >= 100000 && properties.latency_us >= 35 &&
+                  properties.registration_is_global == 1);
+      EXPECT_TRUE(paths.insert(properties.pci_path).second && guids.insert(properties.guid).second);
+    }
+    EXPECT_GE(count, 4);
+    EXPECT_EQ(environment::get("FI_EFA_FORK_SAFE"), "1");
+  });
+}
+
+TEST_F(Efa, TheUsersTopologyWinsAndAnInheritedOneIsMadeAnew) {
+  for (const char* given : {"/etc/mine.xml", "/proc/self/./fd/999"}) {
+    const Variable file("NCCL_TOPO_FILE", given);
+    with_net([](Scope&, Net&) {});
+    const std::string now = *environment::get("NCCL_TOPO_FILE");
+    std::string first_word;
+    std::ifstream(now) >> first_word;
+    EXPECT_TRUE(given[1] == 'e' ? now == given : first_word == "<system") << now;
+  }
+}
+
+}  // namespace
+}  // namespace railyard::test
