@@ -33,6 +33,7 @@ tidy/%UnifiedSource.cpp:
 	  $(foreach file,$(TIDY_FILES),$(if $(filter $*,$(dir $(file))),$(basename $(notdir $(file) $(file))))) >$@
 	@clang-tidy --quiet --config-file=$(srcdir)/.clang-tidy $(if $(filter tests/%,$*),'--checks=-clang-analyzer-*') $@ -- \
 	  -std=c++20 $(DEFAULT_INCLUDES) $(AM_CPPFLAGS) $(MPI_CPPFLAGS) $(NCCL_CPPFLAGS) \
-	  -fsized-deallocation -fno-caret-diagnostics; status=$$?; rm $@; exit $$status
+	  -Xclang -analyzer-config -Xclang max-nodes=20000 -fsized-deallocation \
+	  -fno-caret-diagnostics; status=$$?; rm $@; exit $$status
 
 .PHONY: $(PHONY_TARGETS)

@@ -34,7 +34,7 @@ transports unless `NCCL_NET=Libfabric` is set. An unknown name gets a warning wi
 | `FI_PROVIDER` | The provider. Unset, it is `efa`; on a host without one the plugin declines. |
 | `NCCL_NET_PLUGIN` | `railyard`, with the library's folder on `LD_LIBRARY_PATH`. |
 | `NCCL_TUNER_PLUGIN` | Not needed with `NCCL_NET_PLUGIN`. `railyard` loads the tuner alone, and `none` turns it off. |
-| `NCCL_NVLS_CHUNKSIZE`, `NCCL_NVLSTREE_MAX_CHUNKSIZE` | [Set on p5 and later](tuner.md#nvls-chunk-sizes), unless you have set them. |
+| `NCCL_BUFFSIZE`, `NCCL_TOPO_FILE` and others | [Set for the platform](efa.md#platforms), unless you have set them. |
 | `NCCL_NET` | `Libfabric` makes a failed `init` an error. `AWS Libfabric` and `OFI` work too. |
 | `NCCL_PROTO` | Narrowed to the [protocols that are safe](architecture.md#ll-and-ll128). Naming an unsafe one fails `init`. |
 

@@ -235,7 +235,11 @@ class Parser {
 
 TestLog parse_test_log(std::istream& in) {
   Parser parser;
-  for (std::string line; std::getline(in, line);) parser.read(std::move(line));
+  for (std::string text; std::getline(in, text);) {
+    // A lone CR ends a line too.
+    std::istringstream lines(text.substr(0, text.find_last_not_of('\r') + 1) + '\r');
+    for (std::string line; std::getline(lines, line, '\r');) parser.read(std::move(line));
+  }
   return parser.finish();
 }
 
@@ -246,7 +250,7 @@ Result<TestLog> read_test_log(const std::string& file) {
   if (!log.runs.empty()) return log;
   return make_error(Fault::usage, printable(file), ": ", "it has no whole row of nccl-tests results",
                     log.notes.empty() ? "" : concat(" (", log.notes[0], ")"),
-                    ". Give the program's output as it printed it, in UTF-8 with LF or CRLF line ends");
+                    ". Give the program's output as it printed it, in UTF-8");
 }
 
 }  // namespace railyard::learn

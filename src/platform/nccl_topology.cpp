@@ -19,7 +19,7 @@ namespace {
 // NCCL only multiplies a link's speed by its width, so every link here is so many lanes of one speed.
 std::string link_of(double gbytes) {
   constexpr double kLane = 16.0 / 8 * 128 / 130;
-  return concat(" link_speed=\"16.0 GT/s PCIe\" link_width=\"", std::lround(gbytes / kLane), "\"");
+  return concat(R"( link_speed="16.0 GT/s PCIe" link_width=")", std::lround(gbytes / kLane), "\"");
 }
 
 // NCCL's own reader knows neither single quotes nor escapes. Every value is made of digits.
@@ -81,7 +81,7 @@ std::string nccl_topology(const Machine& machine, const std::vector<Nic>& nics,
     const PciNode& top = machine.nodes[island];
     std::string& text = processors[top.numa_node];
     text += concat("    <pci busid=\"", top.address.empty() ? pci_address(0xffff, 0xff, ++made_up, 0) : top.address,
-                   "\" class=\"0x060400\"", link_of(made.gbytes), ">\n");
+                   R"(" class="0x060400")", link_of(made.gbytes), ">\n");
     for (const auto& [address, child] : made.children) text += child;
     text += "    </pci>\n";
   }

@@ -12,7 +12,7 @@ namespace railyard::test {
 using UnalignedWord [[gnu::aligned(1), gnu::may_alias]] = std::uint64_t;
 
 // TSan would spend most of a test on these loops, and libfabric's own accesses are hidden from it anyway.
-#define RAILYARD_BULK [[gnu::no_sanitize("thread")]] inline
+#define RAILYARD_BULK __attribute__((no_sanitize("thread"))) inline
 
 RAILYARD_BULK std::uint64_t pattern_word(std::uint64_t message, std::size_t index) {
   const std::uint64_t mixed = (message * 0xd1342543de82ef95 + index + 1) * 0x9e3779b97f4a7c15;

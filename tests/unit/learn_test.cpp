@@ -58,6 +58,9 @@ TEST(Logs, GiveTheSameUnderAnyLabelAndLineEnd) {
     EXPECT_EQ(read(each_line(kClean, label)), kCleanResult) << label;
     EXPECT_EQ(read(each_line(kClean, label, "  \r")), kCleanResult) << label;
   }
+  std::string only_returns = kClean;
+  std::ranges::replace(only_returns, '\n', '\r');
+  EXPECT_EQ(read(only_returns), kCleanResult);
 }
 
 TEST(Logs, GiveTheSameWithNcclsLinesBetweenAndInsideRows) {

@@ -137,15 +137,18 @@ std::vector<std::string> write_sysfs(const fs::path& root, const std::string& to
 
   std::vector<std::string> names;
   for (const railyard::platform::PciNode& node : machine->nodes) {
-    if (!node.is_efa()) continue;
-    const unsigned bus = std::stoul(node.address.substr(5, 2), nullptr, 16);
-    const std::string name = concat("rdmap", bus, "s", std::stoul(node.address.substr(8, 2), nullptr, 16));
+    if (node.address.empty()) continue;
     const fs::path device = root / "devices/pci" / node.address;
     put(device / "vendor", format("0x%04x", node.vendor));
     put(device / "device", format("0x%04x", node.device));
+    put(device / "max_link_speed", "16.0 GT/s PCIe");
+    put(device / "max_link_width", "16");
+    fs::create_symlink(device, root / "bus/pci/devices" / node.address);
+    if (!node.is_efa()) continue;
+    const unsigned bus = std::stoul(node.address.substr(5, 2), nullptr, 16);
+    const std::string name = concat("rdmap", bus, "s", std::stoul(node.address.substr(8, 2), nullptr, 16));
     fs::create_symlink(root / "bus/pci", device / "subsystem");
     fs::create_symlink(root / "bus/pci/drivers/efa", device / "driver");
-    fs::create_symlink(device, root / "bus/pci/devices" / node.address);
     // The last two bytes are the card and the function on it. A card of p5 has two, which PCI order does not alternate.
     const auto number = static_cast<unsigned>(names.size());
     const bool shares_card = node.device == 0xefa1;

@@ -69,7 +69,7 @@ class Wire {
   Outcome step(Transfer& transfer);
   Status check_locally(const Endpoint& from, const Work& work) const;
   Outcome cross(Transfer& transfer, Endpoint& from, Nic& to);
-  Outcome pace(Transfer& transfer, Nic& from, Nic& to);
+  static Outcome pace(Transfer& transfer, Nic& from, Nic& to);
   Outcome deliver_packet(Transfer& transfer, Route route);
   Outcome move_bytes(Transfer& transfer, Route route);
   Outcome refuse_for_now(Transfer& transfer, const Endpoint& from);

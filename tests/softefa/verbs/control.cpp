@@ -48,7 +48,9 @@ std::vector<Device> make_devices() {
 std::FILE* open_redirected(const char* function, const char* file, const char* mode) {
   const auto real = reinterpret_cast<decltype(&fopen)>(dlsym(RTLD_NEXT, function));
   const std::string_view path = file;
-  const bool is_ours = path == "/sys/devices/virtual/dmi/id/product_name" || path.starts_with("/sys/class/infiniband/");
+  const bool is_ours = path == "/sys/devices/virtual/dmi/id/product_name" ||
+                       path.starts_with("/sys/class/infiniband/") ||
+                       (path.starts_with("/sys/bus/pci/devices/") && path.find("/max_link_") != std::string_view::npos);
   return real(is_ours && folder() != nullptr ? (folder() + std::string(path)).c_str() : file, mode);
 }
 

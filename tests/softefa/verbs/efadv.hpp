@@ -47,6 +47,6 @@ int efadv_query_device(ibv_context* context, softefa::DeviceAttributes* out, std
 int efadv_query_ah(ibv_ah* handle, softefa::HandleAttributes* out, std::uint32_t size);
 ibv_cq_ex* efadv_create_cq(ibv_context* context, ibv_cq_init_attr_ex* attributes, void* own, std::uint32_t size);
 softefa::QueueExtension* efadv_cq_from_ibv_cq_ex(ibv_cq_ex* queue);
-ibv_qp* efadv_create_qp_ex(ibv_context* context, ibv_qp_init_attr_ex* attributes, softefa::QueuePairAttributes* own,
+ibv_qp* efadv_create_qp_ex(ibv_context* context, ibv_qp_init_attr_ex* attributes, softefa::QueuePairAttributes* efa,
                            std::uint32_t size);
 }
