@@ -71,7 +71,7 @@ check "a container with few NICs runs, and is told the cost" passes_with "only 3
 cannot_start() {
   cause=$1
   shift
-  fails_with "railyard: cannot start: [^:]*$cause" on "$new" p5 "$@" "$MPIRUN" -n 2 $transfer
+  fails_with "railyard: cannot start: [^:]*$cause" on "$new" p5 "$@" "$MPIRUN" -n 2 "$transfer"
 }
 check "a filter that leaves no NIC is named" cannot_start "FI_EFA_IFACE=.none. names no EFA.*falls back" FI_EFA_IFACE=none
 check "a provider list without efa is named" cannot_start "FI_PROVIDER=.\^efa. leaves out efa" FI_PROVIDER=^efa
