@@ -33,12 +33,13 @@ Result<std::shared_ptr<LockedEngine>> EngineSet::join(ContextId context, std::si
     const bool is_free = entry.comms == 0 && own == nullptr;
     if (entry.contexts.contains(context) && (context != kNoContext || entry.thread == thread || is_free)) own = &entry;
   }
-  if (own == nullptr && (least_used == nullptr || count < most_engines(host_))) {
+  if (own == nullptr && count < most_engines(host_)) {
     const Result<Entry*> added = add_entry(device);
     // Other processes may have taken the NIC's endpoints.
     if (!added && (least_used == nullptr || !host_.provider.quirks.is_efa)) return added.error();
     if (added) own = *added;
   }
+  // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): with no engine so far, one has just been added.
   Entry& chosen = own != nullptr ? *own : *least_used;
   if (own != nullptr) chosen.thread = thread;
   chosen.contexts.insert(context);

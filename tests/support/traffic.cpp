@@ -18,10 +18,6 @@ constexpr std::size_t kGuard = 16;  // Bytes between buffers.
 // NCCL leaves an old request in the slot, or 1 as a hint, and counts on the plugin to overwrite it.
 void* stale_request() { return std::bit_cast<void*>(std::uintptr_t{1}); }
 
-std::uint64_t pattern_of(const Script& script, std::size_t group, std::size_t position) {
-  return script.seed << 32 | group << 4 | position;
-}
-
 // Registers one region, and gives each message the part of it that `length` says.
 std::vector<std::vector<Slot>> lay_out(Scope& scope, Comm comm, const Script& script, std::size_t Message::*length) {
   std::size_t total = 0;
@@ -45,6 +41,10 @@ std::vector<std::vector<Slot>> lay_out(Scope& scope, Comm comm, const Script& sc
 std::span<std::byte> bytes_of(const Slot& slot) { return {static_cast<std::byte*>(slot.data), slot.size}; }
 
 }  // namespace
+
+std::uint64_t pattern_of(const Script& script, std::size_t group, std::size_t position) {
+  return script.seed << 32 | group << 4 | position;
+}
 
 void await(const char* what, const std::function<bool()>& is_done) {
   const auto deadline = std::chrono::steady_clock::now() + kHang;

@@ -99,6 +99,9 @@ struct Script {
   }
 };
 
+// What `fill_pattern` takes for one message.
+std::uint64_t pattern_of(const Script& script, std::size_t group, std::size_t position);
+
 // Every shape of traffic, at sizes around each default threshold.
 Script varied_script(std::uint64_t seed);
 

@@ -98,11 +98,14 @@ TEST(Peers, ThatDieFailAWaitingSendButNotTheClose) {
 TEST(Peers, ThatDieInTheMiddleOfAWriteFailItsReceive) {
   with_peer(
       [](Scope& scope, const Link& link, const Channel&) {
-        post_send(link.send, Region(scope, link.send, kLarge).slot(0, kLarge));
+        const Region region(scope, link.send, kLarge);
+        fill_pattern(region.bytes, pattern_of({}, 0, 0));
+        post_send(link.send, region.slot(0, kLarge));
         raise(SIGKILL);
       },
       [](Scope&, const Link& link, Child&) {
-        EXPECT_THAT(failure_of([&] { exchange(link, {}, Script().add({{kLarge}})); }),
+        // A NIC may finish the write before the signal comes. Then it must be right, and the next receive fails.
+        EXPECT_THAT(failure_of([&] { exchange(link, {}, Script().add({{kLarge}}, 2)); }),
                     AllOf(HasSubstr(returned(Result::remote_error)), Not(HasSubstr("clean-up"))));
       });
 }
