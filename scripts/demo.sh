@@ -3,6 +3,6 @@
 set -eu
 cd "$(dirname "$0")/.."
 scripts/prepare.sh build
-make -s -C build -j"$(nproc)" libnccl-net-railyard.so tests/functional/nccl_message_transfer
+make -s -C build -j"$(nproc)" railyard-alias.so tests/functional/nccl_message_transfer
 NCCL_NET_PLUGIN=$PWD/build/libnccl-net-railyard.so \
   exec scripts/loopback.sh mpirun -n 2 build/tests/functional/nccl_message_transfer "$@"

@@ -64,6 +64,7 @@ PLUGIN = libnccl-net-railyard.so
 execplugindir = $(libdir)
 execplugin_PROGRAMS = libnccl-net-railyard.so
 libnccl_net_railyard_so_SOURCES = \
+  src/plugin/alias.cpp src/plugin/alias.hpp \
   src/plugin/comm.hpp \
   src/plugin/control_calls.cpp \
   src/plugin/data_calls.cpp \
@@ -80,10 +81,19 @@ libnccl_net_railyard_so_SOURCES = \
   src/plugin/tuning.cpp src/plugin/tuning.hpp
 libnccl_net_railyard_so_LDFLAGS = -shared -Wl,-soname,$(PLUGIN) -Wl,-z,nodelete \
   -Wl,--version-script,$(srcdir)/src/plugin/exports.map
-libnccl_net_railyard_so_LDADD = src/libofi.a src/libcore.a $(LIBFABRIC_LIBS) $(HWLOC_LIBS)
+libnccl_net_railyard_so_LDADD = src/libofi.a src/libcore.a $(LIBFABRIC_LIBS) $(HWLOC_LIBS) -ldl
 EXTRA_libnccl_net_railyard_so_DEPENDENCIES = src/plugin/exports.map
 EXTRA_DIST += src/plugin/exports.map
 src/plugin/%.o: AM_CXXFLAGS += $(if $(findstring /tun,$@),,$(DATA_PATH_FLAGS))
+
+# An empty library that passes for libnccl-net.so and leads to the plugin: see src/plugin/alias.hpp. Its file name does
+# not start with "lib", or ldconfig would give it that name on disk.
+execplugin_PROGRAMS += railyard-alias.so
+railyard_alias_so_SOURCES =
+railyard_alias_so_LINK = $(CXX) $(LDFLAGS) -shared -nostdlib -Wl,-soname,libnccl-net.so -Wl,--no-as-needed \
+  -Wl,-z,noexecstack -o $@
+railyard_alias_so_LDADD = libnccl-net-railyard.so
+railyard_alias_so_DEPENDENCIES = libnccl-net-railyard.so
 
 if COMPAT_LINKS
 COMPAT_NAMES = libnccl-net.so libnccl-net-ofi.so libnccl-net-aws-ofi.so libnccl-tuner-ofi.so \

@@ -1,6 +1,7 @@
 // The calls that set up and tear down.
 #include <cstdio>
 
+#include "plugin/alias.hpp"
 #include "plugin/net_calls.hpp"
 
 namespace railyard::plugin {
@@ -68,6 +69,7 @@ nccl::Result init(nccl::Logger logger, void** context) noexcept {
     if (context != nullptr) *context = nullptr;
     const Result<ContextId> opened = open_context(logger, context != nullptr);
     if (!opened) return result_code(opened.error().fault);
+    answer_to_default_name();
     if (context != nullptr) *context = std::bit_cast<void*>(*opened);
     return nccl::Result::success;
   } catch (...) {

@@ -1,4 +1,4 @@
-EXTRA_DIST += tests/gpu/pins.toml tests/gpu/run.sh tests/gpu/torch_collectives.py
+EXTRA_DIST += tests/gpu/pins.toml tests/gpu/run.sh tests/gpu/torch_collectives.py tests/gpu/torch_lifecycle.py
 
 if HAVE_CUDA
 if HAVE_NCCL

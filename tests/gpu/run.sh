@@ -70,6 +70,15 @@ done
 check_unless "$no_efa" "C++, softefa as p5, 4 ranks" on p5 "$collectives" --ranks 4
 check_unless "$no_efa" "C++, softefa as p5en, NCCL_PROTO=LL128" on p5en NCCL_PROTO=LL128 "$collectives"
 check_unless "${no_efa:-$no_torch}" "PyTorch, softefa as p5" on p5 python3 "$top/tests/gpu/torch_collectives.py" --ranks 2
+lifecycle=$top/tests/gpu/torch_lifecycle.py
+for scenario in graphs restarts; do
+  check_unless "${no_efa:-$no_torch}" "PyTorch, softefa as p5en, $scenario" on p5en python3 "$lifecycle" $scenario
+done
+learns_as_over_sockets() {
+  ours=$(on p5en python3 "$lifecycle" ddp | grep losses) &&
+    [ "$ours" = "$(run env NCCL_NET_PLUGIN=none NCCL_NET=Socket python3 "$lifecycle" ddp | grep losses)" ]
+}
+check_unless "${no_efa:-$no_torch}" "PyTorch, softefa as p5en, DDP's losses are those over sockets" learns_as_over_sockets
 check_unless "$no_efa" "NCCL takes the generated topology" passes_with "Loading topology file /proc.*PCI\\[48.0\\] - NIC" \
   on p5 NCCL_NET_PLUGIN="$prefix/lib/libnccl-net-railyard.so" NCCL_DEBUG=INFO NCCL_DEBUG_SUBSYS=GRAPH \
   "$collectives" --perf -e 8

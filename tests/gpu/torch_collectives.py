@@ -70,16 +70,20 @@ COLLECTIVES = [
 ]
 
 
-def run_rank(rank, ranks, folder):
+def join(rank, ranks, store):
     os.environ.update(NCCL_HOSTID=f"railyard-rank-{rank}", NCCL_MNNVL_ENABLE="0", NCCL_RAS_ENABLE="0")
     dist.init_process_group(
         "nccl",
-        init_method=f"file://{folder}/store",
+        init_method=f"file://{store}",
         rank=rank,
         world_size=ranks,
         timeout=datetime.timedelta(seconds=120),
         device_id=torch.device("cuda:0"),
     )
+
+
+def run_rank(rank, ranks, folder):
+    join(rank, ranks, f"{folder}/store")
     for number, (collective, in_blocks) in enumerate(COLLECTIVES):
         for size in SIZES:
             count = max(size // 4 // ranks, 1) * ranks if in_blocks else size // 4

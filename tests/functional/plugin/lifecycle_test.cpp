@@ -1,4 +1,6 @@
 // Loading, starting and ending the plugin in every order that NCCL and its users do.
+#include <dlfcn.h>
+
 #include <atomic>
 #include <thread>
 
@@ -50,6 +52,18 @@ TEST_P(EachAbi, CarriesEveryShapeOfMessageAndWorksAgainAfterAReload) {
     use_once(GetParam());
   });
   EXPECT_EQ(child.wait(), 0);
+}
+
+TEST(Lifecycle, AnswersToTheNameThatNcclOpensOnceItHasForgottenOurs) {
+  use_once(0);
+  void* ours = dlopen(environment::get("NCCL_NET_PLUGIN").value_or("").c_str(), RTLD_NOW);
+  void* reopened = dlopen("libnccl-net.so", RTLD_NOW);
+  ASSERT_TRUE(ours != nullptr && reopened != nullptr);
+  for (const char* table : {"ncclNetPlugin_v11", "ncclTunerPlugin_v5"}) {
+    EXPECT_THAT(dlsym(reopened, table), AllOf(testing::NotNull(), dlsym(ours, table)));
+  }
+  dlclose(reopened);
+  dlclose(ours);
 }
 
 TEST(Lifecycle, SaysWhatItRunsOnInOneBlock) {
