@@ -1,5 +1,6 @@
 // The device's rules and faults, through verbs alone. It runs under `softefa p6-b200`.
 #include <gmock/gmock.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -176,6 +177,23 @@ TEST(Device, MovesBytesByEachVerb) {
   EXPECT_EQ(test::first_mismatch(b.bytes, 1), 500001);
   EXPECT_EQ(b.run(Verb::read, 1 << 20), Status::ok);
   EXPECT_EQ(b.bytes, a.bytes);
+}
+
+// As that of a process that is dying, whose endpoints have yet to go.
+TEST(Device, ReportsNoSuccessForASourceThatCannotBeRead) {
+  Ports ports;
+  auto& [a, b] = ports;
+  const auto page = static_cast<std::uint32_t>(sysconf(_SC_PAGESIZE));
+  std::byte* const hole = a.bytes.data() + page - a.card.address % page;
+  ASSERT_EQ(mprotect(hole, page, PROT_NONE), 0);
+  b.receive(2 * page);
+  if (page < kPacketBytes) {
+    EXPECT_EQ(a.run(Verb::send, page + 1), Status::bad_local_key);
+  }
+  EXPECT_EQ(a.run(Verb::write, 3 * page), Status::bad_local_key);
+  EXPECT_EQ(b.run(Verb::read, 3 * page), Status::bad_remote_key);
+  EXPECT_FALSE(b.poll());
+  ASSERT_EQ(mprotect(hole, page, PROT_READ | PROT_WRITE), 0);
 }
 
 TEST(Device, ChecksKeysRangesAndAccess) {

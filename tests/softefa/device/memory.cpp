@@ -15,9 +15,9 @@ namespace {
 iovec there(std::uint64_t address, std::size_t size) { return {std::bit_cast<void*>(address), size}; }
 iovec here(std::span<const std::byte> bytes) { return {const_cast<std::byte*>(bytes.data()), bytes.size()}; }
 
-bool move(decltype(&process_vm_readv) call, pid_t process, std::span<const iovec> local,
-          std::span<const iovec> remote) {
-  if (call(process, local.data(), local.size(), remote.data(), remote.size(), 0) >= 0) return true;
+bool move(decltype(&process_vm_readv) call, pid_t process, std::span<const iovec> local, const iovec& remote) {
+  const ssize_t moved = call(process, local.data(), local.size(), &remote, 1, 0);
+  if (moved >= 0) return static_cast<std::size_t>(moved) == remote.iov_len;
   if (errno == EFAULT || errno == ESRCH) return false;
   throw std::system_error(errno, std::generic_category(),
                           "the device may not reach a process's memory. It needs process_vm_writev, which "
@@ -27,13 +27,13 @@ bool move(decltype(&process_vm_readv) call, pid_t process, std::span<const iovec
 bool move(decltype(&process_vm_readv) call, pid_t process, std::uint64_t address, std::span<const std::byte> bytes) {
   const iovec local = here(bytes);
   const iovec remote = there(address, bytes.size());
-  return bytes.empty() || move(call, process, {&local, 1}, {&remote, 1});
+  return bytes.empty() || move(call, process, {&local, 1}, remote);
 }
 
 }  // namespace
 
-void read_from(pid_t process, std::uint64_t address, std::span<std::byte> bytes) {
-  move(process_vm_readv, process, address, bytes);
+bool read_from(pid_t process, std::uint64_t address, std::span<std::byte> bytes) {
+  return move(process_vm_readv, process, address, bytes);
 }
 
 void write_to(pid_t process, std::uint64_t address, std::span<const std::byte> bytes) {
@@ -54,7 +54,7 @@ void write_in_order(pid_t process, std::uint64_t address, std::span<const std::b
           here(bytes.subspan(size, std::min((at < kLastWord ? kLastWord : kLine) - at, bytes.size() - size))));
     }
     const iovec remote = there(address, size);
-    move(process_vm_writev, process, parts, {&remote, 1});
+    move(process_vm_writev, process, parts, remote);
     address += size;
     bytes = bytes.subspan(size);
   }

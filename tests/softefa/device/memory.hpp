@@ -9,9 +9,9 @@
 
 namespace softefa {
 
-// A NIC pins its pages, so it notices no unmapping. Likewise these skip what is not there, and throw only if the
-// system forbids the access.
-void read_from(pid_t process, std::uint64_t address, std::span<std::byte> bytes);
+// These throw only if the system forbids the access. A NIC pins its pages and we cannot: a read is false unless all its
+// bytes are still there, as when the process is dying, and a write skips what is not.
+[[nodiscard]] bool read_from(pid_t process, std::uint64_t address, std::span<std::byte> bytes);
 void write_to(pid_t process, std::uint64_t address, std::span<const std::byte> bytes);
 
 // The last 8 bytes of each aligned 128 show only after the rest of them.

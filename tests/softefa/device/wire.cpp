@@ -118,6 +118,15 @@ Wire::Outcome Wire::refuse_for_now(Transfer& transfer, const Endpoint& from) {
 Wire::Outcome Wire::deliver_packet(Transfer& transfer, Route route) {
   if (route.to->receives->size() == 0) return refuse_for_now(transfer, *route.from);
   const Work& work = transfer.work;
+  buffer_.resize(std::max<std::size_t>(buffer_.size(), kPacketBytes));
+  std::span<std::byte> rest(buffer_);
+  if (work.is_inline) std::ranges::copy(work.bytes, rest.begin());
+  for (const Segment& segment : std::span(work.local).first(work.is_inline ? 0 : kSendSegments)) {
+    if (!read_from(route.from->process, segment.address, rest.first(segment.length)))
+      return finish(transfer, Status::bad_local_key);
+    rest = rest.subspan(segment.length);
+  }
+
   const Work receive = route.to->receives->pop();
   const auto is_registered = [&](const Segment& segment) {
     return objects_.allows(route.to->domain, segment, Request::local_write);
@@ -128,13 +137,6 @@ Wire::Outcome Wire::deliver_packet(Transfer& transfer, Route route) {
     return finish(transfer, fits ? Status::bad_response : Status::receive_too_short);
   }
 
-  buffer_.resize(std::max<std::size_t>(buffer_.size(), kPacketBytes));
-  std::span<std::byte> rest(buffer_);
-  if (work.is_inline) std::ranges::copy(work.bytes, rest.begin());
-  for (const Segment& segment : std::span(work.local).first(work.is_inline ? 0 : kSendSegments)) {
-    read_from(route.from->process, segment.address, rest.first(segment.length));
-    rest = rest.subspan(segment.length);
-  }
   rest = std::span(buffer_).first(work.length());
   for (const Segment& segment : receive.local) {
     const std::size_t length = std::min<std::size_t>(segment.length, rest.size());
@@ -171,7 +173,8 @@ Wire::Outcome Wire::move_bytes(Transfer& transfer, Route route) {
     buffer_.resize(std::max<std::size_t>(buffer_.size(), length));
     const auto bytes = std::span(buffer_).first(length);
     const auto [source, target] = is_write ? route : Route{route.to, route.from};
-    read_from(source->process, (is_write ? work.local[0] : work.remote).address + offset, bytes);
+    if (!read_from(source->process, (is_write ? work.local[0] : work.remote).address + offset, bytes))
+      return finish(transfer, is_write ? Status::bad_local_key : Status::bad_remote_key);
     place(target->process, (is_write ? work.remote : work.local[0]).address + offset, bytes, work.length());
     if (!transfer.parts.empty()) return 0s;
   }
