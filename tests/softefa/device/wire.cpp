@@ -168,14 +168,7 @@ Wire::Outcome Wire::move_bytes(Transfer& transfer, Route route) {
     }
   }
   if (!transfer.parts.empty()) {
-    const auto [offset, length] = transfer.parts.back();
-    transfer.parts.pop_back();
-    buffer_.resize(std::max<std::size_t>(buffer_.size(), length));
-    const auto bytes = std::span(buffer_).first(length);
-    const auto [source, target] = is_write ? route : Route{route.to, route.from};
-    if (!read_from(source->process, (is_write ? work.local[0] : work.remote).address + offset, bytes))
-      return finish(transfer, is_write ? Status::bad_local_key : Status::bad_remote_key);
-    place(target->process, (is_write ? work.remote : work.local[0]).address + offset, bytes, work.length());
+    if (const Status status = move_part(transfer, route); status != Status::ok) return finish(transfer, status);
     if (!transfer.parts.empty()) return 0s;
   }
   if (work.has_immediate) {
@@ -185,6 +178,20 @@ Wire::Outcome Wire::move_bytes(Transfer& transfer, Route route) {
              needs_receive ? std::optional(route.to->receives->pop().cookie) : std::nullopt, Status::ok);
   }
   return finish(transfer, Status::ok);
+}
+
+Status Wire::move_part(Transfer& transfer, Route route) {
+  const Work& work = transfer.work;
+  const bool is_write = work.verb == Verb::write;
+  const auto [offset, length] = transfer.parts.back();
+  transfer.parts.pop_back();
+  buffer_.resize(std::max<std::size_t>(buffer_.size(), length));
+  const auto bytes = std::span(buffer_).first(length);
+  const auto [source, target] = is_write ? route : Route{route.to, route.from};
+  if (!read_from(source->process, (is_write ? work.local[0] : work.remote).address + offset, bytes))
+    return is_write ? Status::bad_local_key : Status::bad_remote_key;
+  place(target->process, (is_write ? work.remote : work.local[0]).address + offset, bytes, work.length());
+  return Status::ok;
 }
 
 // The last part is placed first. A device that keeps lines in order cuts only between those of the target.

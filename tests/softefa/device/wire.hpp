@@ -72,6 +72,7 @@ class Wire {
   static Outcome pace(Transfer& transfer, Nic& from, Nic& to);
   Outcome deliver_packet(Transfer& transfer, Route route);
   Outcome move_bytes(Transfer& transfer, Route route);
+  Status move_part(Transfer& transfer, Route route);
   Outcome refuse_for_now(Transfer& transfer, const Endpoint& from);
   std::vector<Part> cut(const Work& work, bool twice);
   void place(pid_t process, std::uint64_t address, std::span<const std::byte> bytes, std::uint64_t whole) const;
