@@ -27,6 +27,7 @@ src_libcore_a_SOURCES = \
   src/proto/fabric.hpp \
   src/proto/grants.hpp \
   src/proto/handshake.hpp \
+  src/proto/loopback.hpp \
   src/proto/peer.hpp \
   src/proto/peer_table.hpp \
   src/proto/port.hpp \
@@ -48,10 +49,12 @@ src_libcore_a_SOURCES = \
 
 noinst_LIBRARIES += src/libofi.a
 src_libofi_a_SOURCES = \
+  src/gpu/cuda.cpp src/gpu/cuda.hpp \
   src/ofi/domains.cpp src/ofi/domains.hpp \
   src/ofi/efa.cpp src/ofi/efa.hpp \
   src/ofi/efa_sink.hpp \
   src/ofi/endpoint.cpp src/ofi/endpoint.hpp \
+  src/ofi/gpu_direct.cpp src/ofi/gpu_direct.hpp \
   src/ofi/handles.hpp \
   src/ofi/ofi_fabric.cpp src/ofi/ofi_fabric.hpp \
   src/ofi/provider.cpp src/ofi/provider.hpp \

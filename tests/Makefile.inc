@@ -1,6 +1,7 @@
 # Drives any plugin. The benchmark uses it too.
 noinst_LIBRARIES += tests/libsupport.a
 tests_libsupport_a_SOURCES = \
+  tests/support/gpu.cpp tests/support/gpu.hpp \
   tests/support/net.cpp tests/support/net.hpp \
   tests/support/pattern.hpp \
   tests/support/scope.hpp \
@@ -45,6 +46,7 @@ check_PROGRAMS += tests/functional/plugin_tests
 tests_functional_plugin_tests_SOURCES = \
   tests/functional/plugin/efa_test.cpp \
   tests/functional/plugin/fixture.hpp \
+  tests/functional/plugin/gpu_test.cpp \
   tests/functional/plugin/lifecycle_test.cpp \
   tests/functional/plugin/misuse_test.cpp \
   tests/functional/plugin/peer_test.cpp \

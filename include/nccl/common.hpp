@@ -19,6 +19,7 @@ enum class LogLevel : int { none = 0, version = 1, warn = 2, info = 3, abort = 4
 inline constexpr unsigned long kLogInit = 0x1;
 inline constexpr unsigned long kLogNet = 0x10;
 inline constexpr unsigned long kLogTuning = 0x40;
+inline constexpr unsigned long kLogRegistration = 0x2000;
 inline constexpr unsigned long kLogAll = ~0UL;
 
 using Logger = void (*)(LogLevel level, unsigned long subsystems, const char* file, int line, const char* format, ...);

@@ -16,6 +16,7 @@ namespace nccl {
 inline constexpr std::size_t kHandleBytes = 128;
 inline constexpr int kPointerHost = 1;
 inline constexpr int kPointerCuda = 2;
+inline constexpr int kPointerDmabuf = 4;
 inline constexpr int kDeviceTypeHost = 0;
 inline constexpr std::int16_t kUndefinedId = -1;
 

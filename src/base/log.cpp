@@ -18,6 +18,8 @@ void set_sink(Sink sink) { current_sink.store(sink, std::memory_order_release); 
 
 void info(const std::string& text, Place place) { write(Level::info, place, text); }
 
+void registration(const std::string& text, Place place) { write(Level::registration, place, text); }
+
 void warn(const std::string& text, Place place) { write(Level::warning, place, text); }
 
 void alert(const std::string& text, Place place) {

@@ -5,7 +5,7 @@
 
 namespace railyard::log {
 
-enum class Level { warning, info };
+enum class Level { warning, info, registration };
 
 struct Place {
   const char* file;
@@ -19,6 +19,7 @@ using Sink = void (*)(Level level, Place place, const char* text);
 void set_sink(Sink sink);
 
 void info(const std::string& text, Place place = Place::here());
+void registration(const std::string& text, Place place = Place::here());  // Information about registered memory.
 void warn(const std::string& text, Place place = Place::here());
 
 // A warning that also goes to standard error, for what a user must see although NCCL hides warnings by default.

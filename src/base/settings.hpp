@@ -25,6 +25,10 @@ struct Settings {
   double peer_timeout{};
   bool abort_on_error{};
   bool mr_cache_disable{};
+  bool disable_dmabuf{};
+  bool flush_disable{};
+  bool cuda_flush{};
+  bool accepts_no_gpu_direct{};
   std::int64_t cq_size{};
   std::int64_t cq_read_count{};
   std::int64_t posted_receives{};

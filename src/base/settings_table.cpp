@@ -9,7 +9,6 @@ using Real = Setting::Real;
 using Text = Setting::Text;
 using Choice = Setting::Choice;
 
-constexpr std::string_view kHostMemory = "Only host memory is offered to NCCL.";
 constexpr std::string_view kOnePool = "One pool of posted receives serves all packets.";
 constexpr std::string_view kInProfile = "The tuner takes its numbers from a profile.";
 constexpr std::string_view kNoGin = "GPU-initiated networking is not offered.";
@@ -47,8 +46,8 @@ constexpr Setting kTable[] = {
      "A message of more bytes than this is striped: one piece for each such amount, up to one for each rail."},
     {"TCP_THREAD_MIN_CPUS", Integer{&Settings::tcp_thread_min_cpus, 0, 1 << 20}, "4",
      "On `tcp`, a process that may use this many processors gives each communicator a thread that receives while "
-     "NCCL's "
-     "own thread sends. It takes a core only while large messages go both ways. 0 turns it off, and 1 always on."},
+     "NCCL's own thread sends. It takes a core only while large messages go both ways. 0 turns it off, and 1 always "
+     "on."},
     {"NET_LATENCY", Real{&Settings::net_latency, -1, 100000}, "-1",
      "The latency, in microseconds, that NCCL's cost model is told. Below 0 it is the [platform's](efa.md#platforms) "
      "on EFA, 25 on `tcp`, and otherwise 0."},
@@ -59,6 +58,13 @@ constexpr Setting kTable[] = {
      "Aborts the process where a call after `init` would return an error, which some NCCL releases ignore."},
     {"MR_CACHE_DISABLE", Flag{&Settings::mr_cache_disable}, "0",
      "Registers a range anew each time, where it would share a live registration."},
+    {"DISABLE_DMABUF", Flag{&Settings::disable_dmabuf}, "0", "Has NCCL register [GPU memory](gpu.md) by address only."},
+    {"CUDA_FLUSH_ENABLE", Flag{&Settings::cuda_flush}, "0",
+     "[Flushes](gpu.md#flushes) through CUDA where the GPU allows it, in place of a read through each NIC."},
+    {"GDR_FLUSH_DISABLE", Flag{&Settings::flush_disable}, "0",
+     "Ignores NCCL's flushes. A GPU that needs them may then compute on stale data."},
+    {"DISABLE_GDR_REQUIRED_CHECK", Flag{&Settings::accepts_no_gpu_direct}, "0",
+     "No warning on standard error where the instance type should have GPUDirect RDMA and does not."},
     {"CQ_SIZE", Integer{&Settings::cq_size, 0, 1 << 20}, "0",
      "Entries in each completion queue. 0 takes 2k where the queue grows when full (`tcp`), and otherwise 64k."},
     {"CQ_READ_COUNT", Integer{&Settings::cq_read_count, 1, kMaxQueueRead}, "16",
@@ -90,10 +96,6 @@ constexpr Setting kTable[] = {
     {"RDMA_MIN_POSTED_BOUNCE_BUFFERS", Integer{}, "", kOnePool},
     {"RDMA_MAX_POSTED_BOUNCE_BUFFERS", Integer{}, "", kOnePool},
     {"CM_NUM_RX_BUFFERS", Integer{}, "", kOnePool},
-    {"DISABLE_DMABUF", Flag{}, "", kHostMemory},
-    {"GDR_FLUSH_DISABLE", Flag{}, "", kHostMemory},
-    {"CUDA_FLUSH_ENABLE", Flag{}, "", kHostMemory},
-    {"DISABLE_GDR_REQUIRED_CHECK", Flag{}, "", kHostMemory},
     {"PLATFORM", Text{}, "", "The platform follows from the provider and the product name."},
     {"TUNER_NUM_CHANNELS", Integer{}, "", kInProfile},
     {"TUNER_NET_LATENCY", Integer{}, "", kInProfile},

@@ -1,10 +1,44 @@
 #include "ofi/domains.hpp"
 
 #include <sys/resource.h>
+#include <unistd.h>
 
 #include <mutex>
 
 namespace railyard::ofi {
+namespace {
+
+// libfabric 1.20 added dmabufs and lengthened the attributes. Older headers have neither.
+int register_on_gpu(fid_domain* domain, const Range& range, std::uint64_t access, fid_mr** out) {
+  constexpr std::uint64_t kByDmabuf = std::uint64_t{1} << 40;
+  struct {
+    fi_mr_attr known;
+    std::array<std::uint64_t, 8> later;
+  } attributes{};
+  struct {
+    int descriptor;
+    std::uint64_t offset;
+    std::size_t size;
+    std::uintptr_t base;
+  } dmabuf{};
+  const iovec by_address{range.data, range.size};
+  attributes.known.mr_iov = &by_address;
+  attributes.known.iov_count = 1;
+  attributes.known.access = access;
+  attributes.known.iface = FI_HMEM_CUDA;
+  attributes.known.device.cuda = *range.gpu;
+  if (!range.dmabuf) return fi_mr_regattr(domain, &attributes.known, 0, out);
+
+  // A dmabuf is whole pages, and the kernel wants the offset to lie within its page as the address does. NCCL gives 0
+  // for one that starts with the page of `data`.
+  const auto address = reinterpret_cast<std::uintptr_t>(range.data);
+  const std::uint64_t offset = range.dmabuf->offset != 0 ? range.dmabuf->offset : address % getpagesize();
+  dmabuf = {range.dmabuf->descriptor, offset, range.size, address - offset};
+  attributes.known.mr_iov = reinterpret_cast<const iovec*>(&dmabuf);
+  return fi_mr_regattr(domain, &attributes.known, kByDmabuf, out);
+}
+
+}  // namespace
 
 Status Domain::open(const Interface& interface, bool single_threaded) {
   name_ = interface.name;
@@ -56,18 +90,20 @@ Status Domains::close() {
   return status;
 }
 
-Result<std::unique_ptr<Region>> Domains::register_range(void* data, std::size_t size, std::uint64_t access) {
+Result<std::unique_ptr<Region>> Domains::register_range(const Range& range, std::uint64_t access) {
   auto region = std::make_unique<Region>();
   region->domains = this;
-  region->begin = reinterpret_cast<std::uintptr_t>(data);
-  region->size = size;
+  region->begin = reinterpret_cast<std::uintptr_t>(range.data);
+  region->size = range.size;
+  region->on_gpu = range.gpu.has_value();
+  region->by_dmabuf = range.dmabuf.has_value();
   region->remote_begin = (rails_[0].info()->domain_attr->mr_mode & FI_MR_VIRT_ADDR) != 0 ? region->begin : 0;
-  for (unsigned rail = 0; rail < rails() && size > 0; ++rail) {
-    Status status = register_in(rails_[rail], region->registrations[rail], data, size, access);
+  for (unsigned rail = 0; rail < rails() && range.size > 0; ++rail) {
+    Status status = register_in(rails_[rail], region->registrations[rail], range, access);
     fid_mr* target = region->registrations[rail].get();
     if (status && has_sinks_ && (access & FI_REMOTE_WRITE) != 0) {
       const std::lock_guard lock(sink_lock_);
-      status = register_in(sinks_[rail], region->sink_registrations[rail], data, size, access);
+      status = register_in(sinks_[rail], region->sink_registrations[rail], range, access);
       target = region->sink_registrations[rail].get();
     }
     if (!status) {
@@ -80,13 +116,24 @@ Result<std::unique_ptr<Region>> Domains::register_range(void* data, std::size_t 
   return region;
 }
 
-Status Domains::register_in(const Domain& domain, Owned<fid_mr>& registration, void* data, std::size_t size,
+Status Domains::register_in(const Domain& domain, Owned<fid_mr>& registration, const Range& range,
                             std::uint64_t access) {
   const std::uint64_t key = (domain.info()->domain_attr->mr_mode & FI_MR_PROV_KEY) != 0 ? 0 : next_key_++;
-  const int code = fi_mr_reg(domain.get(), data, size, access, 0, key, 0, registration.out(), nullptr);
+  const int code =
+      range.gpu ? register_on_gpu(domain.get(), range, access, registration.out())
+                : fi_mr_reg(domain.get(), range.data, range.size, access, 0, key, 0, registration.out(), nullptr);
   if (code == 0) return {};
+  const std::string what =
+      concat("register ", range.size, " bytes ", range.gpu ? "of GPU memory " : "", "at ", range.data);
+  if (range.gpu && code != -FI_ENOMEM) {
+    return make_error(Fault::system, "cannot ", what, " on ", domain.name(), ": ", describe_code(code),
+                      range.dmabuf ? ". The dmabuf must cover them, at an offset that is aligned as their address is. "
+                                     "OFI_NCCL_DISABLE_DMABUF=1 registers by address instead"
+                                   : ". They must all be allocated, and the EFA driver must be the one of AWS's "
+                                     "installer, which can pin GPU memory");
+  }
   return domain.failure(
-      concat("register ", size, " bytes at ", data), code,
+      what, code,
       quirks_.is_efa ? concat("The NIC holds ", domain.info()->domain_attr->mr_cnt, " registrations for all processes")
                      : "");
 }

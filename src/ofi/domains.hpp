@@ -35,10 +35,28 @@ class Domain {
   Owned<fid_domain> domain_;
 };
 
+struct Dmabuf {
+  int descriptor;
+  std::uint64_t offset;  // Of the range within it.
+};
+
+// Memory to be registered.
+struct Range {
+  void* data;
+  std::size_t size;
+  std::optional<int> gpu{};  // CUDA's number for the one that it is on.
+  std::optional<Dmabuf> dmabuf{};
+};
+
+// Besides writes, GPU memory is the source of eager packets and of the reads that flush.
+inline constexpr std::uint64_t kGpuAccess = FI_WRITE | FI_REMOTE_WRITE | FI_SEND | FI_REMOTE_READ;
+
 class Domains;
 
 struct Region : proto::Memory {
   Domains* domains = nullptr;
+  bool by_dmabuf = false;
+  std::size_t hits = 0;  // Registrations that it has served after the first.
   std::array<Owned<fid_mr>, wire::kMaxRails> registrations;
   std::array<Owned<fid_mr>, wire::kMaxRails> sink_registrations;
 };
@@ -63,12 +81,11 @@ class Domains {
   Spinlock& sink_lock() { return sink_lock_; }  // For every call in a sink's domain.
 
   // `access` is a set of FI_SEND, FI_REMOTE_WRITE and the like. An empty range registers nothing.
-  Result<std::unique_ptr<Region>> register_range(void* data, std::size_t size, std::uint64_t access);
+  Result<std::unique_ptr<Region>> register_range(const Range& range, std::uint64_t access);
   Status close(Region& region);
 
  private:
-  Status register_in(const Domain& domain, Owned<fid_mr>& registration, void* data, std::size_t size,
-                     std::uint64_t access);
+  Status register_in(const Domain& domain, Owned<fid_mr>& registration, const Range& range, std::uint64_t access);
 
   std::array<Domain, wire::kMaxRails> rails_;
   std::array<Domain, wire::kMaxRails> sinks_;

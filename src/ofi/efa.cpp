@@ -9,11 +9,26 @@ namespace {
 constexpr int kCudaPermitted = 10;
 constexpr int kSharedMemoryPermitted = 11;
 constexpr int kFirstOwnOption = -(0xefa << 16);
+constexpr int kEmulatesReads = kFirstOwnOption + 1;
 constexpr int kEmulatesWrites = kFirstOwnOption + 2;
 constexpr int kWritesLinesInOrder = kFirstOwnOption + 6;
 
 int set_option(fid_ep* endpoint, int option, bool value) {
   return fi_setopt(&endpoint->fid, FI_OPT_ENDPOINT, option, &value, sizeof value);
+}
+
+// A release that cannot tell does.
+bool emulates(fid_ep* endpoint, int option) {
+  bool value = true;
+  std::size_t size = sizeof value;
+  fi_getopt(&endpoint->fid, FI_OPT_ENDPOINT, option, &value, &size);
+  return value;
+}
+
+bool has_feature(fid_fabric* fabric, const char* feature) {
+  void* table = nullptr;  // Its first member is the function.
+  if (fi_open_ops(&fabric->fid, "efa feature ops", 0, &table, nullptr) != 0) return false;
+  return (*static_cast<bool (**)(const char*)>(table))(feature);
 }
 
 // As libfabric reads a boolean.
@@ -52,10 +67,7 @@ int configure(fid_ep* endpoint, const Quirks& quirks) {
 Status examine(fid_ep* endpoint, const Interface& interface, Quirks& quirks) {
   // This generation keeps the order, and denies it only because it may place the same bytes twice.
   constexpr int kQuietlyOrdered = 2;
-  bool emulates = true;
-  std::size_t size = sizeof emulates;
-  fi_getopt(&endpoint->fid, FI_OPT_ENDPOINT, kEmulatesWrites, &emulates, &size);
-  quirks.emulates_writes = emulates && !quirks.is_direct;
+  quirks.emulates_writes = !quirks.is_direct && emulates(endpoint, kEmulatesWrites);
   const int code = quirks.emulates_writes ? -FI_EOPNOTSUPP : set_option(endpoint, kWritesLinesInOrder, true);
   quirks.announces_order = code == 0;
   quirks.keeps_lines_in_order = code == 0 || (!quirks.emulates_writes && interface.efa_generation == kQuietlyOrdered);
@@ -64,6 +76,21 @@ Status examine(fid_ep* endpoint, const Interface& interface, Quirks& quirks) {
   return make_error(Fault::system, "cannot ask ", interface.name, " how it orders bytes: ", describe_code(code),
                     ". All its ", interface.info->domain_attr->ep_cnt,
                     " endpoints may be in use: end processes that are left over");
+}
+
+Status examine_for_gpu(fid_fabric* fabric, fid_ep* endpoint, Quirks& quirks) {
+  if (quirks.is_direct) {
+    quirks.gathers_from_gpu = has_feature(fabric, "mixed_hmem_iov");
+    return {};
+  }
+  if (emulates(endpoint, kEmulatesReads))
+    return make_error(Fault::system, "this NIC has no RDMA read, or FI_EFA_USE_DEVICE_RDMA turns it off");
+  const int code = set_option(endpoint, kCudaPermitted, false);
+  if (code == 0) return {};
+  return make_error(Fault::system, code == -FI_EOPNOTSUPP
+                                       ? "libfabric could not register any with the NIC. Install the EFA driver of "
+                                         "AWS's installer, or NVIDIA's open kernel driver for dmabuf"
+                                       : "libfabric has no CUDA. Use the one in /opt/amazon/efa/lib");
 }
 
 // The numbers are those of the provider's efa_errno.h, which is not installed.

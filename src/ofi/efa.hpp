@@ -23,6 +23,9 @@ int configure(fid_ep* endpoint, const Quirks& quirks);
 // Asks an endpoint that is not yet enabled what its device can do.
 Status examine(fid_ep* endpoint, const Interface& interface, Quirks& quirks);
 
+// The same for an endpoint that was asked to take GPU memory. An error if that would take the CPU or CUDA.
+Status examine_for_gpu(fid_fabric* fabric, fid_ep* endpoint, Quirks& quirks);
+
 // The likely cause and the remedy of a completion's `prov_errno`, if it is one of EFA's.
 std::optional<std::string> explain(int provider_error);
 

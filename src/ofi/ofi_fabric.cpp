@@ -28,6 +28,8 @@ Status OfiFabric::open(Domains& domains, const Settings& settings, std::uint32_t
   traits_.moves_bytes_in_software = !quirks.is_direct;
   traits_.refusal_means_gone = quirks.is_tcp;
   traits_.has_separate_sinks = domains.has_sinks();
+  traits_.reaches_gpu = quirks.reaches_gpu;
+  traits_.gathers_from_gpu = quirks.gathers_from_gpu;
   immediate_mask_ = info.domain_attr->cq_data_size >= sizeof(std::uint64_t) ? UINT64_MAX : UINT32_MAX;
   if (quirks.is_layered_tcp) longest_plain_write_ = 0;
   if (quirks.is_direct) most_for_special_ = kMaxQueueRead;
@@ -40,9 +42,10 @@ Status OfiFabric::open(Domains& domains, const Settings& settings, std::uint32_t
   constexpr std::size_t kLeastImmediates = 1024;
   const std::size_t sink_receives =
       std::min(info.rx_attr->size, quirks.writes_use_receives ? kSinkReceives : traits_.posted_receives);
-  const std::size_t own_completions = quirks.is_direct
-                                          ? 2 * traits_.transmit_depth + traits_.posted_receives + sink_receives
-                                          : traits_.transmit_depth + info.rx_attr->size;
+  const std::size_t own_completions =
+      (quirks.reaches_gpu ? proto::FabricTraits::kStagingPackets : 0) +
+      (quirks.is_direct ? 2 * traits_.transmit_depth + traits_.posted_receives + sink_receives
+                        : traits_.transmit_depth + info.rx_attr->size);
   if (!quirks.is_tcp && queue_size < own_completions + kLeastImmediates) {
     return make_error(Fault::usage, "OFI_NCCL_CQ_SIZE=", queue_size, " could be overrun. Give at least ",
                       own_completions + kLeastImmediates, ", or unset it");
@@ -63,6 +66,19 @@ Status OfiFabric::open(Domains& domains, const Settings& settings, std::uint32_t
   if (!domains.has_sinks()) return {};
   sinks_ = std::make_unique<Sinks>(domains);
   return sinks_->open(queue_size);
+}
+
+proto::Posted OfiFabric::gather(proto::Destination to, std::byte* bytes, std::size_t size, const proto::Write& payload,
+                                proto::Operation& operation) {
+  const std::array parts{iovec{bytes, size}, iovec{const_cast<std::byte*>(payload.source), payload.length}};
+  std::array descriptors{packet_descriptors_[operation.rail], payload.descriptor};
+  return outcome(
+      fi_sendv(endpoints_[operation.rail].get(), parts.data(), descriptors.data(), parts.size(), to, &operation));
+}
+
+proto::Posted OfiFabric::read(proto::Destination from, std::byte* target, proto::Write& read) {
+  return outcome(fi_read(endpoints_[read.rail].data(), target, read.length, read.descriptor, from, read.address,
+                         read.key, static_cast<proto::Operation*>(&read)));
 }
 
 // For `is_layered_tcp`. The immediate data follows in an empty write, which cannot be half received. One TCP stream
@@ -94,7 +110,8 @@ Status OfiFabric::allocate_packets() {
   void* memory = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (memory == MAP_FAILED) return domains_->rail(0).failure(concat("allocate ", size, " bytes for packets"), -errno);
   packet_memory_ = {static_cast<std::byte*>(memory), Unmap{size}};
-  auto region = domains_->register_range(memory, size, FI_SEND | FI_RECV);
+  auto region =
+      domains_->register_range({memory, size}, FI_SEND | FI_RECV | (traits_.reaches_gpu ? FI_WRITE | FI_READ : 0));
   if (!region) return region.error();
   packet_region_ = std::move(*region);
   packet_descriptors_ = packet_region_->descriptors;

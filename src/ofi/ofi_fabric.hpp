@@ -34,6 +34,7 @@ class OfiFabric {
   }
   Status remove(unsigned rail, const wire::Address& address) { return endpoints_[rail].remove(address); }
   std::byte* packet_memory() const { return packet_memory_.get(); }
+  void* packet_descriptor(unsigned rail) const { return packet_descriptors_[rail]; }
 
   proto::Posted receive(std::byte* bytes, std::size_t size, proto::Operation& operation, bool more) {
     const unsigned rail = operation.rail;
@@ -44,6 +45,10 @@ class OfiFabric {
     const unsigned rail = operation.rail;
     return outcome(fi_send(endpoints_[rail].get(), bytes, size, packet_descriptors_[rail], to, &operation));
   }
+
+  proto::Posted gather(proto::Destination to, std::byte* bytes, std::size_t size, const proto::Write& payload,
+                       proto::Operation& operation);
+  proto::Posted read(proto::Destination from, std::byte* target, proto::Write& read);
 
   proto::Posted write(proto::Destination to, proto::Write& write) {
     if (write.length > longest_plain_write_) {
@@ -69,7 +74,7 @@ class OfiFabric {
     const fi_cq_data_entry* const end = entry + count;
     do {
       if ((entry->flags & FI_REMOTE_WRITE) != 0) {
-        handler.on_immediate(static_cast<std::uint32_t>(entry->data), written_length(*entry));
+        handler.on_immediate(rail, static_cast<std::uint32_t>(entry->data), written_length(*entry));
       } else {
         handler.on_completion(*static_cast<proto::Operation*>(entry->op_context), entry->len, false);
       }
@@ -117,7 +122,7 @@ class OfiFabric {
     }
     for (const fi_cq_data_entry& entry : entries) {
       const bool is_write = (entry.flags & FI_REMOTE_WRITE) != 0;
-      if (is_write) handler.on_immediate(static_cast<std::uint32_t>(entry.data), entry.len);
+      if (is_write) handler.on_immediate(rail, static_cast<std::uint32_t>(entry.data), entry.len);
       if (sink_receives_[rail].owns(entry.op_context)) {
         repost(rail, entry.op_context, &entry != last[1]);
       } else if (!is_write) {

@@ -32,9 +32,9 @@ Info make_hints(bool efa_only, const char* fabric, std::uint64_t mode) {
 }
 
 // Empty if nothing matches.
-Result<Info> list(const Info& hints) {
+Result<Info> list(const Info& hints, std::uint32_t api = api_version()) {
   fi_info* first = nullptr;
-  const int code = fi_getinfo(api_version(), nullptr, nullptr, 0, hints.get(), &first);
+  const int code = fi_getinfo(api, nullptr, nullptr, 0, hints.get(), &first);
   if (code == 0 || code == -FI_ENODATA) return Info(first);
   return make_error(Fault::system, "libfabric cannot list its devices: ", describe_code(code),
                     ". Release 1.17 or later is needed; FI_LOG_LEVEL=warn may say more");
@@ -155,6 +155,28 @@ Result<Provider> find_provider(const std::optional<std::string>& fi_provider, co
     }
   }
   return provider;
+}
+
+Result<std::vector<Interface>> with_gpu_memory(const Provider& provider) {
+  const fi_info& plain = *provider.interfaces[0].info;
+  const Info hints = make_hints(true, plain.fabric_attr->name, plain.mode & FI_RX_CQ_DATA);
+  hints->caps |= FI_HMEM | FI_READ | FI_REMOTE_READ;
+  hints->domain_attr->mr_mode |= FI_MR_HMEM;
+  const Result<Info> listed = list(hints, std::min(fi_version(), kDmabufApi));
+  if (!listed) return listed.error();
+  std::vector<Interface> interfaces;
+  for (const Interface& wanted : provider.interfaces) {
+    const fi_info* info = listed->get();
+    while (info != nullptr && !(is_same_kind(plain, *info) && wanted.name == info->nic->device_attr->name))
+      info = info->next;
+    if (info == nullptr) {
+      return make_error(Fault::system, "libfabric ", provider.library_version, " offers none on ", wanted.name,
+                        ". It must be built with CUDA, as the one in /opt/amazon/efa/lib is, and find libcudart.so and "
+                        "libnvidia-ml.so.1. FI_LOG_LEVEL=warn says what it lacks");
+    }
+    interfaces.push_back(describe(*info));
+  }
+  return interfaces;
 }
 
 }  // namespace railyard::ofi

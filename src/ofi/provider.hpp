@@ -14,6 +14,8 @@
 
 namespace railyard::ofi {
 
+inline constexpr std::uint32_t kDmabufApi = FI_VERSION(1, 20);
+
 // What libfabric has no attribute for. The defaults are the cautious ones.
 struct Quirks {
   // It runs on TCP sockets: bytes land in stream order, by the CPU, and only while the target polls. All endpoints
@@ -29,6 +31,8 @@ struct Quirks {
   bool emulates_writes = false;
   bool keeps_lines_in_order = false;  // Each aligned 128 bytes of a write.
   bool announces_order = false;       // And the endpoint option for that can be set.
+  bool reaches_gpu = false;
+  bool gathers_from_gpu = false;  // One packet can come from host and GPU memory both.
   std::size_t largest_send = std::numeric_limits<std::size_t>::max();
 };
 
@@ -57,5 +61,8 @@ bool may_be_efa(const std::optional<std::string>& fi_provider);
 
 // The provider that FI_PROVIDER names, or else efa.
 Result<Provider> find_provider(const std::optional<std::string>& fi_provider, const Settings& settings);
+
+// The interfaces of an efa provider again, in the same order, as they are when asked to take GPU memory too.
+Result<std::vector<Interface>> with_gpu_memory(const Provider& provider);
 
 }  // namespace railyard::ofi

@@ -68,7 +68,7 @@ void Sinks::serve(unsigned rail) {
   }
   for (const fi_cq_data_entry& entry : std::span(entries.data(), static_cast<std::size_t>(count))) {
     if ((entry.flags & FI_REMOTE_WRITE) != 0) {
-      arrivals_[added++ % arrivals_.size()] = {static_cast<std::uint32_t>(entry.data), written_length(entry)};
+      arrivals_[added++ % arrivals_.size()] = {rail, static_cast<std::uint32_t>(entry.data), written_length(entry)};
     } else {
       ping.posted = false;
     }

@@ -39,7 +39,7 @@ class Sinks {
     const std::size_t count = added_.load(std::memory_order_acquire) - taken;
     for (const std::size_t end = taken + count; taken != end; ++taken) {
       const Arrival& arrival = arrivals_[taken % arrivals_.size()];
-      handler.on_immediate(arrival.immediate, arrival.length);
+      handler.on_immediate(arrival.rail, arrival.immediate, arrival.length);
     }
     taken_.store(taken, std::memory_order_release);
     if (broken_.load(std::memory_order_acquire)) [[unlikely]] {
@@ -50,6 +50,7 @@ class Sinks {
 
  private:
   struct Arrival {
+    unsigned rail;
     std::uint32_t immediate;
     std::size_t length;
   };

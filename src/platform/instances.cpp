@@ -6,8 +6,8 @@
 namespace railyard::platform {
 namespace {
 
-constexpr unsigned kOld = Instance::large_buffers | Instance::tears;
-constexpr unsigned kNvls = Instance::large_buffers | Instance::nvls;
+constexpr unsigned kOld = Instance::large_buffers | Instance::gpu_direct | Instance::tears;
+constexpr unsigned kNvls = Instance::large_buffers | Instance::gpu_direct | Instance::nvls;
 
 // The latencies and NCCL's settings are those that aws-ofi-nccl 1.21 gives each type.
 constexpr Instance kInstances[] = {
@@ -22,7 +22,7 @@ constexpr Instance kInstances[] = {
     {"p6e-gb200", "36xlarge", 4, 0, 1, 35, kNvls | Instance::lonely_nics},
     {"g5", "48xlarge", 1, 1, 1, 75, Instance::tears},
     {"g6e", "48xlarge", 4, 1, 1, 75, 0},
-    {"g7e", "48xlarge", 4, 1, 1, 35, Instance::large_buffers},
+    {"g7e", "48xlarge", 4, 1, 1, 35, Instance::large_buffers | Instance::gpu_direct},
 };
 
 constexpr const char* kSlot = "NCCL_NVLS_CHUNKSIZE";
@@ -89,7 +89,7 @@ Instance describe_instance(std::string_view product, int efa_generation) {
   if (const Instance* known = find_instance(product)) return *known;
   const std::string family = upper(split(product, '.')[0]);
   if (const Instance* larger = find_instance(family)) {
-    return {larger->family, "", 0, 0, 1, larger->latency_us, larger->traits & kOld};
+    return {larger->family, "", 0, 0, 1, larger->latency_us, larger->traits & kOld & ~Instance::gpu_direct};
   }
   constexpr int kFirstFast = 2;
   const bool is_later_p = family.starts_with('P') && std::atoi(family.c_str() + 1) >= 5;

@@ -18,6 +18,7 @@ struct Instance {
     one_device_per_gpu = 4,  // Two GPUs and two devices share a switch, and do best with one each.
     lonely_nics = 8,         // Some have no GPU beside them, and are better left out.
     tears = 16,              // Its NICs keep no order of bytes.
+    gpu_direct = 32,
   };
 
   std::string_view family;

@@ -45,6 +45,22 @@ nccl::Result close(const char* call, void* pointer, Comm::Kind kind) noexcept {
   });
 }
 
+nccl::Result register_range(const char* call, void* comm, const ofi::Range& range, int type, void** memory) noexcept {
+  return guarded(call, [&]() -> Status {
+    *memory = nullptr;
+    if (comm == nullptr) return missing("comm");
+    Comm& owner = *static_cast<Comm*>(comm);
+    if (owner.engine->is_inherited()) return inherited();
+    const int kind = range.dmabuf ? nccl::kPointerDmabuf : type;
+    if ((type != nccl::kPointerHost && type != nccl::kPointerCuda) ||
+        (owner.runtime->host().pointer_kinds & kind) == 0) {
+      return make_error(Fault::argument, "pointer type ", type, range.dmabuf ? " by dmabuf" : "",
+                        " is not offered on this host. NCCL_DEBUG=INFO shows why, at start-up");
+    }
+    return hand_out(owner.runtime->register_memory(owner, range, type == nccl::kPointerCuda), memory);
+  });
+}
+
 }  // namespace
 
 nccl::Result report_exception(const char* call) noexcept {
@@ -98,7 +114,7 @@ nccl::Result describe_device(int device, DeviceProperties* properties) noexcept 
     if (Status known = (*runtime)->check_device(device); !known) return known;
     const Host& host = (*runtime)->host();
     *properties = {&host.devices[device], !ofi::Domains::are_private(host.provider.quirks),
-                   static_cast<float>(host.settings.net_latency)};
+                   static_cast<float>(host.settings.net_latency), host.pointer_kinds};
     return {};
   });
 }
@@ -134,16 +150,14 @@ nccl::Result accept(void* listen_comm, void** receive_comm) noexcept {
 }
 
 nccl::Result register_memory(void* comm, void* data, std::size_t size, int type, void** memory) noexcept {
-  return guarded("regMr", [&]() -> Status {
-    *memory = nullptr;
-    if (comm == nullptr) return missing("comm");
-    if (type != nccl::kPointerHost) {
-      return make_error(Fault::argument, "pointer type ", type, " is not offered: only host memory can be registered");
-    }
-    Comm& owner = *static_cast<Comm*>(comm);
-    if (owner.engine->is_inherited()) return inherited();
-    return hand_out(owner.runtime->register_memory(owner, data, size), memory);
-  });
+  return register_range("regMr", comm, {data, size}, type, memory);
+}
+
+nccl::Result register_dmabuf(void* comm, void* data, std::size_t size, int type, std::uint64_t offset, int descriptor,
+                             void** memory) noexcept {
+  ofi::Range range{data, size};
+  if (type == nccl::kPointerCuda) range.dmabuf = {descriptor, offset};
+  return register_range("regMrDmaBuf", comm, range, type, memory);
 }
 
 nccl::Result deregister_memory(void* comm, void* memory) noexcept {

@@ -1,4 +1,5 @@
 // The calls of NCCL's progress thread. Each takes its engine's lock once, and allocates nothing in steady state.
+#include "gpu/cuda.hpp"
 #include "plugin/net_calls.hpp"
 
 namespace railyard::plugin {
@@ -108,6 +109,32 @@ nccl::Result receive(Comm& comm, std::span<proto::Buffer> buffers, void** data, 
   return receive_group(*receiver, count, data, sizes, tags, memories, request);
 } catch (...) {
   return report_exception("irecv");
+}
+
+// A null request says that there is nothing to wait for. All buffers of a receive are on one GPU, so any will do.
+nccl::Result iflush(void* comm, int count, void** data, int* sizes, void** memories, void** request) noexcept try {
+  *request = nullptr;
+  Comm* receiver = as_comm(comm, Comm::Kind::receive);
+  if (receiver == nullptr) [[unlikely]] {
+    return report_wrong_comm("iflush", Comm::Kind::receive);
+  }
+  const Settings& settings = receiver->runtime->host().settings;
+  for (int i = 0; i < count && !settings.flush_disable; ++i) {
+    const auto* region = static_cast<const ofi::Region*>(memories[i]);
+    if (sizes[i] <= 0 || region == nullptr || !region->on_gpu) continue;
+    if (settings.cuda_flush && gpu::flush()) break;
+    // For a user's buffer, NCCL's address here is not always that of the receive.
+    void* const place = region->contains(data[i], 1) ? data[i] : std::bit_cast<void*>(region->begin);
+    const proto::Buffer buffer = make_buffer(place, 1, 0, memories[i]);
+    if (!is_registered(*receiver, buffer)) [[unlikely]] {
+      return refuse_unregistered("iflush", *receiver, data[i], sizes[i], region);
+    }
+    *request = receiver->engine->access()->flush(static_cast<proto::ReceiveConnection&>(*receiver->connection), buffer);
+    break;
+  }
+  return nccl::Result::success;
+} catch (...) {
+  return report_exception("iflush");
 }
 
 [[gnu::flatten]] nccl::Result test(void* request, int* done, int* sizes) noexcept try {

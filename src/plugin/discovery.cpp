@@ -6,7 +6,9 @@
 #include "base/log.hpp"
 #include "base/thread.hpp"
 #include "config.h"
+#include "gpu/cuda.hpp"
 #include "ofi/endpoint.hpp"
+#include "ofi/gpu_direct.hpp"
 #include "platform/grouping.hpp"
 #include "platform/nccl_topology.hpp"
 #include "platform/protocols.hpp"
@@ -93,6 +95,23 @@ Status describe_topology(const Host& host, const std::vector<platform::Nic>& nic
   return {};
 }
 
+// A host with no GPU has lost nothing.
+void settle_gpu_direct(Host& host, const platform::Instance& instance) {
+  if (!host.provider.quirks.is_efa) return;
+  const Status started = gpu::start();
+  const Result<ofi::GpuDirect> found = started ? ofi::enable_gpu_direct(host.provider, host.settings) : started.error();
+  if (!found) {
+    const std::string text = "no GPUDirect RDMA, so NCCL copies all data through host memory: " + found.error().text;
+    const bool is_expected = started && instance.has(platform::Instance::gpu_direct);
+    return is_expected && !host.settings.accepts_no_gpu_direct ? log::alert(text) : log::info(text);
+  }
+  host.pointer_kinds |= (found->by_address ? nccl::kPointerCuda : 0) | (found->by_dmabuf ? nccl::kPointerDmabuf : 0);
+  log::info("GPUDirect RDMA works " + (!found->by_dmabuf ? "by address. Not by dmabuf: " + found->by_dmabuf.error().text
+                                       : !found->by_address
+                                           ? "by dmabuf. Not by address: " + found->by_address.error().text
+                                           : "by dmabuf and by address"));
+}
+
 void announce(const Host& host, const LoadedSettings& loaded, const Changes& changes) {
   const ofi::Quirks& quirks = host.provider.quirks;
   log::info(concat("Railyard ", PACKAGE_VERSION, " on libfabric ", host.provider.library_version, ", provider ",
@@ -139,8 +158,10 @@ Status settle(Host& host, const LoadedSettings& loaded) {
   Status status = narrow_protocols(host.provider, changes);
   if (status) status = apply_defaults(site->instance, changes);
   if (status && quirks.is_efa) status = describe_topology(host, nics, *site, changes);
-  if (status) announce(host, loaded, changes);
-  return status;
+  if (!status) return status;
+  announce(host, loaded, changes);
+  settle_gpu_direct(host, site->instance);
+  return {};
 }
 
 }  // namespace

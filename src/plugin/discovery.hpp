@@ -6,6 +6,7 @@
 
 #include "base/result.hpp"
 #include "base/settings.hpp"
+#include "nccl/net.hpp"
 #include "ofi/provider.hpp"
 #include "platform/devices.hpp"
 #include "tuner/selection.hpp"
@@ -19,6 +20,7 @@ struct Host {
   std::vector<platform::DevicePlan> devices;  // Their rails are positions among the provider's interfaces.
   std::shared_ptr<const tuner::Selection> tuning;
   bool receives_in_thread = false;
+  int pointer_kinds = nccl::kPointerHost;  // Those that can be registered, as NCCL is told.
 };
 
 // Also narrows NCCL_PROTO, sets the platform's defaults and logs what it found. A failure has been logged as loudly as

@@ -89,6 +89,7 @@ Status EngineSet::release_region(LockedEngine& engine, const ofi::Region& region
   for (const auto& user : select([&](const Entry& entry) { return entry.engine->domains() == last->domains; })) {
     status.also(user->withdraw(*last));
   }
+  log::registration(ofi::describe_use(*last));
   status.also(engine.close_region(*last));
   return status;
 }

@@ -50,9 +50,9 @@ std::unique_lock<Spinlock> LockedEngine::lock_private_domains() {
   return ofi::Domains::are_private(domains_->quirks()) ? std::unique_lock(lock_) : std::unique_lock<Spinlock>();
 }
 
-Result<ofi::Region*> LockedEngine::acquire_region(void* data, std::size_t size) {
+Result<ofi::Region*> LockedEngine::acquire_region(const ofi::Range& range, ofi::RegionCache::Allocations allocations) {
   const auto lock = lock_private_domains();
-  return registrar_->cache.acquire(data, size);
+  return registrar_->cache.acquire(range, std::move(allocations));
 }
 
 std::unique_ptr<ofi::Region> LockedEngine::release_region(const ofi::Region& region) {

@@ -57,7 +57,7 @@ class LockedEngine {
   // A forked child sees its parent's engines, and must leave them alone.
   bool is_inherited() const;
 
-  Result<ofi::Region*> acquire_region(void* data, std::size_t size);
+  Result<ofi::Region*> acquire_region(const ofi::Range& range, ofi::RegionCache::Allocations allocations);
   std::unique_ptr<ofi::Region> release_region(const ofi::Region& region);
   Status close_region(ofi::Region& region);
 

@@ -14,6 +14,7 @@ struct DeviceProperties {
   const platform::DevicePlan* plan;
   bool registration_is_global;
   float latency_us;
+  int pointer_kinds;
 };
 
 // In control_calls.cpp.
@@ -25,6 +26,8 @@ nccl::Result listen(ContextId context, int device, void* handle, void** listen_c
 nccl::Result connect(ContextId context, int device, void* handle, void** send_comm) noexcept;
 nccl::Result accept(void* listen_comm, void** receive_comm) noexcept;
 nccl::Result register_memory(void* comm, void* data, std::size_t size, int type, void** memory) noexcept;
+nccl::Result register_dmabuf(void* comm, void* data, std::size_t size, int type, std::uint64_t offset, int descriptor,
+                             void** memory) noexcept;
 nccl::Result deregister_memory(void* comm, void* memory) noexcept;
 nccl::Result close_send(void* comm) noexcept;
 nccl::Result close_receive(void* comm) noexcept;
@@ -34,6 +37,7 @@ nccl::Result close_listen(void* comm) noexcept;
 nccl::Result isend(void* comm, void* data, std::size_t size, int tag, void* memory, void** request) noexcept;
 nccl::Result irecv(void* comm, int count, void** data, const std::size_t* sizes, const int* tags, void** memories,
                    void** request) noexcept;
+nccl::Result iflush(void* comm, int count, void** data, int* sizes, void** memories, void** request) noexcept;
 nccl::Result test(void* request, int* done, int* sizes) noexcept;
 
 // In control_calls.cpp, for both.

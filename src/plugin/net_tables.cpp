@@ -33,7 +33,7 @@ Code get_properties(int device, nccl::NetProperties<V>* out) {
   out->name = found.plan->name.c_str();
   out->pci_path = found.plan->pci_path.empty() ? nullptr : found.plan->pci_path.c_str();
   out->guid = found.plan->guid;
-  out->pointer_support = nccl::kPointerHost;
+  out->pointer_support = found.pointer_kinds;
   out->speed_mbps = found.plan->speed_mbps;
   out->port = 1;
   out->latency_us = found.latency_us;
@@ -93,6 +93,7 @@ constexpr nccl::Net<V> make_table() {
   net.register_memory = [](void* comm, void* data, typename nccl::Net<V>::RegionSize size, int type, void** memory) {
     return register_memory(comm, data, static_cast<std::size_t>(size), type, memory);
   };
+  net.register_dmabuf = register_dmabuf;
   net.deregister_memory = deregister_memory;
 
   if constexpr (V >= 10) {
@@ -111,11 +112,7 @@ constexpr nccl::Net<V> make_table() {
       net.irecv = irecv_with_int_sizes;
     }
   }
-  // Host memory needs no flush, and a null request says that there is nothing to wait for.
-  net.iflush = [](void*, int, void**, int*, void**, void** request) {
-    *request = nullptr;
-    return Code::success;
-  };
+  net.iflush = iflush;
   net.test = test;
   net.close_send = close_send;
   net.close_receive = close_receive;

@@ -52,8 +52,11 @@ void log_through_nccl(log::Level level, log::Place place, const char* text) {
   const nccl::Logger logger = nccl_logger.load(std::memory_order_acquire);
   if (logger == nullptr) return;
   const bool warning = level == log::Level::warning;
-  logger(warning ? nccl::LogLevel::warn : nccl::LogLevel::info,
-         warning ? nccl::kLogAll : nccl::kLogInit | nccl::kLogNet, place.file, place.line, "NET/Railyard: %s", text);
+  const unsigned long subsystems = warning                     ? nccl::kLogAll
+                                   : level == log::Level::info ? nccl::kLogInit | nccl::kLogNet
+                                                               : nccl::kLogRegistration;
+  logger(warning ? nccl::LogLevel::warn : nccl::LogLevel::info, subsystems, place.file, place.line, "NET/Railyard: %s",
+         text);
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 #include "plugin/runtime.hpp"
 
+#include "gpu/cuda.hpp"
 #include "wire/handle.hpp"
 
 namespace railyard::plugin {
@@ -97,13 +98,19 @@ Result<Comm*> Runtime::accept(Comm& listener) {
   return &comm;
 }
 
-Result<ofi::Region*> Runtime::register_memory(Comm& comm, void* data, std::size_t size) {
-  const auto begin = reinterpret_cast<std::uintptr_t>(data);
-  if ((data == nullptr && size > 0) || size > static_cast<std::size_t>(PTRDIFF_MAX) || begin + size < begin) {
-    return make_error(Fault::argument, static_cast<std::ptrdiff_t>(size), " bytes at ", data,
+Result<ofi::Region*> Runtime::register_memory(Comm& comm, ofi::Range range, bool is_cudas) {
+  const auto begin = reinterpret_cast<std::uintptr_t>(range.data);
+  if ((begin == 0 && range.size > 0) || range.size > static_cast<std::size_t>(PTRDIFF_MAX) ||
+      begin + range.size < begin) {
+    return make_error(Fault::argument, static_cast<std::ptrdiff_t>(range.size), " bytes at ", range.data,
                       " are not a range of memory");
   }
-  auto region = comm.engine->acquire_region(data, size);
+  Result<gpu::Placement> placement =
+      is_cudas && range.size > 0 ? gpu::locate(range.data, range.size) : gpu::Placement{};
+  if (!placement) return placement.error();
+  range.gpu = placement->device;
+  if (!range.gpu) range.dmabuf.reset();
+  auto region = comm.engine->acquire_region(range, std::move(placement->allocations));
   const std::lock_guard lock(mutex_);
   if (region) ++comm.regions[*region];
   return region;

@@ -24,7 +24,7 @@ class Runtime {
   Result<Comm*> connect(ContextId context, int device, const std::byte* handle);
   Result<Comm*> accept(Comm& listener);
 
-  Result<ofi::Region*> register_memory(Comm& comm, void* data, std::size_t size);
+  Result<ofi::Region*> register_memory(Comm& comm, ofi::Range range, bool is_cudas);
   Status deregister_memory(Comm& comm, ofi::Region* region);
 
   // These release all that they can, and report all that they could not.

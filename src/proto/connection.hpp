@@ -25,7 +25,7 @@ struct Buffer {
   const Memory* memory;
 };
 
-// A send, or a group of receives.
+// A send, a group of receives, or a flush.
 struct Request {
   // Stays in `pending` for good. The connection's error says why, and the request is freed with the connection.
   static constexpr unsigned kFailed = 1U << 31;
@@ -33,6 +33,7 @@ struct Request {
   Connection* connection = nullptr;  // Null while it is free.
   unsigned pending = 0;              // Pieces of a send, or buffers of a receive. 0 once it is complete.
   unsigned count = 0;                // Of sizes.
+  unsigned errands = 0;              // What of `pending` needs nothing more of the peer.
   std::array<int, kMaxGroup> sizes{};
   Request* next_free = nullptr;
 
@@ -106,6 +107,7 @@ struct SendConnection : Connection {
   bool ready = false;
   bool wants_adverts = true;
   bool told_wants_adverts = true;
+  bool into_gpu = false;  // As the receiver's reports say.
   bool declined = false;  // A send was declined since the last survey.
   std::uint8_t listener_version = wire::kVersion;
   std::int32_t eager_limit = -1;
@@ -123,7 +125,7 @@ struct SendConnection : Connection {
 // A receive buffer that awaits its message.
 struct Slot : Link<> {
   void place(std::size_t index) {
-    if (index >= wire::kMaxSlots) throw std::length_error("more than 1,048,576 receive buffers are open on one device");
+    if (index >= wire::kMaxSlots) throw std::length_error("more than 524,288 receive buffers are open on one device");
     name = wire::first_slot_name(static_cast<std::uint32_t>(index));
   }
   bool is_advertised() const { return granted != 0; }
@@ -139,18 +141,39 @@ struct Slot : Link<> {
   Slot* next_free = nullptr;
 };
 
+// A transfer from an engine to itself: an eager message on its way into GPU memory, or the read of a flush.
+struct Errand : Write, Link<> {
+  void place(std::size_t index) {
+    immediate = wire::first_slot_name(wire::kMaxSlots + static_cast<std::uint32_t>(index));
+  }
+
+  Request* request = nullptr;      // Null while it is free.
+  const Memory* memory = nullptr;  // Null once that is withdrawn.
+  bool is_flush = false;
+  bool awaits_completion = false;
+  bool awaits_arrival = false;
+  std::byte* staging = nullptr;
+  std::vector<std::byte> spill;  // Holds the message until there is a staging packet.
+  Errand* next_free = nullptr;
+};
+
 struct Unreported;
 struct ReceiveConnection : Connection, Link<Unreported> {
   ReceiveConnection() : Connection(Role::receiver) {}
 
   bool is_ready() const { return greeted && !refused; }
-  // Whether the sender may yet write to the user's memory.
-  bool holds_memory() const { return !slots.empty() && slots.front().is_advertised(); }
+  // Whether the sender or the fabric may yet touch the user's memory.
+  bool holds_memory() const { return errands > 0 || (!slots.empty() && slots.front().is_advertised()); }
   std::uint32_t arrivals() const { return eager_seen + pieces_landed; }
   unsigned parked_count() const { return eager_seen - eager_delivered; }
 
   bool adverts_wanted = true;
   bool report_due = false;
+  bool into_gpu = false;             // It has had a receive in GPU memory.
+  std::uint8_t unflushed_rails = 0;  // A bit for each that has delivered since the last flush began.
+  std::uint8_t flushing_rails = 0;   // And for each that a flush under way reads through.
+  unsigned flush_reads = 0;
+  unsigned errands = 0;
   unsigned window = 0;
   unsigned reserve_used = 0;
   std::uint32_t eager_seen = wire::kFirstSerial;
@@ -164,6 +187,7 @@ struct ReceiveConnection : Connection, Link<Unreported> {
   List<Slot> slots;              // In the order of posting, which is also the order of advertising.
   Slot* unadvertised = nullptr;  // The first of them that is not advertised.
   List<Stored> parked;
+  List<Errand> unposted_errands;
 };
 
 }  // namespace railyard::proto

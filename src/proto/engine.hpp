@@ -27,7 +27,8 @@ class Engine {
         streams_(fabric, config_),
         peers_(port()),
         sender_(streams_, config_),
-        receiver_(streams_),
+        loopback_(streams_),
+        receiver_(streams_, loopback_),
         handshake_(streams_, peers_, connections_, config_),
         open_rails_(port().traits().rails),
         polls_sinks_(port().traits().has_separate_sinks),
@@ -64,6 +65,9 @@ class Engine {
     return request;
   }
 
+  // Makes all that the connection has received visible to the GPU that `buffer` is on. Null if it is so already.
+  Request* flush(ReceiveConnection& connection, const Buffer& buffer) { return loopback_.flush(connection, buffer); }
+
   // Frees a request that has completed.
   void finish(Request& request) { streams_.close_request(request); }
 
@@ -85,7 +89,7 @@ class Engine {
     const Time elapsed = std::min<Time>(now - std::exchange(last_tick_, now), kLongestTick);
     if ((since_survey_ += elapsed) >= kSurveyPeriod) survey();
     port().tick(elapsed, config_.peer_timeout, [&](unsigned rail) {
-      return peers_.sum([&](const Peer& peer) {
+      return loopback_.in_flight() + peers_.sum([&](const Peer& peer) {
         return peer.paths[rail].in_flight() + peer.paths[wire::kMaxRails + rail].in_flight();
       });
     });
@@ -124,6 +128,7 @@ class Engine {
     };
     sender_.withdraw(memory, affected);
     receiver_.withdraw(memory, affected);
+    loopback_.withdraw(memory, affected);
     return ids;
   }
 
@@ -159,6 +164,7 @@ class Engine {
       streams_.fail(connection, why);
       connection.bye_sent = connection.bye_received = true;
     });
+    loopback_.shut_down(why);
     connections_.sending.for_each([&](SendConnection& connection) { sender_.abandon_writes(connection); });
     connections_.receiving.for_each([&](ReceiveConnection& connection) { receiver_.close_slots(connection); });
     serve_due();
@@ -167,27 +173,33 @@ class Engine {
   bool is_shut_down() const { return shut_down_.has_value(); }
 
   Census census() const {
-    return {connections_.sending.size() + connections_.receiving.size(), peers_.size(), streams_.stored_in_use(),
-            streams_.requests_in_use() + sender_.objects_in_use() + receiver_.objects_in_use(), streams_.dropped()};
+    return {
+        connections_.sending.size() + connections_.receiving.size(), peers_.size(), streams_.stored_in_use(),
+        streams_.requests_in_use() + sender_.objects_in_use() + receiver_.objects_in_use() + loopback_.objects_in_use(),
+        streams_.dropped()};
   }
 
   // The fabric calls these from inside `poll`.
   void on_completion(Operation& operation, std::size_t received_bytes, bool more) {
     if (operation.kind == Operation::Kind::send) return port().retire(static_cast<Packet&>(operation));
     if (operation.kind == Operation::Kind::write) return sender_.on_written(static_cast<Piece&>(operation));
+    if (operation.kind != Operation::Kind::receive) return on_gpu_completion(operation);
     auto& packet = static_cast<Packet&>(operation);
     on_packet({packet.bytes, received_bytes});
     port().post_receive(packet, more);
   }
 
-  void on_immediate(std::uint32_t immediate, std::size_t written_bytes) {
-    receiver_.on_immediate({immediate}, written_bytes);
+  void on_immediate(unsigned rail, std::uint32_t immediate, std::size_t written_bytes) {
+    receiver_.on_immediate(1U << rail, {immediate}, written_bytes);
   }
 
   [[gnu::cold, gnu::noinline]] void on_error(Operation& operation, const std::string& cause) {
     if (operation.kind == Operation::Kind::write) return sender_.on_write_error(static_cast<Piece&>(operation), cause);
+    if (operation.kind == Operation::Kind::errand) return loopback_.on_error(static_cast<Errand&>(operation), cause);
     auto& packet = static_cast<Packet&>(operation);
-    if (operation.kind == Operation::Kind::send) {
+    if (operation.kind == Operation::Kind::gather) {
+      sender_.on_gather_error(static_cast<Piece&>(port().retire_gather(packet)), cause);
+    } else if (operation.kind == Operation::Kind::send) {
       port().lose(*packet.path, "cannot be reached: " + cause);
       port().retire(packet);
     } else {
@@ -211,6 +223,11 @@ class Engine {
   }
 
   [[gnu::noinline]] std::size_t poll_sinks(bool wanted) { return port().fabric().poll_sinks(*this, wanted); }
+
+  [[gnu::noinline]] void on_gpu_completion(Operation& operation) {
+    if (operation.kind == Operation::Kind::errand) return loopback_.on_completion(static_cast<Errand&>(operation));
+    sender_.on_written(static_cast<Piece&>(port().retire_gather(static_cast<Packet&>(operation))));
+  }
 
   void on_packet(Bytes packet) {
     if (packet.size() < sizeof(wire::Header)) [[unlikely]] {
@@ -253,6 +270,8 @@ class Engine {
     } else if (streams_.admit(*connection, header.sequence, packet)) {
       dispatch(*connection, header.type, body);
       if (!connection->early.empty()) dispatch_early(*connection);
+    } else if (header.type == wire::Type::bye && wire::get<wire::Bye>(body.data()).reason == wire::Reason::broken) {
+      dispatch(*connection, header.type, body);
     }
     return true;
   }
@@ -333,6 +352,7 @@ class Engine {
   void abort(Connection& connection, const Error& why, bool orderly) {
     if (streams_.fail(connection, why, orderly ? wire::Reason::closed : wire::Reason::failed))
       connection.aborted = true;
+    loopback_.abort(connection);
   }
 
   // Only the side that posts learns that a peer has gone, so a side that merely waits must post something too.
@@ -362,6 +382,7 @@ class Engine {
   PeerTable<F> peers_;
   Connections connections_;
   Sender<F> sender_;
+  Loopback<F> loopback_;
   Receiver<F> receiver_;
   Handshake<F> handshake_;
   unsigned open_rails_;

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <array>
+#include <atomic>
 #include <chrono>
 #include <concepts>
 #include <cstddef>
@@ -30,7 +31,18 @@ struct Memory {
   std::uint64_t remote_begin = 0;  // What a peer calls `begin`: the same address, or an offset of 0.
   std::array<void*, wire::kMaxRails> descriptors{};
   std::array<std::uint64_t, wire::kMaxRails> keys{};
+  bool on_gpu = false;  // Only the NIC may touch it.
+  // Bytes, over all engines that share it.
+  mutable std::uint64_t sent = 0;
+  mutable std::uint64_t received = 0;
 
+  void count_sent(std::size_t bytes) const { std::atomic_ref(sent).fetch_add(bytes, std::memory_order_relaxed); }
+  void count_received(std::size_t bytes) const {
+    std::atomic_ref(received).fetch_add(bytes, std::memory_order_relaxed);
+  }
+  std::uint64_t remote_address(const void* data) const {
+    return reinterpret_cast<std::uintptr_t>(data) - begin + remote_begin;
+  }
   bool contains(const void* data, std::size_t length) const {
     const std::size_t offset = reinterpret_cast<std::uintptr_t>(data) - begin;
     return offset <= size && length <= size - offset;
@@ -39,7 +51,8 @@ struct Memory {
 
 // Belongs to the fabric from its post until its completion, or until the endpoints close.
 struct Operation {
-  enum class Kind : std::uint8_t { receive, send, write };
+  // `gather` is a send whose payload the NIC takes from GPU memory. An errand is a read or write within this engine.
+  enum class Kind : std::uint8_t { receive, send, write, gather, errand };
 
   std::array<void*, 8> provider_space{};
   Kind kind = Kind::write;
@@ -59,6 +72,7 @@ enum class Posted : std::uint8_t { yes, later, failed };
 
 struct FabricTraits {
   static constexpr std::size_t kSendPackets = 128;
+  static constexpr std::size_t kStagingPackets = 32;
   static constexpr std::size_t kPayloadAlignment = 128;
 
   std::uint32_t id = 0;  // Equal on fabrics that can talk to each other.
@@ -73,8 +87,12 @@ struct FabricTraits {
   bool refusal_means_gone = false;
   // Writes land at endpoints of their own, which discard any packet and are polled by `poll_sinks`.
   bool has_separate_sinks = false;
+  bool reaches_gpu = false;
+  bool gathers_from_gpu = false;
 
-  std::size_t packet_count() const { return kSendPackets + rails * posted_receives; }
+  // The port's come first. Then, for GPU memory, one that flushes read into and those that stage eager messages.
+  std::size_t port_packets() const { return kSendPackets + rails * posted_receives; }
+  std::size_t packet_count() const { return port_packets() + (reaches_gpu ? 1 + kStagingPackets : 0); }
   std::size_t packet_stride() const { return (packet_bytes / kPayloadAlignment + 2) * kPayloadAlignment; }
 };
 
@@ -82,7 +100,7 @@ struct FabricTraits {
 struct CompletionHandler {
   // With `more`, another receive of this rail completes in the same poll.
   void on_completion(Operation& operation, std::size_t received_bytes, bool more);
-  void on_immediate(std::uint32_t immediate, std::size_t written_bytes);
+  void on_immediate(unsigned rail, std::uint32_t immediate, std::size_t written_bytes);
   void on_error(Operation& operation, const std::string& cause);
   void on_breakdown(const std::string& cause);  // The rail itself is unusable.
 };
@@ -98,10 +116,15 @@ concept Fabric = requires(F fabric, unsigned rail, wire::Address address, Destin
   { fabric.remove(rail, address) } -> std::same_as<Status>;
   // Registered room for packet_count() packets, aligned for payloads. Sends and receives use no other memory.
   { fabric.packet_memory() } -> std::same_as<std::byte*>;
+  { fabric.packet_descriptor(rail) } -> std::same_as<void*>;
   // The last argument promises that another receive follows at once.
   { fabric.receive(bytes, size, operation, false) } -> std::same_as<Posted>;
   { fabric.send(destination, bytes, size, operation) } -> std::same_as<Posted>;
+  // The packet goes on with the source of `write`.
+  { fabric.gather(destination, bytes, size, write, operation) } -> std::same_as<Posted>;
   { fabric.write(destination, write) } -> std::same_as<Posted>;
+  // From the address and key of `write` into packet memory.
+  { fabric.read(destination, bytes, write) } -> std::same_as<Posted>;
   { fabric.last_failure() } -> std::same_as<std::string>;
   { fabric.poll(rail, handler) } -> std::same_as<std::size_t>;
   // Only if the sinks are separate. It is called in every round, and does nothing unless they are `wanted`.

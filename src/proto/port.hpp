@@ -14,7 +14,8 @@ namespace railyard::proto {
 
 struct Packet : Operation {
   std::byte* bytes = nullptr;
-  Path* path = nullptr;  // Of a send.
+  Path* path = nullptr;      // Of a send.
+  Write* payload = nullptr;  // Of a gather.
   Packet* next_free = nullptr;
 };
 
@@ -22,7 +23,7 @@ template <Fabric F>
 class Port {
  public:
   Port(F& fabric, std::string host)
-      : fabric_(fabric), host_(std::move(host)), traits_(fabric.traits()), packets_(traits_.packet_count()) {
+      : fabric_(fabric), host_(std::move(host)), traits_(fabric.traits()), packets_(traits_.port_packets()) {
     std::byte* bytes = fabric.packet_memory() + FabricTraits::kPayloadAlignment - wire::kEagerOverhead;
     for (std::size_t i = 0; i < packets_.size(); ++i, bytes += traits_.packet_stride()) {
       Packet& packet = packets_[i];
@@ -38,9 +39,9 @@ class Port {
   const FabricTraits& traits() const { return traits_; }
 
   // Sends the packet that `fill` writes, given its start and returning its end. False means try again later; `fill`
-  // may or may not have run.
+  // may or may not have run. The source of `payload` follows it in the packet.
   template <class Fill>
-  bool send(Path& path, Fill fill) {
+  bool send(Path& path, Fill fill, Write* payload = nullptr) {
     if (free_sends_ == nullptr || path.packets_in_flight == kPacketsPerPath || is_resting(path)) [[unlikely]] {
       return false;
     }
@@ -49,8 +50,14 @@ class Port {
     packet.rail = path.rail;
     std::byte* const bytes = packet.bytes;
     const auto size = static_cast<std::size_t>(fill(bytes) - bytes);
-    if (!is_posted(path, fabric_.send(path.destination, bytes, size, packet))) [[unlikely]] {
+    const Posted posted = payload == nullptr ? fabric_.send(path.destination, bytes, size, packet)
+                                             : fabric_.gather(path.destination, bytes, size, *payload, packet);
+    if (!is_posted(path, posted)) [[unlikely]] {
       return false;
+    }
+    if (payload != nullptr) {
+      packet.kind = Operation::Kind::gather;
+      packet.payload = payload;
     }
     free_sends_ = packet.next_free;
     ++path.packets_in_flight;
@@ -82,6 +89,12 @@ class Port {
   void retire(Packet& packet) {
     --packet.path->packets_in_flight;
     push(free_sends_, packet);
+  }
+
+  Write& retire_gather(Packet& packet) {
+    packet.kind = Operation::Kind::send;
+    retire(packet);
+    return *packet.payload;
   }
 
   void post_receive(Packet& packet, bool more = false) {

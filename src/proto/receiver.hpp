@@ -5,6 +5,7 @@
 
 #include "base/pool.hpp"
 #include "proto/grants.hpp"
+#include "proto/loopback.hpp"
 #include "proto/streams.hpp"
 #include "wire/immediate.hpp"
 
@@ -13,14 +14,15 @@ namespace railyard::proto {
 template <Fabric F>
 class Receiver {
  public:
-  explicit Receiver(Streams<F>& streams) : streams_(streams), grants_(streams.port().traits().immediate_budget) {}
+  Receiver(Streams<F>& streams, Loopback<F>& loopback)
+      : streams_(streams), loopback_(loopback), grants_(streams.port().traits().immediate_budget) {}
 
   std::size_t max_connections() const { return grants_.max_connections(); }
-  bool expects_writes() const { return grants_.any_are_out(); }
+  bool expects_writes() const { return grants_.any_are_out() || loopback_.is_busy(); }
 
   // Null if too much is open. What has arrived is delivered even if the connection has since ended.
   Request* try_receive(ReceiveConnection& connection, std::span<const Buffer> buffers) {
-    if (connection.open_requests == kMaxOpen) [[unlikely]] {
+    if (connection.open_requests >= kMaxOpen) [[unlikely]] {
       return nullptr;
     }
     Request& request = streams_.open_request(connection, buffers.size(), buffers.size());
@@ -61,10 +63,11 @@ class Receiver {
     if (has_news(connection)) streams_.due().include(connection);
   }
 
-  void on_immediate(wire::Immediate immediate, std::size_t length) {
+  // `rails` has a bit for the one that brought the bytes, if there are any.
+  void on_immediate(unsigned rails, wire::Immediate immediate, std::size_t length) {
     Slot* slot = find_advertised(immediate);
     if (slot == nullptr) [[unlikely]] {
-      return streams_.drop("a write names no open receive");
+      return loopback_.on_immediate(immediate);
     }
     auto& connection = static_cast<ReceiveConnection&>(*slot->request->connection);
     const std::size_t landed = static_cast<std::size_t>(*slot->size) + length;
@@ -74,7 +77,9 @@ class Receiver {
     if (!immediate.is_whole_message() && !add_piece(connection, *slot, immediate)) return;
     *slot->size = static_cast<int>(landed);
     ++connection.pieces_landed;
+    connection.unflushed_rails |= rails;
     if (slot->piece_mask == 0) {
+      if (slot->buffer.memory != nullptr) slot->buffer.memory->count_received(landed);
       --slot->request->pending;
       close_slot(connection, *slot);
     }
@@ -84,7 +89,7 @@ class Receiver {
   }
 
   void on_demand(ReceiveConnection& connection, Bytes body) {
-    connection.adverts_wanted = wire::get<wire::Demand>(body.data()).adverts != 0;
+    connection.adverts_wanted = wire::get<wire::Demand>(body.data()).adverts != 0 || connection.into_gpu;
     streams_.due().include(connection);
   }
 
@@ -94,6 +99,9 @@ class Receiver {
 
   // Posts what is waiting to be posted. False if something is left.
   bool serve(ReceiveConnection& connection) {
+    if (!connection.unposted_errands.empty() && !loopback_.serve(connection)) [[unlikely]] {
+      return false;
+    }
     if (connection.error || connection.bye_received) [[unlikely]] {
       return wind_down(connection);
     }
@@ -144,6 +152,8 @@ class Receiver {
     size = 0;
     connection.slots.push_back(slot);
     if (connection.unadvertised == nullptr) connection.unadvertised = &slot;
+    // An eager message needs a second trip through the NIC to get there, so these are advertised whatever the demand.
+    if (buffer.memory != nullptr && buffer.memory->on_gpu) connection.into_gpu = connection.adverts_wanted = true;
   }
 
   void close_slot(ReceiveConnection& connection, Slot& slot) {
@@ -193,7 +203,7 @@ class Receiver {
         [[unlikely]] {
       return streams_.reject(connection, "an empty message names no open receive");
     }
-    on_immediate(target, 0);
+    on_immediate(0, target, 0);
   }
 
   void deliver(ReceiveConnection& connection, Bytes payload, const Buffer& buffer, Request& request, int& size) {
@@ -201,8 +211,12 @@ class Receiver {
     if (payload.size() > buffer.size) [[unlikely]] {
       return refuse_oversized(connection, payload.size(), buffer.size, buffer.tag);
     }
-    streams_.port().fabric().copy(buffer.data, payload.data(), payload.size());
     size = static_cast<int>(payload.size());
+    if (!payload.empty()) {
+      buffer.memory->count_received(payload.size());
+      if (buffer.memory->on_gpu) return loopback_.deliver(connection, request, buffer, payload);
+      streams_.port().fabric().copy(buffer.data, payload.data(), payload.size());
+    }
     --request.pending;
   }
 
@@ -237,7 +251,8 @@ class Receiver {
   bool post_report(ReceiveConnection& connection, bool advertises) {
     Slot* const first = connection.unadvertised;
     const bool posted = streams_.post(connection, wire::Type::report, [&](std::byte* at, std::uint16_t& count) {
-      at = wire::put(at, wire::Report{connection.eager_seen, connection.eager_delivered, connection.pieces_landed, 0});
+      at = wire::put(at, wire::Report{connection.eager_seen, connection.eager_delivered, connection.pieces_landed,
+                                      connection.into_gpu});
       if (!advertises) return at;
       for (Slot* slot = first; grants_.grant(connection, *slot, connection.peer->rails);) {
         slot->advert_number = connection.adverts_sent++;
@@ -266,12 +281,14 @@ class Receiver {
   }
 
   static std::byte* put_advert(std::byte* at, const Slot& slot) {
-    static constexpr Memory kNoMemory;
     const Buffer& buffer = slot.buffer;
     const Memory& memory = buffer.memory != nullptr ? *buffer.memory : kNoMemory;
-    const std::uint64_t address = reinterpret_cast<std::uintptr_t>(buffer.data) - memory.begin + memory.remote_begin;
     // Made in place, as packets are aligned: `put` would build it on the stack and then copy it.
-    new (at) wire::Advert{address,    static_cast<std::uint32_t>(buffer.size), buffer.tag, slot.name, slot.granted,
+    new (at) wire::Advert{memory.remote_address(buffer.data),
+                          static_cast<std::uint32_t>(buffer.size),
+                          buffer.tag,
+                          slot.name,
+                          slot.granted,
                           memory.keys};
     return at + sizeof(wire::Advert);
   }
@@ -291,7 +308,10 @@ class Receiver {
     return connection.has_parted() || streams_.say_bye(connection, 0);
   }
 
+  static constinit inline const Memory kNoMemory;
+
   Streams<F>& streams_;
+  Loopback<F>& loopback_;
   Grants grants_;
   Pool<Slot> slots_;
   List<ReceiveConnection, Unreported> unreported_;

@@ -13,11 +13,12 @@ namespace railyard::proto {
 template <Fabric F>
 class Sender {
  public:
-  Sender(Streams<F>& streams, const Config& config) : streams_(streams), min_stripe_(config.min_stripe) {}
+  Sender(Streams<F>& streams, const Config& config)
+      : streams_(streams), min_stripe_(config.min_stripe), gathers_(streams.port().traits().gathers_from_gpu) {}
 
   // Whether it is worth trying before a poll.
-  static bool may_send(const SendConnection& connection, const Buffer& message) {
-    return !connection.adverts.empty() || is_small(connection, message);
+  bool may_send(const SendConnection& connection, const Buffer& message) const {
+    return !connection.adverts.empty() || (!connection.into_gpu && is_small(connection, message));
   }
 
   // Null if the message cannot go yet, or if the connection now has an error.
@@ -31,7 +32,8 @@ class Sender {
     if (held != nullptr) {
       request = send_to_advert(connection, message, *held);
     } else if (small && connection.window.has_room()) {
-      request = send_eager(connection, message, false, connection.adverts_seen);
+      request = is_on_gpu(message) ? gather(connection, message)
+                                   : send_eager(connection, message, false, connection.adverts_seen);
       if (request != nullptr) connection.window.add(message.tag);
     }
 
@@ -47,10 +49,13 @@ class Sender {
 
   void on_report(SendConnection& connection, Bytes body) {
     const auto report = wire::get<wire::Report>(body.data());
-    if (!connection.window.update(report.eager_seen, report.eager_delivered)) [[unlikely]] {
+    if (!connection.window.update(report.eager_seen, report.eager_delivered) ||
+        report.pieces_landed - connection.pieces_landed > connection.pieces_posted - connection.pieces_landed)
+        [[unlikely]] {
       return streams_.reject(connection, "a report counts messages that were never sent");
     }
     connection.pieces_landed = report.pieces_landed;
+    connection.into_gpu = report.into_gpu != 0;
     const std::byte* const end = body.data() + body.size();
     for (const std::byte* at = body.data() + sizeof report; at != end; at += sizeof(wire::Advert)) {
       on_advert(connection, at);
@@ -80,6 +85,15 @@ class Sender {
 
   [[gnu::cold]] void on_write_error(Piece& piece, const std::string& cause) {
     streams_.fail(*piece.request->connection, streams_.port().failure(*piece.path, "cannot be written to: " + cause));
+    on_written(piece);
+  }
+
+  // The packet's number stays a gap in the sequence, which only this kind of bye gets past.
+  [[gnu::cold]] void on_gather_error(Piece& piece, const std::string& cause) {
+    Connection& connection = *piece.request->connection;
+    streams_.fail(connection, streams_.port().failure(*piece.path, "cannot be sent to: " + cause));
+    connection.bye_reason = wire::Reason::broken;
+    connection.bye_sent = false;
     on_written(piece);
   }
 
@@ -131,8 +145,10 @@ class Sender {
     std::uint32_t immediate;
   };
 
-  static bool is_small(const SendConnection& connection, const Buffer& message) {
-    return static_cast<std::int64_t>(message.size) <= connection.eager_limit;
+  static bool is_on_gpu(const Buffer& message) { return message.size > 0 && message.memory->on_gpu; }
+
+  bool is_small(const SendConnection& connection, const Buffer& message) const {
+    return static_cast<std::int64_t>(message.size) <= connection.eager_limit && (!is_on_gpu(message) || gathers_);
   }
 
   Request* send_to_advert(SendConnection& connection, const Buffer& message, HeldAdvert& held) {
@@ -164,6 +180,21 @@ class Sender {
     return posted ? &open_request(connection, message, 0) : nullptr;
   }
 
+  // The NIC fetches the payload, so the request lasts until the packet's completion, as for a write.
+  [[gnu::noinline]] Request* gather(SendConnection& connection, Buffer message) {
+    Path& path = *connection.home;
+    Piece& piece = make_piece(path, message, 0, message.size);
+    const wire::Eager eager{message.tag, static_cast<std::uint32_t>(message.size), 0, connection.adverts_seen};
+    if (!streams_.post(
+            connection, wire::Type::eager, [&](std::byte* at, auto&) { return wire::put(at, eager); }, &piece)) {
+      release(piece);
+      return nullptr;
+    }
+    ++path.writes_in_flight;
+    ++connection.writes_in_flight;
+    return piece.request = &open_request(connection, message, 1);
+  }
+
   Request& write(SendConnection& connection, const Buffer& message, const wire::Advert& advert) {
     if (connection.peer->rails > 1) return write_on_rails(connection, message, advert);
     Request& request = open_request(connection, message, 1);
@@ -187,23 +218,28 @@ class Sender {
 
   void start(SendConnection& connection, Request& request, Path& path, const Buffer& message,
              const wire::Advert& advert, Part part) {
-    const std::uint8_t rail = path.rail;
-    Piece& piece = pieces_.acquire();
+    Piece& piece = make_piece(path, message, part.offset, part.length);
     piece.request = &request;
-    piece.memory = message.memory;
-    piece.path = &path;
     piece.immediate = part.immediate;
-    piece.source = message.data + part.offset;
-    piece.length = part.length;
-    piece.descriptor = message.memory->descriptors[rail];
     piece.address = advert.address + part.offset;
-    piece.key = advert.keys[rail];
-    piece.rail = rail;
-    path.queued_bytes += part.length;
+    piece.key = advert.keys[piece.rail];
     if (!post(connection, piece)) [[unlikely]] {
       connection.stalled.push_back(piece);
       streams_.due().include(connection);
     }
+  }
+
+  Piece& make_piece(Path& path, const Buffer& message, std::size_t offset, std::size_t length) {
+    const std::uint8_t rail = path.rail;
+    Piece& piece = pieces_.acquire();
+    piece.memory = message.memory;
+    piece.path = &path;
+    piece.source = message.data + offset;
+    piece.length = length;
+    piece.descriptor = message.memory->descriptors[rail];
+    piece.rail = rail;
+    path.queued_bytes += length;
+    return piece;
   }
 
   bool post(SendConnection& connection, Piece& piece) {
@@ -218,6 +254,7 @@ class Sender {
   Request& open_request(SendConnection& connection, const Buffer& message, unsigned pieces) {
     Request& request = streams_.open_request(connection, pieces, 1);
     request.sizes[0] = static_cast<int>(message.size);
+    if (message.size > 0) message.memory->count_sent(message.size);
     return request;
   }
 
@@ -225,7 +262,8 @@ class Sender {
     HeldAdvert& held = adverts_.acquire();
     std::memcpy(&held.advert, at, sizeof held.advert);
     ++connection.adverts_seen;
-    if (held.advert.pieces == 0 || connection.held_adverts == kMaxOpenBuffers) [[unlikely]] {
+    if (held.advert.pieces - 1 >= wire::kMaxPieces || (held.advert.slot & wire::kPieceBits) != 0 ||
+        connection.held_adverts == kMaxOpenBuffers) [[unlikely]] {
       adverts_.release(held);
       return streams_.reject(connection, "an advert is out of bounds");
     }
@@ -277,6 +315,7 @@ class Sender {
 
   Streams<F>& streams_;
   const std::size_t min_stripe_;
+  const bool gathers_;
   unsigned last_rail_ = 0;
   Pool<Piece> pieces_;
   Pool<HeldAdvert> adverts_;

@@ -28,11 +28,12 @@ class Streams {
 
   // Posts the connection's next packet. `fill` writes its body, and may set its header's count. False means later.
   template <class Fill>
-  bool post(Connection& connection, wire::Type type, Fill fill) {
-    const bool posted = port_.send(*connection.home, [&](std::byte* at) {
+  bool post(Connection& connection, wire::Type type, Fill fill, Write* payload = nullptr) {
+    const auto fill_all = [&](std::byte* at) {
       auto* header = new (at) wire::Header{wire::kVersion, type, 0, connection.next_sequence, connection.remote_id};
       return fill(at + sizeof *header, header->count);
-    });
+    };
+    const bool posted = port_.send(*connection.home, fill_all, payload);
     if (posted) ++connection.next_sequence;
     return posted;
   }
@@ -106,12 +107,12 @@ class Streams {
     connection.bye_reason = reason;
   }
 
-  // Ends the connection and every request that is not complete. Returns whether there was one.
+  // Ends the connection and every request that still needs the peer. Returns whether there was one.
   [[gnu::cold]] bool fail(Connection& connection, const Error& why, wire::Reason reason = wire::Reason::failed) {
     end(connection, why, reason);
     bool any = false;
     for_each_request(connection, [&](Request& request) {
-      if (request.pending == 0) return;
+      if (request.pending == request.errands) return;
       request.fail();
       any = true;
     });

@@ -5,7 +5,8 @@
 
 namespace railyard::wire {
 
-inline constexpr std::uint32_t kMaxSlots = 1U << 20;
+// The upper half of the indices is for writes that an engine aims at itself.
+inline constexpr std::uint32_t kMaxSlots = 1U << 19;
 inline constexpr std::uint32_t kPieceBits = 0x3f;
 
 // The bits that an advert fixes: a slot, and which use of it.

@@ -67,7 +67,7 @@ struct Report {
   std::uint32_t eager_seen;       // Undirected messages that it has delivered or parked.
   std::uint32_t eager_delivered;  // Those of them that take no room any more.
   std::uint32_t pieces_landed;    // Writes and directed messages.
-  std::uint32_t reserved;
+  std::uint32_t into_gpu;         // 1 once a receive has been in GPU memory, where a write is quicker than a packet.
 };
 
 struct Advert {
@@ -84,7 +84,8 @@ struct Demand {
   std::uint32_t reserved;
 };
 
-enum class Reason : std::uint32_t { closed, misused, failed };
+// `broken` says that an earlier packet could not be sent, so this bye does not wait for its turn.
+enum class Reason : std::uint32_t { closed, misused, failed, broken };
 
 // Followed by text that explains any reason but `closed`.
 struct Bye {

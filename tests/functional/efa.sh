@@ -42,7 +42,17 @@ general="$general-Peers.ThatExited*" # It expects an IP address.
 add_tally on "$new" p5en $programs/plugin_tests --gtest_filter="$general"
 all_programs "" "efa, in no order, writes emulated.*NCCL_PROTO=\^LL,LL128" "$new" p4d
 all_programs "" "efa-direct without unsolicited writes, in 128-byte order.*device 7: [^,]*, 4 rails" "$new" p5
+add_tally on "$new" --gpu p5 $programs/plugin_tests --gtest_filter='Gpu.*'
 [ -z "$SANITIZERS" ] || finish
+
+on_gpu="GPUDirect RDMA works by dmabuf and by address.*passed"
+# shellcheck disable=SC2046
+check "nccl_message_transfer on GPU memory" passes_with "$on_gpu" on "$new" --gpu p5en $(mpi 2 nccl_message_transfer) --dmabuf
+# shellcheck disable=SC2046
+check "ring on GPU memory whose writes lag" passes_with "$on_gpu" on "$new" --gpu --fault=lag:all p6-b200 $(mpi 3 ring) --gpu
+# shellcheck disable=SC2046
+check "a libfabric without CUDA is named" passes_with "railyard: no GPUDirect RDMA.*must be built with CUDA.*passed" \
+  on "$new" --gpu p4d $(mpi 2 nccl_connection)
 
 all_programs "" "efa-direct with unsolicited writes, in 128-byte order.*device 7: [^,]*, 2 rails" "$new" p5en
 all_programs "" "efa-direct with unsolicited writes.*device 7: [^,]*, 1 rail" "$new" --seed=2 p6-b200

@@ -9,11 +9,11 @@ if [ ! -x $tests ]; then
   finish
 fi
 # Under a sanitizer there is time for one layout, and it is the one with the most threads.
-if [ -z "$SANITIZERS" ] || [ -n "$no_other" ]; then add_tally on_loopback $tests --gtest_filter=-Efa.*; fi
+if [ -z "$SANITIZERS" ] || [ -n "$no_other" ]; then add_tally on_loopback $tests --gtest_filter='-Efa.*:Gpu.*'; fi
 if [ -n "$no_other" ]; then
   skip "$no_other" "plugin_tests on another libfabric"
 else
-  [ -n "$SANITIZERS" ] || add_tally on_other_libfabric OFI_NCCL_TCP_THREAD_MIN_CPUS=0 $tests --gtest_filter=-Efa.*
-  add_tally on_other_libfabric OFI_NCCL_TCP_THREAD_MIN_CPUS=1 OFI_NCCL_DEVICES=lo+lo $tests --gtest_filter=-Efa.*
+  [ -n "$SANITIZERS" ] || add_tally on_other_libfabric OFI_NCCL_TCP_THREAD_MIN_CPUS=0 $tests --gtest_filter='-Efa.*:Gpu.*'
+  add_tally on_other_libfabric OFI_NCCL_TCP_THREAD_MIN_CPUS=1 OFI_NCCL_DEVICES=lo+lo $tests --gtest_filter='-Efa.*:Gpu.*'
 fi
 finish

@@ -10,14 +10,10 @@ void all_gather(const Rank& rank, const Link& link, std::size_t block) {
   Scope::run([&](Scope& scope) {
     const Region blocks(scope, link.receive, block * rank.count);
     Region outgoing = blocks;
-    check(rank.net.register_memory(link.send.pointer, blocks.bytes.data(), blocks.bytes.size(), outgoing.memory),
-          "regMr");
-    scope.defer("deregMr", [&net = rank.net, link, outgoing] {
-      return net.deregister_memory(link.send.pointer, outgoing.memory);
-    });
+    outgoing.memory = register_bytes(scope, link.send, blocks.bytes);
     const auto offset = [&](int back) { return block * ((rank.number + rank.count - back) % rank.count); };
 
-    fill_pattern(blocks.bytes.subspan(offset(0), block), offset(0));
+    edit(rank.memory, blocks.bytes.subspan(offset(0), block), [&](auto bytes) { fill_pattern(bytes, offset(0)); });
     for (int step = 0; step + 1 < rank.count; ++step) {
       const Slot incoming = blocks.slot(offset(step + 1), block, step);
       void* receive = nullptr;
@@ -32,10 +28,13 @@ void all_gather(const Rank& rank, const Link& link, std::size_t block) {
         const int size = await_request(rank.net, request);
         if (size != static_cast<int>(block)) throw std::runtime_error(concat("wrong size ", size, " for ", block));
       }
+      flush(link.receive, {&incoming, 1});
     }
     for (int back = 0; back < rank.count; ++back) {
-      const std::size_t wrong = first_mismatch(blocks.bytes.subspan(offset(back), block), offset(back));
-      if (wrong != block) throw std::runtime_error(concat("wrong byte at ", wrong, " of a block of ", block));
+      inspect(rank.memory, blocks.bytes.subspan(offset(back), block), [&](auto bytes) {
+        const std::size_t wrong = first_mismatch(bytes, offset(back));
+        if (wrong != block) throw std::runtime_error(concat("wrong byte at ", wrong, " of a block of ", block));
+      });
     }
   });
 }

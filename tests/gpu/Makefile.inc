@@ -1,4 +1,4 @@
-EXTRA_DIST += tests/gpu/pins.toml tests/gpu/run.sh tests/gpu/torch_collectives.py tests/gpu/torch_lifecycle.py
+EXTRA_DIST += tests/gpu/direct.sh tests/gpu/pins.toml tests/gpu/run.sh tests/gpu/torch_collectives.py tests/gpu/torch_lifecycle.py
 
 if HAVE_CUDA
 if HAVE_NCCL
@@ -7,7 +7,8 @@ noinst_PROGRAMS += tests/gpu/collectives
 tests_gpu_collectives_SOURCES = \
   tests/gpu/collectives.cpp \
   tests/gpu/gpu_rank.cpp tests/gpu/gpu_rank.hpp \
-  tests/gpu/nccl_copy.cpp tests/gpu/nccl_copy.hpp
+  tests/gpu/nccl_copy.cpp tests/gpu/nccl_copy.hpp \
+  tests/gpu/restarts.cpp tests/gpu/restarts.hpp
 tests_gpu_collectives_CPPFLAGS = $(AM_CPPFLAGS) $(NCCL_CPPFLAGS)
 tests_gpu_collectives_LDFLAGS = -rdynamic
 tests_gpu_collectives_LDADD = src/libcore.a $(CUDA_LIBS) -ldl

@@ -10,7 +10,7 @@
 #include <thread>
 
 #include "base/text.hpp"
-#include "gpu_rank.hpp"
+#include "restarts.hpp"
 
 namespace railyard::gpu_test {
 namespace {
@@ -25,16 +25,20 @@ struct Options {
   std::size_t least = 8;
   std::size_t most = 64 << 20;
   std::size_t factor = 2;
+  std::size_t largest = kLargest;
+  int restarts = 0;
 };
 
-void check_all(GpuRank& rank) {
+void check_all(GpuRank& rank, std::size_t largest) {
   for (const Collective& collective : all_collectives()) {
     for (const std::size_t bytes : {8, 100, 4 << 10, 8 << 10, 64 << 10, 1000004, 4 << 20, 32 << 20, 256 << 20}) {
+      if (bytes > largest) break;
       // Small ones run back to back for long enough that NCCL's buffers are used many times over.
       rank.run(collective, bytes, bytes <= 64 << 10 ? 40 : 1);
       if (bytes < kLargest) rank.run(collective, bytes, 1);
     }
-    if (rank.number == 0) std::printf("%s: right from 8 B to 256 MiB on %d ranks\n", collective.name, rank.ranks);
+    if (rank.number == 0)
+      std::printf("%s: right from 8 B to %s on %d ranks\n", collective.name, size_text(largest).c_str(), rank.ranks);
   }
 }
 
@@ -76,6 +80,12 @@ void print_as_nccl_tests(GpuRank& rank, const Options& options) {
     print("\n");
     std::fflush(stdout);
   }
+}
+
+void run_rank(GpuRank& rank, const Options& options) {
+  if (options.perf) return print_as_nccl_tests(rank, options);
+  if (options.timed) return time_all_reduce(rank);
+  options.restarts > 0 ? check_restarts(rank, options.restarts) : check_all(rank, options.largest);
 }
 
 // The other ranks are waiting for this one, on the GPU or at a barrier.
@@ -121,7 +131,7 @@ void run(const Options& options) {
     threads.emplace_back([&, number] {
       try {
         GpuRank rank(copies[number], id, number, ranks, timed ? options.most : kLargest, barrier);
-        options.perf ? print_as_nccl_tests(rank, options) : timed ? time_all_reduce(rank) : check_all(rank);
+        run_rank(rank, options);
         rank.destroy();
       } catch (const std::exception& error) {
         fail(" on rank " + std::to_string(number), error);
@@ -140,6 +150,11 @@ int main(int argc, char** argv) try {
   app.footer("For timing, NCCL_NET_PLUGIN must be a path, as each rank then loads its own copy.");
   app.add_option("--ranks", options.ranks, "Ranks (default: 2)")->check(CLI::Range(2, 8));
   app.add_option("--nccl", options.library, "NCCL's library (default: libnccl.so.2)")->check(CLI::ExistingFile);
+  app.add_option("--up-to", options.largest, "The largest size to check (default: 256m)")
+      ->transform(CLI::AsSizeValue(false))
+      ->check(CLI::Range(std::size_t{8}, kLargest));
+  app.add_option("--restarts", options.restarts, "Make and end communicators, for this many steps")
+      ->check(CLI::PositiveNumber);
   CLI::Option* timed = app.add_flag("--time", options.timed, "Time all-reduce at four sizes");
   CLI::Option* perf =
       app.add_flag("--perf", options.perf, "Time all-reduce, and print as nccl-tests does")->excludes(timed);

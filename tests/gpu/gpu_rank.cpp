@@ -96,7 +96,7 @@ GpuRank::GpuRank(const NcclCopy& nccl, ncclUniqueId id, int number, int ranks, s
 }
 
 void GpuRank::destroy() {
-  barrier_.arrive_and_wait();
+  meet();
   check(nccl.comm_destroy(comm));
   check_cuda(cudaFreeHost(host_));
   check_cuda(cudaFree(output));
@@ -108,22 +108,27 @@ Element GpuRank::input_of(int rank, std::size_t index) const {
   return static_cast<Element>(test::pattern_word(run_ << 8 | rank, index));
 }
 
-double GpuRank::run(const Collective& collective, std::size_t bytes, int repeats) {
+double GpuRank::run(const Collective& collective, std::size_t bytes, int repeats,
+                    const std::function<void()>& meanwhile) {
   std::size_t count = bytes / sizeof(Element);
   if (collective.deals_in_blocks) count = std::max<std::size_t>(count / ranks, 1) * ranks;
-  const std::size_t outputs = collective.output_is_one_block ? count / ranks : count;
+  const std::size_t outputs = comm == nullptr ? 0 : collective.output_is_one_block ? count / ranks : count;
 
   ++run_;
   for (std::size_t index = 0; index < count; ++index) host_[index] = input_of(number, index);
   check_cuda(cudaMemcpyAsync(input, host_, count * sizeof(Element), cudaMemcpyDefault, stream));
   await_stream();
 
-  barrier_.arrive_and_wait();
+  meet();
   const Clock::time_point start = Clock::now();
-  for (int repeat = 0; repeat < repeats; ++repeat) collective.enqueue(*this, count);
+  for (int repeat = 0; repeat < repeats && comm != nullptr; ++repeat) collective.enqueue(*this, count);
+  if (meanwhile) {
+    meet();
+    meanwhile();
+  }
   await_stream();
   const std::chrono::duration<double> elapsed = Clock::now() - start;
-  barrier_.arrive_and_wait();
+  meet();
 
   check_cuda(cudaMemcpyAsync(host_, output, outputs * sizeof(Element), cudaMemcpyDefault, stream));
   await_stream();
@@ -144,7 +149,7 @@ void GpuRank::await_stream() const {
   for (cudaError_t state = cudaStreamQuery(stream); state != cudaSuccess; state = cudaStreamQuery(stream)) {
     if (state != cudaErrorNotReady) check_cuda(state);
     ncclResult_t error = ncclSuccess;
-    check(nccl.comm_get_async_error(comm, &error));
+    if (comm != nullptr) check(nccl.comm_get_async_error(comm, &error));
     check(error);
     if (Clock::now() > deadline) throw std::runtime_error("hang: a collective did not end in 60 s");
   }

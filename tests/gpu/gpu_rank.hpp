@@ -36,8 +36,10 @@ class GpuRank {
           std::barrier<>& barrier);
   void destroy();
 
-  // Runs it `repeats` times on new input, checks every element, and returns the seconds that each took.
-  double run(const Collective& collective, std::size_t bytes, int repeats);
+  // Runs it `repeats` times on new input, checks every element, and returns the seconds that each took. `meanwhile`
+  // is called once all ranks have started. A rank with no `comm` only keeps step.
+  double run(const Collective& collective, std::size_t bytes, int repeats, const std::function<void()>& meanwhile = {});
+  void meet() { barrier_.arrive_and_wait(); }
 
   // The input of any rank in the current run.
   Element input_of(int rank, std::size_t index) const;
@@ -45,7 +47,7 @@ class GpuRank {
 
   const NcclCopy& nccl;
   const int number;
-  const int ranks;
+  int ranks;  // Of `comm`.
   ncclComm_t comm = nullptr;
   cudaStream_t stream = nullptr;
   Element* input = nullptr;

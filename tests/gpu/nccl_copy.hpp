@@ -34,6 +34,9 @@ class NcclCopy {
   RAILYARD_NCCL_CALL(comm_init_rank, ncclCommInitRank);
   RAILYARD_NCCL_CALL(comm_get_async_error, ncclCommGetAsyncError);
   RAILYARD_NCCL_CALL(comm_destroy, ncclCommDestroy);
+  RAILYARD_NCCL_CALL(comm_abort, ncclCommAbort);
+  RAILYARD_NCCL_CALL(comm_split, ncclCommSplit);
+  RAILYARD_NCCL_CALL(comm_shrink, ncclCommShrink);
   RAILYARD_NCCL_CALL(all_reduce, ncclAllReduce);
   RAILYARD_NCCL_CALL(all_gather, ncclAllGather);
   RAILYARD_NCCL_CALL(reduce_scatter, ncclReduceScatter);

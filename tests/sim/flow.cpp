@@ -61,8 +61,8 @@ void End::continue_close() {
 }
 
 Flow::Flow(Random& random, std::uint64_t number, Node& from, Node& to)
-    : sender(from, kMostMessages * kRoom),
-      receiver(to, kMostMessages * kRoom),
+    : sender(from, kMostMessages * kRoom, random.percent(70)),
+      receiver(to, kMostMessages * kRoom, random.percent(70)),
       random_(random),
       number_(number),
       send_depth_(random.one_of({1, 2, 8, 256})),
@@ -172,7 +172,7 @@ void Flow::post_receive() {
 
 void Flow::test_receive() {
   proto::Request& request = *receives_.front();
-  if (!has_completed(receiver, request)) return;
+  if (!has_completed(receiver, request) || !is_flushed()) return;
   const Group& group = groups_[groups_done_++];
   for (std::size_t position = 0; position < group.count; ++position) {
     const std::size_t index = group.first + position;
@@ -181,11 +181,25 @@ void Flow::test_receive() {
                 test::first_mismatch({&receiver.arena[index * kRoom], message.size}, pattern(index)) == message.size,
             "invariant 3: message ", index, " of ", message.size, " bytes completed as ", request.sizes[position],
             " with ", message.landed, " landed");
+    require(receiver.node.fabric.is_flushed({&receiver.arena[index * kRoom], kRoom}), "message ", index,
+            " is not visible after its flush");
     message.open = false;
   }
   receiver.node.engine.finish(request);
   receives_.pop_front();
   if (has_received_all()) receiver.stage = End::Stage::finished;
+}
+
+bool Flow::is_flushed() {
+  if (!receiver.memory.on_gpu) return true;
+  auto& connection = static_cast<proto::ReceiveConnection&>(*receiver.connection);
+  if (!flush_) flush_ = receiver.node.engine.flush(connection, {receiver.arena.data(), 1, 0, &receiver.memory});
+  if (proto::Request* request = *flush_) {
+    if (!has_completed(receiver, *request)) return false;
+    receiver.node.engine.finish(*request);
+  }
+  flush_.reset();
+  return true;
 }
 
 bool Flow::observe(const std::byte* to, std::span<const std::byte> bytes) {

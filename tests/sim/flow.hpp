@@ -13,7 +13,10 @@ class End {
  public:
   enum class Stage { connecting, working, finished, closing, closed };
 
-  End(Node& node, std::size_t arena_size) : node(node), arena(arena_size), memory(node.fabric.register_memory(arena)) {}
+  End(Node& node, std::size_t arena_size, bool on_gpu)
+      : node(node),
+        arena(arena_size),
+        memory(node.fabric.register_memory(arena, on_gpu && node.fabric.traits().reaches_gpu)) {}
 
   // As NCCL closes: the memory is deregistered and freed first, whatever is in flight.
   void begin_close();
@@ -66,6 +69,7 @@ class Flow {
   void test_send();
   void post_receive();
   void test_receive();
+  bool is_flushed();
 
   Random& random_;
   const std::uint64_t number_;
@@ -77,6 +81,7 @@ class Flow {
   wire::Handle handle_;
   std::deque<proto::Request*> sends_;
   std::deque<proto::Request*> receives_;
+  std::optional<proto::Request*> flush_;  // Of the oldest receive, once it has been asked for.
   std::size_t sends_done_ = 0;
   std::size_t groups_done_ = 0;
 };

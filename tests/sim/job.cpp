@@ -49,6 +49,8 @@ void Job::add_nodes(std::uint64_t seed) {
     shape.transmit_depth = random_.one_of({4, 64});
     shape.immediate_budget = random_.one_of({64, 4096});
     shape.separate_sinks = random_.percent(50);
+    shape.reaches_gpu = random_.percent(50);
+    shape.gathers_from_gpu = shape.reaches_gpu && random_.percent(70);
     proto::Config config = small_config(seed * 4 + number);
     config.eager_limit = random_.one_of({-1, 0, 256, 256, 256, 256});
     config.eager_budget = random_.one_of({1, 3, 40, 1000});
@@ -169,7 +171,7 @@ void Job::check_teardown() {
     return node->dead || census.connections + census.stored_packets + census.pooled_objects == 0;
   };
   const auto has_no_peers = [&](const auto& node) {
-    return is_empty(node) && (node->dead || node->engine.census().peers + node->fabric.addresses_in_use() == 0);
+    return is_empty(node) && (node->dead || node->engine.census().peers + node->fabric.addresses_of_peers() == 0);
   };
   network_.weather.repeat_percent = 0;
   for (const proto::Time until = network_.now + kDeadline; orderly && !std::ranges::all_of(nodes_, has_no_peers);) {

@@ -40,6 +40,9 @@ bool Network::step() {
   } else if (transfer.to->closed_) {
     complete(transfer, true);
     over = true;
+  } else if (transfer.is_read) {
+    land_read(transfer);
+    over = true;
   } else if (weather.software && transfer.operation != nullptr && random.percent(50)) {
     complete(transfer, false);
   } else if (!weather.software || !transfer.to->paused) {
@@ -60,6 +63,10 @@ bool Network::land_packet(Transfer& transfer) {
   if (transfer.to_sink) {
     require(wire::get<wire::Header>(transfer.bytes.data()).type == wire::Type::ping, "a sink is sent a packet to read");
     complete(transfer, false);
+    return true;
+  }
+  if (transfer.operation != nullptr && lost_its_source(transfer)) {
+    complete(transfer, true);
     return true;
   }
   auto& receives = transfer.to->rails_[transfer.rail].receives;
@@ -83,7 +90,7 @@ bool Network::land_write(Transfer& transfer) {
     complete(transfer, true);
     return true;
   }
-  require(target.inserted_.contains(destination_of(transfer.from->number_, transfer.rail)),
+  require(transfer.from == &target || target.inserted_.contains(destination_of(transfer.from->number_, transfer.rail)),
           "the target of a write does not have the writer's address");
   const std::span<std::byte> memory = region->second;
   const std::size_t start =
@@ -95,6 +102,7 @@ bool Network::land_write(Transfer& transfer) {
     const auto line = std::span(transfer.bytes).subspan(offset, std::min(kLine, transfer.bytes.size() - offset));
     on_landing(&memory[start + offset], line);
     std::ranges::copy(line, &memory[start + offset]);
+    if (target.on_gpu_.contains(memory.data())) target.rails_[transfer.rail].unflushed.insert(&memory[start + offset]);
   }
   if (!transfer.lines_left.empty()) return false;
   target.push(transfer.rail + (transfer.to_sink ? wire::kMaxRails : 0),
@@ -103,9 +111,27 @@ bool Network::land_write(Transfer& transfer) {
   return true;
 }
 
+void Network::land_read(Transfer& transfer) {
+  SimFabric& target = *transfer.to;
+  const auto region = target.regions_.find(transfer.write.key);
+  if (region == target.regions_.end()) {
+    require(!target.traits_.moves_bytes_in_software, "a read is under way from memory that has been released");
+    return complete(transfer, true);
+  }
+  require(target.on_gpu_.contains(region->second.data()) && transfer.write.key % wire::kMaxRails == transfer.rail,
+          "a flush does not read GPU memory with its rail's key");
+  target.rails_[transfer.rail].unflushed.clear();
+  complete(transfer, false);
+}
+
+bool Network::lost_its_source(const Transfer& transfer) {
+  const auto key = std::bit_cast<std::uint64_t>(transfer.write.descriptor);
+  return key != 0 && !transfer.from->regions_.contains(key);
+}
+
 void Network::complete(Transfer& transfer, bool failed) {
   if (transfer.operation == nullptr) return;
-  if (transfer.is_write && !transfer.from->regions_.contains(std::bit_cast<std::uint64_t>(transfer.write.descriptor))) {
+  if (lost_its_source(transfer)) {
     require(!transfer.from->traits_.moves_bytes_in_software, "a write is under way from memory that has been released");
     failed = true;
   } else {
@@ -124,11 +150,17 @@ SimFabric::SimFabric(Network& network, Shape shape) : network_(network), number_
   traits_.immediate_budget = shape.immediate_budget;
   traits_.moves_bytes_in_software = traits_.refusal_means_gone = network.weather.software;
   traits_.has_separate_sinks = shape.separate_sinks;
-  packet_memory_ = std::make_unique_for_overwrite<std::byte[]>(traits_.packet_count() * traits_.packet_stride());
+  traits_.reaches_gpu = shape.reaches_gpu;
+  traits_.gathers_from_gpu = shape.gathers_from_gpu;
+  const std::size_t size = traits_.packet_count() * traits_.packet_stride();
+  packet_memory_ = std::make_unique_for_overwrite<std::byte[]>(size);
+  packet_region_ = register_memory({packet_memory_.get(), size});
 }
 
-proto::Memory SimFabric::register_memory(std::span<std::byte> bytes) {
+proto::Memory SimFabric::register_memory(std::span<std::byte> bytes, bool on_gpu) {
   proto::Memory memory{reinterpret_cast<std::uintptr_t>(bytes.data()), bytes.size()};
+  memory.on_gpu = on_gpu;
+  if (on_gpu) on_gpu_.insert(bytes.data());
   memory.remote_begin = network_.weather.software ? 0 : memory.begin;
   for (unsigned rail = 0; rail < traits_.rails; ++rail) {
     memory.keys[rail] = ++network_.last_key_ * wire::kMaxRails + rail;
@@ -140,6 +172,16 @@ proto::Memory SimFabric::register_memory(std::span<std::byte> bytes) {
 
 void SimFabric::deregister_memory(const proto::Memory& memory) {
   for (const std::uint64_t key : memory.keys) regions_.erase(key);
+}
+
+std::size_t SimFabric::addresses_of_peers() const {
+  return std::ranges::count_if(inserted_, [&](const auto& entry) { return entry.first / kEndpoints != number_; });
+}
+
+bool SimFabric::is_flushed(std::span<const std::byte> bytes) const {
+  return std::ranges::all_of(rails_, [&](const Rail& rail) {
+    return rail.unflushed.lower_bound(bytes.data()) == rail.unflushed.lower_bound(bytes.data() + bytes.size());
+  });
 }
 
 wire::Address SimFabric::address(unsigned rail) const { return address_of(number_, rail); }
@@ -190,13 +232,36 @@ proto::Posted SimFabric::send(proto::Destination to, const std::byte* bytes, std
   return transmit(to, operation, {bytes, size}, {});
 }
 
-proto::Posted SimFabric::write(proto::Destination to, proto::Write& write) {
+proto::Posted SimFabric::gather(proto::Destination to, const std::byte* bytes, std::size_t size,
+                                const proto::Write& payload, proto::Operation& operation) {
+  require(traits_.gathers_from_gpu && payload.rail == operation.rail, "a packet is gathered where it cannot be");
+  check_packet(bytes, size + payload.length);
+  check_source(payload);
+  Network::Transfer transfer;
+  transfer.write = payload;
+  transfer.bytes.assign(bytes, bytes + size);
+  return transmit(to, operation, {payload.source, payload.length}, std::move(transfer));
+}
+
+proto::Posted SimFabric::read(proto::Destination from, std::byte* target, proto::Write& read) {
+  check_packet(target, read.length);
+  Network::Transfer transfer;
+  transfer.is_read = true;
+  transfer.write = read;
+  return transmit(from, read, {}, std::move(transfer));
+}
+
+void SimFabric::check_source(const proto::Write& write) const {
   const auto key = std::bit_cast<std::uint64_t>(write.descriptor);
   const auto source = regions_.find(key);
   require(source != regions_.end() && key % wire::kMaxRails == write.rail && write.source >= source->second.data() &&
               write.source + write.length <= source->second.data() + source->second.size(),
           "a write's descriptor is not that of its source on its rail");
   require(write.length > 0, "a write is empty");
+}
+
+proto::Posted SimFabric::write(proto::Destination to, proto::Write& write) {
+  check_source(write);
   Network::Transfer transfer;
   transfer.is_write = true;
   transfer.write = write;
@@ -223,8 +288,9 @@ proto::Posted SimFabric::transmit(proto::Destination to, proto::Operation& opera
   transfer.rail = operation.rail;
   transfer.operation = &operation;
   transfer.source = bytes.data();
-  transfer.bytes = transfer.as_posted = Bytes(bytes.begin(), bytes.end());
-  if (transfer.is_write || network_.on_packet(*this, transfer.bytes)) {
+  transfer.as_posted.assign(bytes.begin(), bytes.end());
+  transfer.bytes.insert(transfer.bytes.end(), bytes.begin(), bytes.end());
+  if (transfer.is_write || transfer.is_read || network_.on_packet(*this, transfer.bytes)) {
     network_.transfers_.push_back(std::move(transfer));
   } else {
     Network::complete(transfer, false);
@@ -233,19 +299,25 @@ proto::Posted SimFabric::transmit(proto::Destination to, proto::Operation& opera
 }
 
 void SimFabric::copy(std::byte* to, const std::byte* from, std::size_t size) const {
+  for (const auto& [key, region] : regions_) {
+    require(!on_gpu_.contains(region.data()) || to < region.data() || to >= region.data() + region.size(),
+            "the CPU writes to GPU memory");
+  }
   if (size > 0) network_.on_landing(to, {from, size});
   std::copy_n(from, size, to);
 }
 
 Status SimFabric::close_endpoints() {
   closed_ = true;
-  rails_ = {};
+  for (Rail& rail : rails_) rail = {.unflushed = std::move(rail.unflushed)};
   return {};
 }
 
 void SimFabric::push(unsigned rail, Completion completion) {
   rails_[rail].completions.push_back(completion);
-  require(completion.operation != nullptr || ++rails_[rail].immediates <= traits_.immediate_budget,
+  require(completion.operation != nullptr ||
+              ++rails_[rail].immediates <=
+                  traits_.immediate_budget + (traits_.reaches_gpu ? proto::FabricTraits::kStagingPackets : 0),
           "invariant 9: a completion queue overran");
 }
 

@@ -76,7 +76,8 @@ class Network {
     bool to_sink = false;
     Bytes bytes;
     bool is_write = false;
-    proto::Write write;
+    bool is_read = false;
+    proto::Write write;  // Also the payload of a packet that the NIC gathers.
     std::vector<std::size_t> lines_left;
     proto::Operation* operation = nullptr;  // Null once the sender has its completion.
     const std::byte* source = nullptr;
@@ -85,6 +86,8 @@ class Network {
 
   bool land_packet(Transfer& transfer);
   bool land_write(Transfer& transfer);
+  static void land_read(Transfer& transfer);
+  static bool lost_its_source(const Transfer& transfer);
   static void complete(Transfer& transfer, bool failed);
 
   std::vector<SimFabric*> fabrics_;
@@ -103,13 +106,17 @@ class SimFabric {
     std::size_t transmit_depth = 64;
     std::size_t immediate_budget = 1024;
     bool separate_sinks = false;
+    bool reaches_gpu = false;
+    bool gathers_from_gpu = false;
   };
 
   SimFabric(Network& network, Shape shape);
 
-  proto::Memory register_memory(std::span<std::byte> bytes);
+  proto::Memory register_memory(std::span<std::byte> bytes, bool on_gpu = false);
   void deregister_memory(const proto::Memory& memory);
-  std::size_t addresses_in_use() const { return inserted_.size(); }
+  std::size_t addresses_of_peers() const;
+  // What lands in GPU memory shows there only after a read through the same rail.
+  bool is_flushed(std::span<const std::byte> bytes) const;
   bool paused = false;
   std::array<bool, wire::kMaxRails> cut_off{};  // Posts to such a rail are refused.
 
@@ -120,9 +127,13 @@ class SimFabric {
   Result<proto::Destination> insert(unsigned rail, const wire::Address& address);
   Status remove(unsigned rail, const wire::Address& address);
   std::byte* packet_memory() { return packet_memory_.get(); }
+  void* packet_descriptor(unsigned rail) const { return packet_region_.descriptors[rail]; }
   proto::Posted receive(std::byte* bytes, std::size_t size, proto::Operation& operation, bool more);
   proto::Posted send(proto::Destination to, const std::byte* bytes, std::size_t size, proto::Operation& operation);
+  proto::Posted gather(proto::Destination to, const std::byte* bytes, std::size_t size, const proto::Write& payload,
+                       proto::Operation& operation);
   proto::Posted write(proto::Destination to, proto::Write& write);
+  proto::Posted read(proto::Destination from, std::byte* target, proto::Write& read);
   static std::string last_failure() { return "simulated failure"; }
   void copy(std::byte* to, const std::byte* from, std::size_t size) const;
   static std::optional<std::string> breakdown() { return std::nullopt; }
@@ -134,7 +145,7 @@ class SimFabric {
     const std::vector<Completion> completions = take_completions(rail);
     for (const Completion& one : completions) {
       if (one.operation == nullptr) {
-        handler.on_immediate(one.immediate, one.size);
+        handler.on_immediate(rail % wire::kMaxRails, one.immediate, one.size);
       } else if (one.failed) {
         handler.on_error(*one.operation, last_failure());
       } else {
@@ -165,10 +176,11 @@ class SimFabric {
     proto::Operation* operation;
   };
   struct Rail {
-    std::deque<PostedReceive> receives;
-    std::vector<Completion> completions;
+    std::deque<PostedReceive> receives{};
+    std::vector<Completion> completions{};
     std::size_t transmits = 0;
     std::size_t immediates = 0;
+    std::set<const std::byte*> unflushed;  // Lines.
   };
 
   proto::Posted transmit(proto::Destination to, proto::Operation& operation, std::span<const std::byte> bytes,
@@ -176,6 +188,7 @@ class SimFabric {
   void push(unsigned rail, Completion completion);
   std::vector<Completion> take_completions(unsigned rail);
   void check_packet(const std::byte* bytes, std::size_t size) const;
+  void check_source(const proto::Write& write) const;
 
   Network& network_;
   std::size_t number_;
@@ -184,6 +197,8 @@ class SimFabric {
   std::array<Rail, std::size_t{2} * wire::kMaxRails> rails_;  // The second half are the sinks.
   std::map<proto::Destination, unsigned> inserted_;
   std::map<std::uint64_t, std::span<std::byte>> regions_;  // By key.
+  std::set<const std::byte*> on_gpu_;                      // The starts of regions.
+  proto::Memory packet_region_;
   std::set<const proto::Operation*> owned_;
   bool closed_ = false;
 };

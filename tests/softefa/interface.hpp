@@ -4,6 +4,8 @@
 // lock is shared, so a process can stop or die at any moment and the device goes on.
 #pragma once
 
+#include <sys/socket.h>
+
 #include <array>
 #include <atomic>
 #include <cstddef>
@@ -135,8 +137,20 @@ struct Completion {
 };
 
 struct Request {
-  enum class Kind : std::uint8_t { doorbell, domain, registration, handle, queue, queue_pair, enable, destroy, fault };
+  enum class Kind : std::uint8_t {
+    doorbell,
+    domain,
+    registration,
+    allocation,
+    handle,
+    queue,
+    queue_pair,
+    enable,
+    destroy,
+    fault
+  };
   enum Access : std::uint32_t { local_write = 1, remote_write = 2, remote_read = 4 };  // As in verbs.
+  enum class Route : std::uint8_t { host, peer_memory, dmabuf };  // To registered memory. The last two are a GPU's.
 
   Kind kind{};
   Id object = 0;  // The one to change, or the domain to make one in.
@@ -144,6 +158,8 @@ struct Request {
   std::uint64_t address = 0;
   std::uint64_t length = 0;
   std::uint32_t access = 0;
+  Route route = Route::host;
+  std::uint64_t buffer_id = 0;  // CUDA's, for one of the GPU allocations that follow their registration.
   Id send_queue = 0;
   Id receive_queue = 0;
   std::uint32_t depth = 0;
@@ -152,7 +168,15 @@ struct Request {
   std::uint8_t retries = 0;
   bool takes_unsolicited = false;
   bool is_low_latency = false;
-  std::array<char, 128> text{};
+  std::array<char, 128> text{};  // A fault, or an allocation's IPC handle.
+};
+
+// A control message, for a descriptor that goes with a request.
+struct Attachment {
+  std::size_t length = CMSG_LEN(sizeof(int));
+  int level = SOL_SOCKET;
+  int type = SCM_RIGHTS;
+  int descriptor = -1;
 };
 
 struct Reply {

@@ -10,6 +10,7 @@
 #include <cstring>
 #include <map>
 #include <mutex>
+#include <thread>
 
 #include "wire/packet.hpp"
 
@@ -117,6 +118,14 @@ void watch(fid_domain& domain) {
       const fi_ops_mr& table = real(reinterpret_cast<fid_domain*>(in)->mr);
       return open_object(out, [&] { return table.reg(in, data, size, access, offset, key, flags, out, context); });
     };
+    ops.regattr = [](fid* in, const fi_mr_attr* attributes, std::uint64_t flags, fid_mr** out) {
+      using Hold = FabricSpy::Hold;
+      if (Hold next = Hold::next_registration; fabric_spy().hold.compare_exchange_strong(next, Hold::holding)) {
+        while (fabric_spy().hold == Hold::holding) std::this_thread::yield();
+      }
+      const fi_ops_mr& table = real(reinterpret_cast<fid_domain*>(in)->mr);
+      return open_object(out, [&] { return table.regattr(in, attributes, flags, out); });
+    };
   });
 }
 
@@ -139,7 +148,9 @@ FabricSpy& fabric_spy() {
 
 // The one function through which all other objects are reached.
 extern "C" [[gnu::visibility("default")]] int fi_fabric(fi_fabric_attr* attr, fid_fabric** fabric, void* context) {
-  static auto* const next =
-      reinterpret_cast<decltype(&fi_fabric)>(dlsym(dlopen("libfabric.so.1", RTLD_NOW), "fi_fabric"));
+  // softefa may stand in between too.
+  static void* const preloaded = dlsym(RTLD_NEXT, "fi_fabric");
+  static auto* const next = reinterpret_cast<decltype(&fi_fabric)>(
+      preloaded != nullptr ? preloaded : dlsym(dlopen("libfabric.so.1", RTLD_NOW), "fi_fabric"));
   return railyard::test::open_object(fabric, [&] { return next(attr, fabric, context); });
 }

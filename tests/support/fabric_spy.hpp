@@ -20,6 +20,9 @@ struct FabricSpy {
   std::atomic<int> opens_until_failure{-1};
   // The next packet that is longer than a header loses its last byte.
   std::atomic<bool> cut_next_packet{false};
+  // The next registration of GPU memory says that it is holding, and goes on only when told.
+  enum class Hold { none, next_registration, holding };
+  std::atomic<Hold> hold{Hold::none};
 };
 
 FabricSpy& fabric_spy();

@@ -31,6 +31,26 @@ Log& the_log() {
   return log;
 }
 
+// A group as NCCL passes it.
+template <class Size>
+auto columns_of(std::span<const Slot> group) {
+  constexpr std::size_t kMost = 16;
+  struct {
+    int count;
+    std::array<void*, kMost> data;
+    std::array<Size, kMost> sizes;
+    std::array<int, kMost> tags;
+    std::array<void*, kMost> memories;
+  } columns{};
+  for (const Slot& slot : group) {
+    columns.data.at(columns.count) = slot.data;
+    columns.sizes[columns.count] = static_cast<Size>(slot.size);
+    columns.tags[columns.count] = slot.tag;
+    columns.memories[columns.count++] = slot.memory;
+  }
+  return columns;
+}
+
 template <int V>
 class VersionedNet final : public Net {
  public:
@@ -88,6 +108,10 @@ class VersionedNet final : public Net {
   Result register_memory(void* comm, void* data, std::size_t size, void*& memory, int type) override {
     return net_.register_memory(comm, data, static_cast<typename nccl::Net<V>::RegionSize>(size), type, &memory);
   }
+  Result register_dmabuf(void* comm, void* data, std::size_t size, std::uint64_t offset, int descriptor,
+                         void*& memory) override {
+    return net_.register_dmabuf(comm, data, size, nccl::kPointerCuda, offset, descriptor, &memory);
+  }
   Result deregister_memory(void* comm, void* memory) override { return net_.deregister_memory(comm, memory); }
 
   Result isend(void* comm, const Slot& message, void*& request) override {
@@ -96,28 +120,16 @@ class VersionedNet final : public Net {
     if constexpr (V < 10) return net_.isend(comm, message.data, size, message.tag, message.memory, &request);
   }
   Result irecv(void* comm, std::span<const Slot> group, void*& request) override {
-    constexpr std::size_t kMost = 16;
-    std::array<void*, kMost> data{};
-    std::array<Size, kMost> sizes{};
-    std::array<int, kMost> tags{};
-    std::array<void*, kMost> memories{};
-    int count = 0;
-    for (const Slot& slot : group) {
-      data.at(count) = slot.data;
-      sizes[count] = static_cast<Size>(slot.size);
-      tags[count] = slot.tag;
-      memories[count++] = slot.memory;
-    }
+    auto [count, data, sizes, tags, memories] = columns_of<Size>(group);
     if constexpr (V >= 10) {
       return net_.irecv(comm, count, data.data(), sizes.data(), tags.data(), memories.data(), nullptr, &request);
     } else {
       return net_.irecv(comm, count, data.data(), sizes.data(), tags.data(), memories.data(), &request);
     }
   }
-  Result iflush(void* comm, const Slot& slot, void*& request) override {
-    Slot copy = slot;
-    int size = static_cast<int>(slot.size);
-    return net_.iflush(comm, 1, &copy.data, &size, &copy.memory, &request);
+  Result iflush(void* comm, std::span<const Slot> group, void*& request) override {
+    auto [count, data, sizes, tags, memories] = columns_of<int>(group);
+    return net_.iflush(comm, count, data.data(), sizes.data(), memories.data(), &request);
   }
   Result test(void* request, bool& done, int* sizes) override {
     int flag = 0;
@@ -159,8 +171,8 @@ std::unique_ptr<Net> Net::load(int abi, std::string plugin) {
   return find_table<kNewestAbi>(std::move(library), abi);
 }
 
-void record_log(nccl::LogLevel level, unsigned long /*subsystems*/, const char* /*file*/, int /*line*/,
-                const char* format, ...) {
+void record_log(nccl::LogLevel level, unsigned long subsystems, const char* /*file*/, int /*line*/, const char* format,
+                ...) {
   std::array<char, 2048> text{};
   std::va_list arguments;
   va_start(arguments, format);
@@ -169,9 +181,10 @@ void record_log(nccl::LogLevel level, unsigned long /*subsystems*/, const char* 
 
   Log& log = the_log();
   const std::lock_guard lock(log.mutex);
-  const std::string line = concat(level == nccl::LogLevel::warn    ? "WARN "
-                                  : level == nccl::LogLevel::trace ? "TRACE "
-                                                                   : "INFO ",
+  const std::string line = concat(level == nccl::LogLevel::warn          ? "WARN "
+                                  : level == nccl::LogLevel::trace       ? "TRACE "
+                                  : subsystems == nccl::kLogRegistration ? "REG "
+                                                                         : "INFO ",
                                   text.data(), "\n");
   log.text += line;
   if (level == nccl::LogLevel::warn) log.last_warning = text.data();

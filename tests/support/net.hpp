@@ -49,10 +49,12 @@ class Net {
   virtual nccl::Result accept(void* listener, void*& comm) = 0;
   virtual nccl::Result register_memory(void* comm, void* data, std::size_t size, void*& memory,
                                        int type = nccl::kPointerHost) = 0;
+  virtual nccl::Result register_dmabuf(void* comm, void* data, std::size_t size, std::uint64_t offset, int descriptor,
+                                       void*& memory) = 0;
   virtual nccl::Result deregister_memory(void* comm, void* memory) = 0;
   virtual nccl::Result isend(void* comm, const Slot& message, void*& request) = 0;
   virtual nccl::Result irecv(void* comm, std::span<const Slot> group, void*& request) = 0;
-  virtual nccl::Result iflush(void* comm, const Slot& slot, void*& request) = 0;
+  virtual nccl::Result iflush(void* comm, std::span<const Slot> group, void*& request) = 0;
   virtual nccl::Result test(void* request, bool& done, int* sizes) = 0;
   virtual nccl::Result close_send(void* comm) = 0;
   virtual nccl::Result close_receive(void* comm) = 0;

@@ -27,6 +27,7 @@ Link Rank::link(Scope& scope, int device, int to, int from) const {
   MPI_Sendrecv(accepting.handle.data(), nccl::kHandleBytes, MPI_BYTE, from, 0, connecting.handle.data(),
                nccl::kHandleBytes, MPI_BYTE, to, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
   drive("connecting", connecting, accepting);
+  connecting.comm.memory = accepting.comm.memory = memory;
   return {connecting.comm, accepting.comm};
 }
 
@@ -36,11 +37,16 @@ int run(const MpiTest& test, int argc, char** argv) {
   int abi = 0;
   bool largest = false;
   bool quick = false;
+  Memory memory = Memory::host;
   CLI::App app(concat(test.description, " Run it under mpirun, with the plugin named by NCCL_NET_PLUGIN."), test.name);
   app.add_option("--abi", abi, "The version of NCCL's interface (default: the newest)")
       ->check(CLI::Range(kOldestAbi, kNewestAbi));
   app.add_flag("--largest", largest, "Send a 1 GiB message too, where the test sends by size");
   app.add_flag("--quick", quick, "Leave out timings");
+  app.add_flag_callback(
+      "--gpu", [&] { memory = Memory::gpu; }, "Use GPU memory, registered by address");
+  app.add_flag_callback(
+      "--dmabuf", [&] { memory = Memory::gpu_by_dmabuf; }, "Use GPU memory, registered by dmabuf");
   CLI11_PARSE(app, argc, argv);
 
   int number = 0;
@@ -60,7 +66,7 @@ int run(const MpiTest& test, int argc, char** argv) {
       if (devices == 0) throw std::runtime_error("a rank has no device");
       const std::string log = take_log();
       if (number == 0) std::printf("%s%s: %d ranks, ABI v%d\n", log.c_str(), test.name, count, net.abi());
-      test.body({number, count, devices, largest, quick, net});
+      test.body({number, count, devices, largest, quick, memory, net});
     });
   } catch (const std::exception& error) {
     std::fprintf(stderr, "%s: FAILED on rank %d: %s\n", test.name, number, error.what());

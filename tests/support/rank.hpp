@@ -17,6 +17,7 @@ struct Rank {
   int devices;
   bool largest;  // Whether to send a message of NCCL's largest size too.
   bool quick;    // Whether to leave out timings.
+  Memory memory;
   Net& net;
 };
 

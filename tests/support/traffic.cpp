@@ -1,5 +1,7 @@
 #include "support/traffic.hpp"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <bit>
 #include <climits>
@@ -18,6 +20,8 @@ constexpr std::size_t kGuard = 16;  // Bytes between buffers.
 // NCCL leaves an old request in the slot, or 1 as a hint, and counts on the plugin to overwrite it.
 void* stale_request() { return std::bit_cast<void*>(std::uintptr_t{1}); }
 
+void wipe(std::span<std::byte> bytes) { fill_with(bytes, kUntouched); }
+
 // Registers one region, and gives each message the part of it that `length` says.
 std::vector<std::vector<Slot>> lay_out(Scope& scope, Comm comm, const Script& script, std::size_t Message::*length) {
   std::size_t total = 0;
@@ -25,7 +29,7 @@ std::vector<std::vector<Slot>> lay_out(Scope& scope, Comm comm, const Script& sc
     for (const Message& message : group) total += message.*length + kGuard;
   }
   const Region region(scope, comm, total);
-  fill_with(region.bytes, kUntouched);
+  edit(comm.memory, region.bytes, wipe);
   std::vector<std::vector<Slot>> slots;
   std::size_t offset = 0;
   for (const auto& group : script.groups) {
@@ -104,12 +108,32 @@ Link link_locally(Scope& scope, Net& from, Net& to, int device) {
   return {connecting.comm, accepting.comm};
 }
 
+void* register_bytes(Scope& scope, Comm comm, std::span<std::byte> bytes) {
+  void* memory = nullptr;
+  if (comm.memory == Memory::gpu_by_dmabuf && !bytes.empty()) {
+    const int dmabuf = export_dmabuf(bytes);
+    const nccl::Result result = comm.net->register_dmabuf(comm.pointer, bytes.data(), bytes.size(), 0, dmabuf, memory);
+    close(dmabuf);
+    check(result, "regMrDmaBuf");
+  } else {
+    const int type = comm.memory == Memory::host ? nccl::kPointerHost : nccl::kPointerCuda;
+    check(comm.net->register_memory(comm.pointer, bytes.data(), bytes.size(), memory, type), "regMr");
+  }
+  scope.defer("deregMr", [comm, memory] { return comm.net->deregister_memory(comm.pointer, memory); });
+  return memory;
+}
+
+void flush(Comm comm, std::span<const Slot> group) {
+  void* request = stale_request();
+  check(comm.net->iflush(comm.pointer, group, request), "iflush");
+  if (request != nullptr) await_request(*comm.net, request);
+}
+
 Region::Region(Scope& scope, Comm comm, std::size_t size) {
-  auto storage = std::make_shared<std::vector<std::byte>>(size);
-  bytes = *storage;
-  check(comm.net->register_memory(comm.pointer, bytes.data(), size, memory), "regMr");
-  scope.defer("deregMr",
-              [comm, storage, handle = memory] { return comm.net->deregister_memory(comm.pointer, handle); });
+  const std::shared_ptr<std::byte> storage = allocate(comm.memory, size);
+  scope.defer("free", [storage] { return nccl::Result::success; });
+  bytes = {storage.get(), size};
+  memory = register_bytes(scope, comm, bytes);
 }
 
 Script varied_script(std::uint64_t seed) {
@@ -135,7 +159,8 @@ Sending::Sending(Scope& scope, Comm comm, const Script& script) : comm_(comm), d
   const auto slots = lay_out(scope, comm, script, &Message::size);
   for (std::size_t group = 0; group < slots.size(); ++group) {
     for (std::size_t position = slots[group].size(); position-- > 0;) {
-      fill_pattern(bytes_of(unsent_.emplace_back(slots[group][position])), pattern_of(script, group, position));
+      edit(comm.memory, bytes_of(unsent_.emplace_back(slots[group][position])),
+           [&](std::span<std::byte> bytes) { fill_pattern(bytes, pattern_of(script, group, position)); });
     }
   }
 }
@@ -156,7 +181,7 @@ bool Sending::step() {
     if (!done) return false;
     if (size != static_cast<int>(slot.size)) throw std::runtime_error(concat("sent ", slot.size, " bytes as ", size));
     // A finished send frees its buffer at once.
-    fill_with(bytes_of(slot), kUntouched);
+    edit(comm_.memory, bytes_of(slot), wipe);
   }
   return unsent_.empty();
 }
@@ -176,6 +201,7 @@ bool Receiving::step() {
     std::vector<int> sizes(slots_[done_].size(), -1);
     check(comm_.net->test(in_flight_.front(), done, sizes.data()), "test");
     if (!done) return false;
+    if (comm_.memory != Memory::host) flush(comm_, slots_[done_]);
     verify(done_++, sizes);
   }
   return done_ == slots_.size();
@@ -188,11 +214,14 @@ void Receiving::verify(std::size_t group, std::span<const int> sizes) const {
       return std::runtime_error(concat("receive ", group, ".", position, " of ", message.size, " bytes: ", what...));
     };
     if (sizes[position] != static_cast<int>(message.size)) throw wrong("wrong size ", sizes[position]);
-    const std::span bytes(bytes_of(slots_[group][position]).data(), message.room + kGuard);
-    const std::size_t offset = first_mismatch(bytes.first(message.size), pattern_of(script_, group, position));
-    if (offset != message.size) throw wrong("wrong byte at ", offset);
-    const auto rest = bytes.subspan(message.size);
-    if (!is_filled_with(rest, kUntouched)) throw wrong("bytes past its end were written");
+    inspect(comm_.memory, {bytes_of(slots_[group][position]).data(), message.room + kGuard},
+            [&](std::span<const std::byte> bytes) {
+              const std::size_t offset =
+                  first_mismatch(bytes.first(message.size), pattern_of(script_, group, position));
+              if (offset != message.size) throw wrong("wrong byte at ", offset);
+              if (!is_filled_with(bytes.subspan(message.size), kUntouched))
+                throw wrong("bytes past its end were written");
+            });
   }
 }
 

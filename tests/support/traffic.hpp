@@ -8,6 +8,7 @@
 #include <span>
 #include <vector>
 
+#include "support/gpu.hpp"
 #include "support/net.hpp"
 #include "support/scope.hpp"
 
@@ -28,6 +29,7 @@ int await_request(Net& net, void* request);
 struct Comm {
   Net* net = nullptr;
   void* pointer = nullptr;
+  Memory memory = Memory::host;  // Of the buffers that are made for it.
 };
 
 // Opens a context of the plugin, which the scope finalizes.
@@ -69,6 +71,12 @@ struct Link {
 
 // A connection whose two ends are both in this process.
 Link link_locally(Scope& scope, Net& from, Net& to, int device = 0);
+
+// Registers the bytes in the comm's way, and returns the handle. The scope deregisters them.
+void* register_bytes(Scope& scope, Comm comm, std::span<std::byte> bytes);
+
+// Waits until a finished receive is visible to the GPU.
+void flush(Comm comm, std::span<const Slot> group);
 
 // Registered memory. The scope deregisters and frees it.
 struct Region {

@@ -118,6 +118,22 @@ TEST_F(Packets, AnEagerLengthThatIsNotThePacketsIsRejected) {
   expect_rejected(receiver, receiving, "malformed packet: its version, type or size is wrong");
 }
 
+TEST_F(Packets, AnAdvertOrACountOutOfBoundsIsRejected) {
+  constexpr std::size_t kReport = sizeof(wire::Header);
+  constexpr std::size_t kAdvert = kReport + sizeof(wire::Report);
+  const std::array<std::function<Bytes(const Bytes&)>, 4> damages{
+      [](const Bytes& good) { return changed<wire::Advert>(good, kAdvert, [](auto& one) { one.pieces = 0; }); },
+      [](const Bytes& good) { return changed<wire::Advert>(good, kAdvert, [](auto& one) { one.pieces = 9; }); },
+      [](const Bytes& good) { return changed<wire::Advert>(good, kAdvert, [](auto& one) { one.slot |= 8; }); },
+      [](const Bytes& good) { return changed<wire::Report>(good, kReport, [](auto& one) { ++one.pieces_landed; }); }};
+  for (const auto& damage : damages) {
+    Pair pair({});
+    pair.connect();
+    pair.inject(pair.sender, damage(pair.intercept([&] { pair.receive(1000); }).at(0)));
+    EXPECT_THAT(error_of(pair.sending), HasSubstr("sent a malformed packet"));
+  }
+}
+
 TEST_F(Packets, ARejectedOneDoesNotHoldUpTheByeBehindIt) {
   receive(1000, 1);
   settle();
@@ -170,11 +186,11 @@ TEST_F(Packets, ImmediateDataForNoSlotOrPastItsEndCompletesNothing) {
   settle();
   const std::uint32_t name = receiving->slots.front().name;
   for (const std::uint32_t stray : {wire::next_slot_name(name), wire::first_slot_name(wire::kMaxSlots - 1)}) {
-    receiver.engine.on_immediate(stray, 8);
+    receiver.engine.on_immediate(0, stray, 8);
   }
   EXPECT_EQ(receiver.engine.census().dropped_packets, 2);
   EXPECT_EQ(request.pending, 1);
-  receiver.engine.on_immediate(name, 1001);
+  receiver.engine.on_immediate(0, name, 1001);
   EXPECT_TRUE(request.has_failed());
 }
 

@@ -45,11 +45,15 @@ std::function<void(Nic&)> change_to_nic(const std::string& kind, std::span<const
   if (kind == "SILENT") return [](Nic& nic) { nic.health = Nic::Health::silent; };
   if (kind == "LATE-WRITE") return [](Nic& nic) { ++nic.late_writes; };
   if (kind == "TWICE") return [](Nic& nic) { nic.places_twice = true; };
+  if (kind == "LAG") return [](Nic& nic) { nic.lags = true; };
+  if (kind == "NO-PEER-MEMORY") return [](Nic& nic) { nic.refused_routes.insert(Request::Route::peer_memory); };
+  if (kind == "NO-DMABUF") return [](Nic& nic) { nic.refused_routes.insert(Request::Route::dmabuf); };
   if (kind != "HEAL") return nullptr;
   return [](Nic& nic) {
     nic.health = Nic::Health::good;
     nic.bytes_per_second = nic.late_writes = 0;
-    nic.places_twice = false;
+    nic.places_twice = nic.lags = false;
+    nic.refused_routes.clear();
   };
 }
 

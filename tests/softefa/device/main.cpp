@@ -1,4 +1,5 @@
 // The `softefa` command. It is the device, and the ancestor of all that use it.
+#include <dlfcn.h>
 #include <getopt.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
@@ -36,6 +37,7 @@ The libfabric in use must have that provider. SOFTEFA_HOST=1 to 7 puts a process
   --timeout MS           Until a NIC that does not answer is an error (default: 200)
   --unsolicited 0|1      Whether immediate data needs no posted receive (default: as the platform)
   --topology FILE        An hwloc file, whose PCI tree and EFA devices replace the platform's
+  --gpu                  A stand-in for a GPU, for a machine and a libfabric without CUDA
   --no-dmi               The machine does not tell its product name
   --counters             Print what the device did, at the end
 
@@ -47,6 +49,7 @@ struct Options {
   std::optional<bool> unsolicited;
   std::string topology;
   bool has_dmi = true;
+  bool stands_in_for_gpu = false;
   bool prints_counters = false;
 };
 
@@ -56,11 +59,17 @@ std::uint64_t number_in(const char* text) {
 }
 
 Options read_options(int argc, char** argv) {
-  constexpr option kOptions[] = {{"seed", 1, nullptr, 's'},        {"fast", 0, nullptr, 'q'},
-                                 {"fault", 1, nullptr, 'f'},       {"timeout", 1, nullptr, 't'},
-                                 {"unsolicited", 1, nullptr, 'u'}, {"topology", 1, nullptr, 'x'},
-                                 {"no-dmi", 0, nullptr, 'd'},      {"counters", 0, nullptr, 'c'},
-                                 {"help", 0, nullptr, 'h'},        {}};
+  constexpr option kOptions[] = {{"seed", 1, nullptr, 's'},
+                                 {"fast", 0, nullptr, 'q'},
+                                 {"fault", 1, nullptr, 'f'},
+                                 {"timeout", 1, nullptr, 't'},
+                                 {"unsolicited", 1, nullptr, 'u'},
+                                 {"topology", 1, nullptr, 'x'},
+                                 {"no-dmi", 0, nullptr, 'd'},
+                                 {"counters", 0, nullptr, 'c'},
+                                 {"gpu", 0, nullptr, 'g'},
+                                 {"help", 0, nullptr, 'h'},
+                                 {}};
   Options options;
   for (int letter = 0; (letter = getopt_long(argc, argv, "+h", kOptions, nullptr)) != -1;) {
     switch (letter) {
@@ -71,6 +80,7 @@ Options read_options(int argc, char** argv) {
       case 'u': options.unsolicited = number_in(optarg) != 0; break;
       case 'x': options.topology = fs::absolute(optarg); break;
       case 'd': options.has_dmi = false; break;
+      case 'g': options.stands_in_for_gpu = true; break;
       case 'c': options.prints_counters = true; break;
       case 'h': std::printf("%s%s\nPlatforms: %s\n", kUsage, kFaultHelp, model_names().c_str()); std::exit(0);
       default: throw std::invalid_argument("see softefa --help");
@@ -137,25 +147,33 @@ class Descendants {
 };
 
 // Beside the command in a build, and in the library folder once installed.
-fs::path verbs_library() {
+fs::path find_library(const char* name) {
   const fs::path bin = fs::read_symlink("/proc/self/exe").parent_path();
   for (const fs::path& place : {bin, bin / fs::path(SOFTEFA_LIBRARY_DIR).lexically_relative(SOFTEFA_BIN_DIR)}) {
-    if (fs::exists(place / "libsoftefa.so")) return fs::canonical(place / "libsoftefa.so");
+    if (fs::exists(place / name)) return fs::canonical(place / name);
   }
-  throw std::runtime_error("libsoftefa.so is missing from " SOFTEFA_LIBRARY_DIR);
+  throw std::runtime_error(concat(name, " is missing from " SOFTEFA_LIBRARY_DIR));
 }
 
-void set_environment(const std::string& folder, const std::string& topology) {
+void set_environment(const std::string& folder, const Options& options) {
   const auto prepend = [](const char* name, const std::string& value) {
     const auto before = railyard::environment::get(name);
     setenv(name, (before ? concat(value, ":", *before) : value).c_str(), 1);
   };
   setenv(kFolderVariable, folder.c_str(), 1);
   setenv("SYSFS_PATH", (folder + "/sys").c_str(), 1);
-  setenv("HWLOC_XMLFILE", topology.c_str(), 1);
+  setenv("HWLOC_XMLFILE", options.topology.c_str(), 1);
   // Through a link, as LD_PRELOAD cannot hold a path with a space.
-  fs::create_symlink(verbs_library(), folder + "/libsoftefa.so");
-  prepend("LD_PRELOAD", folder + "/libsoftefa.so");
+  const auto preload = [&](const char* name) {
+    std::string link = concat(folder, "/", name);
+    fs::create_symlink(find_library(name), link);
+    prepend("LD_PRELOAD", link);
+    return link;
+  };
+  preload("libsoftefa.so");
+  // The device loads it too, and then finds it under the driver's name.
+  if (options.stands_in_for_gpu && dlopen(preload("softefa-gpu.so").c_str(), RTLD_LAZY) == nullptr)
+    throw std::runtime_error(dlerror());
   prepend("ASAN_OPTIONS", "verify_asan_link_order=0");
 }
 
@@ -189,7 +207,7 @@ int run(Options options, const Model& model, char** command) {
   if (options.unsolicited.value_or((model.abilities & takes_unsolicited) != 0)) board.abilities |= takes_unsolicited;
   for (const std::string& fault : options.faults) server.add_fault(fault);
 
-  set_environment(folder.path, options.topology);
+  set_environment(folder.path, options);
   const Descendants descendants(command, signals);
   prctl(PR_SET_TIMERSLACK, 1000);
   std::optional<int> status;

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <bit>
 #include <cerrno>
+#include <cstdio>
 
 #include "softefa/device/memory.hpp"
 
@@ -39,7 +40,7 @@ Objects::Objects(Board& board, const std::vector<std::string>& nic_names)
   }
 }
 
-Reply Objects::serve(pid_t process, const Request& request) {
+Reply Objects::serve(pid_t process, const Request& request, int descriptor) {
   using Kind = Request::Kind;
   if (request.kind == Kind::destroy) return {.error = destroy(process, request.object)};
   if (request.kind == Kind::queue) return add_queue(process, request);
@@ -52,6 +53,10 @@ Reply Objects::serve(pid_t process, const Request& request) {
     endpoint->queue_key = request.queue_key;
     endpoint->retries = request.retries;
     return {};
+  }
+  if (Registration* registration = owned_by(process, registrations, request.object);
+      request.kind == Kind::allocation && registration != nullptr) {
+    return add_allocation(*registration, request, descriptor);
   }
   Domain* domain = owned_by(process, domains, request.object);
   if (domain != nullptr && request.kind == Kind::registration) return add_registration(*domain, request);
@@ -71,12 +76,26 @@ Reply Objects::add_registration(const Domain& domain, const Request& request) {
       domain.nic->registrations >= limits.registrations) {
     return {.error = ENOMEM};
   }
-  if (!is_mapped(domain.process, request.address, request.length)) return {.error = EFAULT};
+  if (domain.nic->refused_routes.contains(request.route))
+    return {.error = request.route == Request::Route::dmabuf ? EOPNOTSUPP : EFAULT};
+  if (request.route == Request::Route::host && !is_mapped(domain.process, request.address, request.length))
+    return {.error = EFAULT};
   locked += request.length;
   ++domain.nic->registrations;
   registrations.emplace(++last_id_,
                         Registration{domain, request.object, request.address, request.length, request.access});
   return {.object = last_id_};
+}
+
+Reply Objects::add_allocation(Registration& registration, const Request& request, int descriptor) try {
+  std::erase_if(gpu_allocations_, [](const auto& entry) { return entry.second.expired(); });
+  std::weak_ptr<GpuAllocation>& known = gpu_allocations_[{registration.process, request.buffer_id}];
+  known = registration.gpu.emplace_back(known.expired() ? std::make_shared<GpuAllocation>(request, descriptor)
+                                                        : known.lock());
+  return {};
+} catch (const std::runtime_error& error) {
+  std::fprintf(stderr, "softefa: cannot map GPU memory of process %d: %s\n", registration.process, error.what());
+  return {.error = EFAULT};
 }
 
 Reply Objects::add_handle(Domain& domain, const Request& request) {

@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "softefa/device/gpu_memory.hpp"
 #include "softefa/interface.hpp"
 
 namespace softefa {
@@ -25,6 +26,8 @@ struct Nic {
   Clock::time_point busy_until;
   unsigned late_writes = 0;
   bool places_twice = false;
+  bool lags = false;
+  std::set<Request::Route> refused_routes;
 
   std::map<std::uint16_t, Id> queue_pairs;  // By number.
   std::size_t queues = 0;
@@ -48,6 +51,7 @@ struct Registration : Owned {
   std::uint64_t address;
   std::uint64_t length;
   std::uint32_t access;
+  GpuAllocations gpu{};  // Empty for host memory.
 };
 
 struct AddressHandle : Owned {
@@ -83,7 +87,7 @@ class Objects {
  public:
   Objects(Board& board, const std::vector<std::string>& nic_names);
 
-  Reply serve(pid_t process, const Request& request);
+  Reply serve(pid_t process, const Request& request, int descriptor);
   void forget(pid_t process);
 
   // Whether the key opens all of the segment in that domain.
@@ -100,6 +104,7 @@ class Objects {
 
  private:
   Reply add_registration(const Domain& domain, const Request& request);
+  Reply add_allocation(Registration& registration, const Request& request, int descriptor);
   Reply add_handle(Domain& domain, const Request& request);
   Reply add_queue(pid_t process, const Request& request);
   Reply add_endpoint(const Domain& domain, const Request& request);
@@ -114,6 +119,7 @@ class Objects {
 
   Id last_id_ = 0;
   std::map<pid_t, std::uint64_t> locked_bytes_;
+  std::map<std::pair<pid_t, std::uint64_t>, std::weak_ptr<GpuAllocation>> gpu_allocations_;  // By CUDA's id.
   std::size_t arena_used_;
   std::multimap<std::size_t, void*> free_blocks_;  // By size.
 };

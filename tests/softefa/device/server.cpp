@@ -100,12 +100,16 @@ void Server::serve_sockets() {
 // False if the process has gone.
 bool Server::serve(int socket, pid_t process) {
   Request request;
-  const ssize_t size = recv(socket, &request, sizeof request, 0);
+  iovec bytes{&request, sizeof request};
+  Attachment attachment;
+  msghdr message{nullptr, 0, &bytes, 1, &attachment, sizeof attachment, 0};
+  const ssize_t size = recvmsg(socket, &message, MSG_CMSG_CLOEXEC);
   if (size != sizeof request) return size > 0;
   Reply reply;
   if (request.kind != Request::Kind::fault) {
     if (std::ranges::count(users_, process) == 0) users_.push_back(process);
-    reply = objects_.serve(process, request);
+    reply = objects_.serve(process, request, attachment.descriptor);
+    if (attachment.descriptor >= 0) close(attachment.descriptor);
   } else {
     try {
       request.text.back() = '\0';

@@ -122,8 +122,7 @@ Wire::Outcome Wire::deliver_packet(Transfer& transfer, Route route) {
   std::span<std::byte> rest(buffer_);
   if (work.is_inline) std::ranges::copy(work.bytes, rest.begin());
   for (const Segment& segment : std::span(work.local).first(work.is_inline ? 0 : kSendSegments)) {
-    if (!read_from(route.from->process, segment.address, rest.first(segment.length)))
-      return finish(transfer, Status::bad_local_key);
+    if (!load(segment, 0, rest.first(segment.length))) return finish(transfer, Status::bad_local_key);
     rest = rest.subspan(segment.length);
   }
 
@@ -140,7 +139,7 @@ Wire::Outcome Wire::deliver_packet(Transfer& transfer, Route route) {
   rest = std::span(buffer_).first(work.length());
   for (const Segment& segment : receive.local) {
     const std::size_t length = std::min<std::size_t>(segment.length, rest.size());
-    write_to(route.to->process, segment.address, rest.first(length));
+    store(segment, 0, rest.first(length), false);
     rest = rest.subspan(length);
   }
   announce(transfer, route, Verb::receive, receive.cookie, Status::ok);
@@ -187,10 +186,13 @@ Status Wire::move_part(Transfer& transfer, Route route) {
   transfer.parts.pop_back();
   buffer_.resize(std::max<std::size_t>(buffer_.size(), length));
   const auto bytes = std::span(buffer_).first(length);
-  const auto [source, target] = is_write ? route : Route{route.to, route.from};
-  if (!read_from(source->process, (is_write ? work.local[0] : work.remote).address + offset, bytes))
+  if (!is_write && !objects_.registrations.at(work.remote.key).gpu.empty()) release_lagging(*route.to->nic);
+  if (!load(is_write ? work.local[0] : work.remote, offset, bytes))
     return is_write ? Status::bad_local_key : Status::bad_remote_key;
-  place(target->process, (is_write ? work.remote : work.local[0]).address + offset, bytes, work.length());
+  // Ordering costs several times the copy, and NCCL watches no buffer as large as this while it fills.
+  constexpr std::uint64_t kLargestWatched = 2 << 20;
+  store(is_write ? work.remote : work.local[0], offset, bytes,
+        behaviour_.reorders && behaviour_.keeps_lines_in_order && work.length() <= kLargestWatched);
   return Status::ok;
 }
 
@@ -213,11 +215,29 @@ std::vector<Wire::Part> Wire::cut(const Work& work, bool twice) {
   return parts;
 }
 
-void Wire::place(pid_t process, std::uint64_t address, std::span<const std::byte> bytes, std::uint64_t whole) const {
-  // Ordering costs several times the copy, and NCCL watches no buffer as large as this while it fills.
-  constexpr std::uint64_t kLargestWatched = 2 << 20;
-  const bool orders = behaviour_.reorders && behaviour_.keeps_lines_in_order && whole <= kLargestWatched;
-  (orders ? write_in_order : write_to)(process, address, bytes);
+bool Wire::load(const Segment& segment, std::uint32_t offset, std::span<std::byte> bytes) const {
+  if (bytes.empty()) return true;
+  const Registration& region = objects_.registrations.at(segment.key);
+  if (region.gpu.empty()) return read_from(region.process, segment.address + offset, bytes);
+  read_gpu(region.gpu, segment.address + offset, bytes);
+  return true;
+}
+
+void Wire::store(const Segment& segment, std::uint32_t offset, std::span<const std::byte> bytes, bool in_order) {
+  if (bytes.empty()) return;
+  const Registration& region = objects_.registrations.at(segment.key);
+  const std::uint64_t address = segment.address + offset;
+  if (region.gpu.empty()) return (in_order ? write_in_order : write_to)(region.process, address, bytes);
+  if (region.nic->lags) return lagging_[region.nic].push_back({segment.key, address, {bytes.begin(), bytes.end()}});
+  write_gpu(region.gpu, address, bytes, in_order);
+}
+
+// PCIe lets no read pass the writes that the same device made before it.
+void Wire::release_lagging(const Nic& nic) {
+  for (const Lagging& write : std::exchange(lagging_[&nic], {})) {
+    const auto region = objects_.registrations.find(write.key);
+    if (region != objects_.registrations.end()) write_gpu(region->second.gpu, write.address, write.bytes, false);
+  }
 }
 
 void Wire::announce(const Transfer& transfer, Route route, Verb verb, std::optional<std::uint64_t> cookie,

@@ -61,6 +61,11 @@ class Wire {
     Endpoint* from;
     Endpoint* to;
   };
+  struct Lagging {
+    Id key;
+    std::uint64_t address;
+    std::vector<std::byte> bytes;
+  };
   // It is over, or it goes on after a delay.
   using Outcome = std::optional<Clock::duration>;
 
@@ -75,7 +80,9 @@ class Wire {
   Status move_part(Transfer& transfer, Route route);
   Outcome refuse_for_now(Transfer& transfer, const Endpoint& from);
   std::vector<Part> cut(const Work& work, bool twice);
-  void place(pid_t process, std::uint64_t address, std::span<const std::byte> bytes, std::uint64_t whole) const;
+  bool load(const Segment& segment, std::uint32_t offset, std::span<std::byte> bytes) const;
+  void store(const Segment& segment, std::uint32_t offset, std::span<const std::byte> bytes, bool in_order);
+  void release_lagging(const Nic& nic);
   void announce(const Transfer& transfer, Route route, Verb verb, std::optional<std::uint64_t> cookie, Status status);
   Outcome finish(Transfer& transfer, Status status);
   void push(Id queue, const Completion& completion);
@@ -86,6 +93,7 @@ class Wire {
   std::deque<Transfer> ready_;
   std::multimap<Clock::time_point, Transfer> waiting_;
   std::vector<std::byte> buffer_;
+  std::map<const Nic*, std::vector<Lagging>> lagging_;
 };
 
 }  // namespace softefa

@@ -57,11 +57,14 @@ Board* board() {
   return mapped;
 }
 
-Reply call(const Request& request) {
+Reply call(const Request& request, int descriptor) {
+  iovec bytes{const_cast<Request*>(&request), sizeof request};
+  Attachment attachment{.descriptor = descriptor};
+  const msghdr message{nullptr, 0, &bytes, 1, &attachment, descriptor < 0 ? 0 : sizeof attachment, 0};
   const std::lock_guard lock(connection.mutex);
   if (connection.socket < 0 && folder() != nullptr) connection.socket = connect_to_device();
   Reply reply;
-  if (TEMP_FAILURE_RETRY(send(connection.socket, &request, sizeof request, MSG_NOSIGNAL)) != sizeof request ||
+  if (TEMP_FAILURE_RETRY(sendmsg(connection.socket, &message, MSG_NOSIGNAL)) != sizeof request ||
       TEMP_FAILURE_RETRY(recv(connection.socket, &reply, sizeof reply, 0)) != sizeof reply) {
     reply = {.error = ENODEV};
   }

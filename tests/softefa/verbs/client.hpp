@@ -20,7 +20,7 @@ Ring<T>* ring_at(std::uint64_t offset) {
 }
 
 // Sets errno too, if the device refuses.
-Reply call(const Request& request);
+Reply call(const Request& request, int descriptor = -1);
 
 // Throws if the device does not know the fault.
 void inject(std::string_view fault);

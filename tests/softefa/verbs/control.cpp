@@ -1,4 +1,4 @@
-// Devices, protection domains, registrations and address handles, and the files that describe the machine.
+// Devices, protection domains and address handles, and the files that describe the machine.
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): the names in the system's headers are not ours.
 #include <dlfcn.h>
 #include <sys/auxv.h>
@@ -14,7 +14,6 @@
 #include "softefa/verbs/objects.hpp"
 
 #undef ibv_query_port
-#undef ibv_reg_mr
 
 namespace softefa {
 namespace {
@@ -149,25 +148,6 @@ ibv_pd* ibv_alloc_pd(ibv_context* context) {
 
 int ibv_dealloc_pd(ibv_pd* domain) { return destroy(domain, domain->handle); }
 
-ibv_mr* ibv_reg_mr(ibv_pd* domain, void* address, std::size_t length, int access) {
-  const Reply reply = call({.kind = Kind::registration,
-                            .object = domain->handle,
-                            .address = reinterpret_cast<std::uintptr_t>(address),
-                            .length = length,
-                            .access = static_cast<std::uint32_t>(access)});
-  if (reply.error != 0) return nullptr;
-  return new ibv_mr{domain->context, domain, address, length, reply.object, reply.object, reply.object};
-}
-
-ibv_mr* ibv_reg_mr_iova2(ibv_pd* domain, void* address, std::size_t length, std::uint64_t remote, unsigned access) {
-  if (remote == reinterpret_cast<std::uintptr_t>(address))
-    return ibv_reg_mr(domain, address, length, static_cast<int>(access));
-  errno = EOPNOTSUPP;
-  return nullptr;
-}
-
-int ibv_dereg_mr(ibv_mr* registration) { return destroy(registration, registration->handle); }
-
 ibv_ah* ibv_create_ah(ibv_pd* domain, ibv_ah_attr* attributes) {
   const Reply reply =
       call({.kind = Kind::handle, .object = domain->handle, .gid = std::bit_cast<Gid>(attributes->grh.dgid.raw)});
@@ -182,10 +162,6 @@ int efadv_query_ah(ibv_ah* handle, HandleAttributes* out, std::uint32_t /*size*/
 }
 
 // What the device lacks. Failing the last three also keeps libfabric from driving hardware rings by itself.
-ibv_mr* ibv_reg_dmabuf_mr(ibv_pd*, std::uint64_t, std::size_t, std::uint64_t, int, int) {
-  errno = EOPNOTSUPP;
-  return nullptr;
-}
 ibv_comp_channel* ibv_create_comp_channel(ibv_context*) {
   errno = EOPNOTSUPP;
   return nullptr;

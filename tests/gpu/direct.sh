@@ -1,0 +1,116 @@
+#!/bin/sh
+# GPUDirect RDMA with real NCCL on one GPU, through libfabric's efa provider on softefa.
+#
+#   direct.sh PREFIX BUILD LIBFABRIC [NCCL_TESTS [GROUP...]]
+#
+# LIBFABRIC is the lib folder of one that was built with CUDA, and NCCL_TESTS the build folder of nccl-tests, with MPI.
+# The groups are plugin, protocols, restarts, nccl_tests and pytorch. All run unless some are named.
+set -u
+top=$(cd "$(dirname "$0")/../.." && pwd)
+[ $# -ge 3 ] || { sed -n '2,7s/^# \{0,1\}//p' "$0" >&2 && exit 2; }
+# shellcheck source=tests/support/tally.sh
+. "$top/tests/support/tally.sh"
+prefix=$(cd "$1" && pwd) && programs=$2/tests && nccl_tests=${4-} || exit 2
+export LD_LIBRARY_PATH="$prefix/lib:$3${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}" NCCL_NET_PLUGIN=railyard NCCL_NET=Libfabric
+shift $(($# < 4 ? $# : 4))
+
+# The real GPU is nowhere near the simulated machine's NICs.
+export NCCL_NET_GDR_LEVEL=SYS NCCL_DEBUG=INFO NCCL_DEBUG_SUBSYS=INIT,REG
+if ! nvidia-smi -L >/dev/null 2>&1; then
+  skip "there is no GPU" "all tests of GPUDirect RDMA"
+  finish
+fi
+
+# on [OPTION...] PLATFORM [NAME=VALUE...] COMMAND...
+on() {
+  options=
+  while [ "${1#-}" != "$1" ]; do options="$options $1" && shift; done
+  platform=$1
+  shift
+  # shellcheck disable=SC2086
+  timeout "${RAILYARD_TIMEOUT:-600}" "$prefix/bin/softefa" $options "$platform" "$top/scripts/loopback.sh" env "$@"
+}
+
+# directly PATTERN [OPTION...] PLATFORM ...: it passes, and NCCL says GDRDMA of every connection.
+directly() {
+  wanted=$1
+  shift
+  passes_with "via NET/Libfabric/[0-9]+/GDRDMA" on "$@" && output_has "$wanted" &&
+    ! printf '%s\n' "$output" | grep 'via NET' | grep -v GDRDMA
+}
+
+plugin() {
+  unset NCCL_DEBUG
+  # libfabric would otherwise turn an address into a dmabuf by itself.
+  add_tally on p5 FI_HMEM_CUDA_USE_DMABUF=0 "$programs/functional/plugin_tests" --gtest_filter='Gpu.*'
+  for way in "p5 --gpu" "p5en --dmabuf" "p4d --gpu"; do
+    for job in "2 nccl_message_transfer" "3 ring"; do
+      check "${job#* } $way" passes_with "GPUDirect RDMA works.*: passed" \
+        on "${way% *}" mpirun -n "${job% *}" "$programs/functional/${job#* }" --quick "${way#* }"
+    done
+  done
+  export NCCL_DEBUG=INFO
+}
+
+protocols() {
+  collectives=$programs/gpu/collectives
+  for protocol in Simple LL LL128; do
+    for flush in 0 1; do
+      check "$protocol, NCCL_NET_FORCE_FLUSH=$flush" directly "all-to-all: right" \
+        p5 NCCL_PROTO=$protocol NCCL_NET_FORCE_FLUSH=$flush "$collectives" --up-to 32m
+    done
+  done
+  check "p5en, up to 256 MiB" directly "all-to-all: right" p5en "$collectives"
+  check "p6-b200, 4 ranks, by address" directly "all-to-all: right" \
+    p6-b200 OFI_NCCL_DISABLE_DMABUF=1 FI_HMEM_CUDA_USE_DMABUF=0 "$collectives" --ranks 4 --up-to 4m
+  check "p4d" directly "all-to-all: right" p4d NCCL_NET_FORCE_FLUSH=1 "$collectives" --up-to 4m
+  check "CUDA's flush" directly " 0 reads" \
+    --counters p5 NCCL_NET_FORCE_FLUSH=1 OFI_NCCL_CUDA_FLUSH_ENABLE=1 "$collectives" --up-to 4m
+  set -- --fault=lag:all p5 NCCL_PROTO=Simple NCCL_NET_FORCE_FLUSH=1
+  check "where writes lag, flushes make results right" directly "all-to-all: right" "$@" "$collectives" --up-to 4m
+  check "and without flushes they are wrong" fails_with "is wrong at element" \
+    on "$@" OFI_NCCL_GDR_FLUSH_DISABLE=1 "$collectives" --up-to 4m
+}
+
+restarts() {
+  check "restarts under traffic" directly "restarts: all right" p5en "$programs/gpu/collectives" --ranks 3 --restarts 40
+}
+
+# The user's buffers are the only regions of about 20 MiB.
+nccl_tests() {
+  missing=$([ -x "$nccl_tests/all_reduce_perf" ] || echo "give the build folder of nccl-tests")
+  carried='released 2[0-9]{7} bytes of GPU memory[^:]*: [a-z0-9, ]* (sent|received) [1-9]'
+  for test in all_reduce all_gather reduce_scatter alltoall sendrecv; do
+    for way in "" "-R 1" "-G 2"; do
+      wanted="Out of bounds values : 0 OK"
+      # NCCL reduce-scatters through its own buffers.
+      [ -z "$way" ] || [ $test = reduce_scatter ] || wanted="$carried.*$wanted|$wanted.*$carried"
+      # shellcheck disable=SC2016,SC2086
+      check_unless "$missing" "${test}_perf $way" directly "$wanted" p5en NCCL_TESTS_DEVICE=0 mpirun -n 2 \
+        sh -c 'NCCL_HOSTID=rank-$OMPI_COMM_WORLD_RANK exec "$@"' - "$nccl_tests/${test}_perf" -b 80 -e 20M -f 8 -w 1 -n 2 $way
+    done
+  done
+}
+
+learns_as_over_sockets() {
+  directly losses p5en python3 "$lifecycle" ddp && ours=$(printf '%s\n' "$output" | grep -o 'losses.*') &&
+    [ "$ours" = "$(on p5en NCCL_NET_PLUGIN=none NCCL_NET=Socket python3 "$lifecycle" ddp | grep -o 'losses.*')" ]
+}
+
+pytorch() {
+  lifecycle=$top/tests/gpu/torch_lifecycle.py
+  missing=$(python3 -c 'import torch' 2>/dev/null || echo "python3 has no PyTorch")
+  check_unless "$missing" "1,000 replays of a graph" directly "replays right" p5en python3 "$lifecycle" graphs
+  check_unless "$missing" "100 rounds with flat memory" directly "rounds right" p5en python3 "$lifecycle" restarts
+  printf '%s\n' "${output-}" | grep 'rounds right'
+  check_unless "$missing" "DDP's losses are those over sockets" learns_as_over_sockets
+}
+
+[ $# -gt 0 ] || set -- plugin protocols restarts nccl_tests pytorch
+for group; do
+  case $group in
+  plugin | protocols | restarts | nccl_tests | pytorch) "$group" ;;
+  *) check "$group is a group" false ;;
+  esac
+done
+finish

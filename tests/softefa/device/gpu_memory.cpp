@@ -1,0 +1,110 @@
+#include "softefa/device/gpu_memory.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+#include "softefa/cuda.hpp"
+
+namespace softefa {
+namespace {
+
+constexpr std::size_t kLine = 128;
+constexpr std::size_t kWord = 8;
+
+// Copies pass through pinned memory.
+class Copier {
+ public:
+  static constexpr std::size_t kBytes = 1 << 20;
+
+  static Copier& get() {
+    static Copier copier;
+    return copier;
+  }
+
+  // `width` bytes of each of `lines` lines, from `offset` on at both ends.
+  void start(bool writes, std::uint64_t device, std::size_t offset, std::size_t width, std::size_t lines = 1) const {
+    if (width == 0 || lines == 0) return;
+    const std::size_t pitch = std::max(width, kLine);
+    const cuda::Side host{0, 0, cuda::kHostMemory, bytes + offset, 0, nullptr, pitch};
+    const cuda::Side gpu{0, 0, cuda::kDeviceMemory, nullptr, device + offset, nullptr, pitch};
+    const cuda::Copy2D copy{writes ? host : gpu, writes ? gpu : host, width, lines};
+    cuda::must("cuMemcpy2DAsync_v2", &copy, stream_);
+  }
+  void finish() const { cuda::must("cuStreamSynchronize", stream_); }
+
+  std::byte* bytes = nullptr;
+
+ private:
+  Copier() {
+    constexpr unsigned kNonBlocking = 1;
+    cuda::attach();
+    cuda::must("cuMemAllocHost_v2", &bytes, kBytes);
+    cuda::must("cuStreamCreate", &stream_, kNonBlocking);
+  }
+
+  void* stream_ = nullptr;
+};
+
+// Calls `visit` with the address here, the offset and the length of each part that one copy can take.
+template <class Visitor>
+void for_each_part(const GpuAllocations& all, std::uint64_t address, std::size_t size, Visitor visit) {
+  std::size_t done = 0;
+  for (const auto& one : all) {
+    for (std::uint64_t offset = address + done - one->address; done < size && offset < one->length;) {
+      const std::size_t length = std::min({size - done, one->length - offset, Copier::kBytes - offset % kLine});
+      visit(one->here + offset, done, length);
+      done += length;
+      offset += length;
+    }
+  }
+}
+
+}  // namespace
+
+GpuAllocation::GpuAllocation(const Request& request, int descriptor)
+    : address(request.address), length(request.length), by_descriptor_(descriptor >= 0) {
+  Copier::get();
+  if (by_descriptor_) {
+    std::uint64_t allocation = 0;
+    cuda::must("cuMemImportFromShareableHandle", &allocation, std::intptr_t{descriptor}, cuda::kByDescriptor);
+    cuda::map(allocation, here = cuda::reserve(length), length);
+  } else {
+    cuda::IpcHandle handle{};
+    std::copy_n(request.text.begin(), handle.bytes.size(), handle.bytes.begin());
+    cuda::must("cuIpcOpenMemHandle_v2", &here, handle, 1U);
+  }
+}
+
+GpuAllocation::~GpuAllocation() {
+  if (by_descriptor_) {
+    cuda::call("cuMemUnmap", here, length);
+    cuda::call("cuMemAddressFree", here, length);
+  } else {
+    cuda::call("cuIpcCloseMemHandle", here);
+  }
+}
+
+void read_gpu(const GpuAllocations& all, std::uint64_t address, std::span<std::byte> bytes) {
+  const Copier& copier = Copier::get();
+  for_each_part(all, address, bytes.size(), [&](std::uint64_t here, std::size_t offset, std::size_t length) {
+    copier.start(false, here, 0, length);
+    copier.finish();
+    std::memcpy(&bytes[offset], copier.bytes, length);
+  });
+}
+
+void write_gpu(const GpuAllocations& all, std::uint64_t address, std::span<const std::byte> bytes, bool in_order) {
+  const Copier& copier = Copier::get();
+  for_each_part(all, address, bytes.size(), [&](std::uint64_t here, std::size_t offset, std::size_t length) {
+    std::memcpy(copier.bytes, &bytes[offset], length);
+    const std::size_t head = in_order ? std::min<std::size_t>(-here % kLine, length) : length;
+    const std::size_t lines = (length - head) / kLine;
+    copier.start(true, here, 0, head);
+    copier.start(true, here, head, kLine - kWord, lines);
+    copier.start(true, here, head + kLine - kWord, kWord, lines);
+    copier.start(true, here, head + lines * kLine, (length - head) % kLine);
+    copier.finish();
+  });
+}
+
+}  // namespace softefa
