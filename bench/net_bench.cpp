@@ -18,6 +18,7 @@ struct Options {
   std::size_t count = 1000;
   int socket = -1;
   bool leads = false;
+  bool on_gpu = false;
 };
 
 // The two ends spin, so each needs a core of its own. Threads that the plugin has made by now stay free to move.
@@ -50,8 +51,26 @@ void measure(auto& link, const Options& options) {
   if (options.leads) std::printf("%.9g\n", latency ? seconds / 2 : seconds);
 }
 
+// Registers `count` live regions again, in a scattered order. The time is that of the `regMr` calls alone.
+void time_lookups(test::Scope& scope, test::Comm comm, const Options& options) {
+  constexpr std::size_t kPage = 4096;
+  constexpr std::size_t kPrime = 1000003;
+  comm.memory = options.on_gpu ? test::Memory::gpu : test::Memory::host;
+  const int type = options.on_gpu ? nccl::kPointerCuda : nccl::kPointerHost;
+  const std::span bytes = test::Region(scope, comm, options.count * kPage).bytes;
+  for (std::size_t at = 0; at < bytes.size(); at += kPage) test::register_bytes(scope, comm, bytes.subspan(at, kPage));
+  const double seconds = test::seconds_each(100 * options.count, [&](std::size_t count) {
+    for (void* memory = nullptr; count > 0; --count) {
+      std::byte* data = &bytes[count * kPrime % options.count * kPage];
+      test::check(comm.net->register_memory(comm.pointer, data, kPage, memory, type), "regMr");
+    }
+  });
+  std::printf("%.0f ns for a lookup among %zu regions\n", seconds * 1e9, options.count);
+}
+
 void run_plugin(test::Scope& scope, const Options& options) {
   test::Net& net = test::open_net(scope);
+  if (options.measure == "lookup") return time_lookups(scope, test::link_locally(scope, net, net).send, options);
   if (options.measure == "loop") {
     return test::TimedLink(scope, test::link_locally(scope, net, net), true, options.size).loop_back(options.count);
   }
@@ -72,12 +91,13 @@ int main(int argc, char** argv) try {
   CLI::App app("One end of one measurement of the plugin that NCCL_NET_PLUGIN names. Use compare.py to run it.");
   app.add_option("measure", options.measure, "A loop is one thread that plays both ends, untimed, for a profiler")
       ->required()
-      ->check(CLI::IsMember({"latency", "stream", "loop"}));
+      ->check(CLI::IsMember({"latency", "stream", "loop", "lookup"}));
   app.add_option("--bare", options.bare_interface, "Measure fi_writedata on this libfabric domain, with no plugin");
   app.add_option("--size", options.size, "Bytes in a message")->check(CLI::Range(1, 1 << 30));
-  app.add_option("--count", options.count, "Messages, or round trips")->check(CLI::PositiveNumber);
+  app.add_option("--count", options.count, "Messages, round trips or regions")->check(CLI::PositiveNumber);
   app.add_option("--socket", options.socket, "An open descriptor that leads to the other end");
   app.add_flag("--leads", options.leads, "Send first, and print the result");
+  app.add_flag("--gpu", options.on_gpu, "Look up GPU memory");
   CLI11_PARSE(app, argc, argv);
 
   if (options.bare_interface.empty()) {

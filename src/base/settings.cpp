@@ -20,11 +20,7 @@ std::string_view unwrap(std::string_view value) {
   return quoted ? trim(value.substr(1, value.size() - 2)) : value;
 }
 
-std::optional<bool> parse(const Setting::Flag& /*type*/, std::string_view text) {
-  if (is_one_of(text, "1,true,yes,on")) return true;
-  if (is_one_of(text, "0,false,no,off")) return false;
-  return std::nullopt;
-}
+std::optional<bool> parse(const Setting::Flag& /*type*/, std::string_view text) { return parse_flag(text); }
 
 std::optional<std::int64_t> parse(const Setting::Integer& type, std::string_view text) {
   const auto value = parse_size(text);

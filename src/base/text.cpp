@@ -74,6 +74,12 @@ bool is_one_of(std::string_view word, std::string_view words) {
   return std::ranges::any_of(split(words, ','), [&](const auto& other) { return same_ignoring_case(word, other); });
 }
 
+std::optional<bool> parse_flag(std::string_view text) {
+  if (is_one_of(text, "1,true,yes,on")) return true;
+  if (is_one_of(text, "0,false,no,off")) return false;
+  return std::nullopt;
+}
+
 std::optional<std::int64_t> parse_size(std::string_view text) {
   text = trim(text);
   const std::size_t digits = std::min(text.find_first_not_of("-0123456789"), text.size());

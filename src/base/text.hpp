@@ -39,6 +39,9 @@ std::string nearest(std::string_view word, const std::vector<std::string>& candi
 // Whether `word` is among `words`, which commas part, in any letter case.
 bool is_one_of(std::string_view word, std::string_view words);
 
+// 1, true, yes or on, or their opposites, in any letter case. libfabric reads the same words.
+std::optional<bool> parse_flag(std::string_view text);
+
 // Nothing unless all of `text` is the number.
 template <class Number>
 std::optional<Number> parse_number(std::string_view text) {

@@ -31,10 +31,7 @@ bool has_feature(fid_fabric* fabric, const char* feature) {
   return (*static_cast<bool (**)(const char*)>(table))(feature);
 }
 
-// As libfabric reads a boolean.
-bool is_set_to(const char* name, bool wanted) {
-  return is_one_of(environment::get(name).value_or(""), wanted ? "1,true,yes,on" : "0,false,no,off");
-}
+bool is_set_to(const char* name, bool wanted) { return parse_flag(environment::get(name).value_or("")) == wanted; }
 
 }  // namespace
 

@@ -7,6 +7,7 @@
 #include <cstring>
 
 #include "ofi/efa.hpp"
+#include "platform/protocols.hpp"
 #include "platform/sysfs.hpp"
 
 namespace railyard::ofi {
@@ -42,7 +43,7 @@ Result<Info> list(const Info& hints, std::uint32_t api = api_version()) {
 
 // Offering FI_RX_CQ_DATA turns unsolicited write receive off even where the NIC has it, so that is the second try.
 Result<Info> list_best(const std::optional<std::string>& fi_provider, const Settings& settings) {
-  if (may_be_efa(fi_provider)) {
+  if (platform::may_be_efa(fi_provider)) {
     if (Status prepared = efa::prepare_environment(); !prepared) return prepared.error();
     for (const std::uint64_t mode : {std::uint64_t{0}, std::uint64_t{FI_RX_CQ_DATA}}) {
       if (settings.efa_fabric == "EFA" || (mode == 0 && !efa::may_use_unsolicited())) continue;
@@ -57,7 +58,7 @@ Result<Info> list_best(const std::optional<std::string>& fi_provider, const Sett
     Result<Info> layered = list(make_hints(true, "efa", 0));
     if (!layered || *layered) return layered;
   }
-  return names_a_provider(fi_provider) ? list(make_hints(false, nullptr, 0)) : Info();
+  return platform::names_a_provider(fi_provider) ? list(make_hints(false, nullptr, 0)) : Info();
 }
 
 Quirks quirks_of(const fi_info& info) {
@@ -124,15 +125,6 @@ bool is_same_kind(const fi_info& a, const fi_info& b) {
 }
 
 }  // namespace
-
-bool names_a_provider(const std::optional<std::string>& fi_provider) {
-  return fi_provider && !fi_provider->empty() && !fi_provider->starts_with('^');
-}
-
-bool may_be_efa(const std::optional<std::string>& fi_provider) {
-  const std::string_view value = fi_provider ? std::string_view(*fi_provider) : "";
-  return value.empty() || value.starts_with('^') != is_one_of("efa", value.substr(value.starts_with('^') ? 1 : 0));
-}
 
 Result<Provider> find_provider(const std::optional<std::string>& fi_provider, const Settings& settings) {
   Provider provider;

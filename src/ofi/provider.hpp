@@ -54,11 +54,6 @@ struct Provider {
   std::vector<Interface> interfaces;  // Each domain once. Empty if the provider has none on this host.
 };
 
-// Whether FI_PROVIDER has this value because the user wants a certain provider, and not merely to exclude some.
-bool names_a_provider(const std::optional<std::string>& fi_provider);
-
-bool may_be_efa(const std::optional<std::string>& fi_provider);
-
 // The provider that FI_PROVIDER names, or else efa.
 Result<Provider> find_provider(const std::optional<std::string>& fi_provider, const Settings& settings);
 

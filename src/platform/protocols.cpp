@@ -41,6 +41,15 @@ std::vector<Entry> parse(const std::string& value) {
 
 }  // namespace
 
+bool names_a_provider(const std::optional<std::string>& fi_provider) {
+  return fi_provider && !fi_provider->empty() && !fi_provider->starts_with('^');
+}
+
+bool may_be_efa(const std::optional<std::string>& fi_provider) {
+  const std::string_view value = fi_provider ? std::string_view(*fi_provider) : "";
+  return value.empty() || value.starts_with('^') != is_one_of("efa", value.substr(value.starts_with('^') ? 1 : 0));
+}
+
 std::optional<bool> enables(const std::optional<std::string>& value, const std::string& collective,
                             const std::string& name) {
   std::optional<bool> enabled;

@@ -15,6 +15,11 @@ enum class Ordering {
   lines,  // The same for an aligned 128-byte line's last word: enough for LL128.
 };
 
+// Whether FI_PROVIDER has this value because the user wants a certain provider, and not merely to exclude some.
+bool names_a_provider(const std::optional<std::string>& fi_provider);
+
+bool may_be_efa(const std::optional<std::string>& fi_provider);
+
 struct ProtocolSettings {
   std::optional<std::string> protocols;  // NCCL_PROTO
   std::optional<std::string> p2p_ll;     // NCCL_ALLOC_P2P_NET_LL_BUFFERS, which NCCL_PROTO does not govern.

@@ -25,7 +25,7 @@ std::string why_no_efa(EfaHardware hardware, const std::optional<std::string>& f
              "container; on Kubernetes, request vpc.amazonaws.com/efa";
     case EfaHardware::ready: break;
   }
-  if (fi_provider && !ofi::may_be_efa(fi_provider))
+  if (fi_provider && !platform::may_be_efa(fi_provider))
     return concat("FI_PROVIDER=\"", printable(*fi_provider), "\" leaves out efa. Unset it");
   if (const auto only = environment::get("FI_EFA_IFACE")) {
     return concat("FI_EFA_IFACE=\"", printable(*only),
@@ -51,7 +51,7 @@ Error refuse_to_start(const Error& error, const Settings& settings) {
 
 Error decline(const std::optional<std::string>& fi_provider, const ofi::Provider& provider, const Settings& settings) {
   const std::string library = "libfabric " + provider.library_version;
-  if (ofi::names_a_provider(fi_provider) && !ofi::may_be_efa(fi_provider)) {
+  if (platform::names_a_provider(fi_provider) && !platform::may_be_efa(fi_provider)) {
     return refuse_to_start(
         make_error(Fault::usage, library, " has no usable device for FI_PROVIDER=\"", printable(*fi_provider),
                    "\". `fi_info -l` lists its providers; on tcp, check FI_TCP_IFACE and the addresses"),
@@ -67,7 +67,7 @@ Error decline(const std::optional<std::string>& fi_provider, const ofi::Provider
   Error error{Fault::system, why_no_efa(hardware, fi_provider, library)};
   // An image that is made for EFA also runs on hosts without it.
   if (hardware != EfaHardware::absent || platform::find_instance(platform::product_name()) != nullptr ||
-      settings.require_efa || ofi::names_a_provider(fi_provider) || !settings.devices.empty()) {
+      settings.require_efa || platform::names_a_provider(fi_provider) || !settings.devices.empty()) {
     return refuse_to_start(error, settings);
   }
   log::info("declining: " + error.text);

@@ -22,9 +22,8 @@ std::optional<Ordering> other_network(const std::vector<std::string>& environmen
   if (net == "SOCKET") return Ordering::words;
   if (net == "IB") return Ordering::lines;
   const std::string provider = value_of(environment, "FI_PROVIDER=");
-  if (provider.empty() || provider.starts_with('^') || std::ranges::count(split(provider, ','), "EFA") > 0) {
-    return std::nullopt;
-  }
+  if (platform::may_be_efa(provider)) return std::nullopt;
+  if (!platform::names_a_provider(provider)) return Ordering::words;  // The plugin declines, and NCCL takes sockets.
   const std::string core = split(provider, ';')[0];
   return core == "TCP" || core == "NET" ? Ordering::words : Ordering::none;
 }

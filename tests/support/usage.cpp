@@ -47,8 +47,7 @@ std::size_t allocations_so_far() { return allocations; }
 
 Usage current_usage() {
   const struct mallinfo2 heap = mallinfo2();
-  return {allocations, new_bytes, heap.uordblks + heap.hblkhd, count_entries("/proc/self/fd"),
-          count_entries("/proc/self/task")};
+  return {new_bytes, heap.uordblks + heap.hblkhd, count_entries("/proc/self/fd"), count_entries("/proc/self/task")};
 }
 
 }  // namespace railyard::test

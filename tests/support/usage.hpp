@@ -6,7 +6,6 @@
 namespace railyard::test {
 
 struct Usage {
-  std::size_t allocations;  // Ever made with `new`.
   std::size_t new_bytes;
   std::size_t heap_bytes;  // With libfabric's. Sanitizers keep a heap of their own, which this does not see.
   std::size_t descriptors;
