@@ -28,6 +28,7 @@ src_libcore_a_SOURCES = \
   src/proto/grants.hpp \
   src/proto/handshake.hpp \
   src/proto/loopback.hpp \
+  src/proto/meter.hpp \
   src/proto/peer.hpp \
   src/proto/peer_table.hpp \
   src/proto/port.hpp \
@@ -35,6 +36,7 @@ src_libcore_a_SOURCES = \
   src/proto/sender.hpp \
   src/proto/streams.hpp \
   src/proto/stripe.hpp \
+  src/proto/writer.hpp \
   src/tuner/builtin.cpp src/tuner/builtin.hpp \
   src/tuner/model.cpp src/tuner/model.hpp \
   src/tuner/profile.hpp \

@@ -37,6 +37,7 @@ tests_unit_unit_tests_SOURCES = \
   tests/unit/platform_test.cpp \
   tests/unit/profile_test.cpp \
   tests/unit/settings_test.cpp \
+  tests/unit/stripe_test.cpp \
   tests/unit/topology_test.cpp \
   tests/unit/tuner_test.cpp \
   tests/unit/wire_test.cpp

@@ -32,6 +32,7 @@ Status OfiFabric::open(Domains& domains, const Settings& settings, std::uint32_t
   traits_.gathers_from_gpu = quirks.gathers_from_gpu;
   immediate_mask_ = info.domain_attr->cq_data_size >= sizeof(std::uint64_t) ? UINT64_MAX : UINT32_MAX;
   if (quirks.is_layered_tcp) longest_plain_write_ = 0;
+  completes_early_ = quirks.is_tcp;
   if (quirks.is_direct) most_for_special_ = kMaxQueueRead;
   read_count_ = static_cast<std::size_t>(settings.cq_read_count);
 
@@ -81,12 +82,21 @@ proto::Posted OfiFabric::read(proto::Destination from, std::byte* target, proto:
                          read.key, static_cast<proto::Operation*>(&read)));
 }
 
+proto::Posted OfiFabric::write_message(proto::Destination to, proto::Write& write, std::uint64_t flags) {
+  const iovec source{const_cast<std::byte*>(write.source), write.length};
+  const fi_rma_iov target{write.address, write.length, write.key};
+  const std::uint64_t immediate = with_length(write.immediate, write.length) & immediate_mask_;
+  const fi_msg_rma message{&source,  &write.descriptor, 1, to, &target, 1, static_cast<proto::Operation*>(&write),
+                           immediate};
+  return outcome(fi_writemsg(endpoints_[write.rail].data(), &message,
+                             flags | FI_COMPLETION | (write.is_timed ? FI_DELIVERY_COMPLETE : 0)));
+}
+
 // For `is_layered_tcp`. The immediate data follows in an empty write, which cannot be half received. One TCP stream
 // carries both, in order, and only a lack of memory can refuse the second once it has taken the first.
 proto::Posted OfiFabric::write_then_notify(proto::Destination to, proto::Write& write) {
   fid_ep* const endpoint = endpoints_[write.rail].get();
-  const proto::Posted posted = outcome(fi_write(endpoint, write.source, write.length, write.descriptor, to,
-                                                write.address, write.key, static_cast<proto::Operation*>(&write)));
+  const proto::Posted posted = write_message(to, write, 0);
   if (posted == proto::Posted::yes) {
     const std::uint64_t immediate = with_length(write.immediate, write.length);
     if (fi_inject_writedata(endpoint, write.source, 0, immediate, to, write.address, write.key) != 0) {

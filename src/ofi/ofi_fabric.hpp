@@ -55,6 +55,7 @@ class OfiFabric {
       if (!sinks_) return write_then_notify(to, write);
       sinks_->rouse();
     }
+    if (write.is_timed && completes_early_) return write_message(to, write, FI_REMOTE_CQ_DATA);
     return outcome(fi_writedata(endpoints_[write.rail].data(), write.source, write.length, write.descriptor,
                                 with_length(write.immediate, write.length) & immediate_mask_, to, write.address,
                                 write.key, static_cast<proto::Operation*>(&write)));
@@ -155,6 +156,7 @@ class OfiFabric {
     return 1;
   }
 
+  proto::Posted write_message(proto::Destination to, proto::Write& write, std::uint64_t flags);
   proto::Posted write_then_notify(proto::Destination to, proto::Write& write);
   Status allocate_packets();
 
@@ -171,6 +173,7 @@ class OfiFabric {
   std::uint64_t immediate_mask_ = 0;
   std::size_t longest_plain_write_ = SIZE_MAX;
   ssize_t most_for_special_ = 0;  // A read of the queue that returns no more than this leaves the plain path.
+  bool completes_early_ = false;  // Unless told otherwise, once a write is in a socket's buffer.
   const char* lost_post_ = nullptr;
   ssize_t last_failure_ = 0;
   std::size_t read_count_ = 0;

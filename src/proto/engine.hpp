@@ -26,7 +26,8 @@ class Engine {
       : config_(std::move(config)),
         streams_(fabric, config_),
         peers_(port()),
-        sender_(streams_, config_),
+        writer_(streams_, config_),
+        sender_(streams_, writer_),
         loopback_(streams_),
         receiver_(streams_, loopback_),
         handshake_(streams_, peers_, connections_, config_),
@@ -126,7 +127,7 @@ class Engine {
       abort(connection, {Fault::usage, "memory was deregistered while a request was using it"}, false);
       if (std::ranges::find(ids, connection.id) == ids.end()) ids.push_back(connection.id);
     };
-    sender_.withdraw(memory, affected);
+    writer_.withdraw(memory, affected);
     receiver_.withdraw(memory, affected);
     loopback_.withdraw(memory, affected);
     return ids;
@@ -165,7 +166,7 @@ class Engine {
       connection.bye_sent = connection.bye_received = true;
     });
     loopback_.shut_down(why);
-    connections_.sending.for_each([&](SendConnection& connection) { sender_.abandon_writes(connection); });
+    connections_.sending.for_each([&](SendConnection& connection) { writer_.abandon_writes(connection); });
     connections_.receiving.for_each([&](ReceiveConnection& connection) { receiver_.close_slots(connection); });
     serve_due();
     return closed;
@@ -173,16 +174,16 @@ class Engine {
   bool is_shut_down() const { return shut_down_.has_value(); }
 
   Census census() const {
-    return {
-        connections_.sending.size() + connections_.receiving.size(), peers_.size(), streams_.stored_in_use(),
-        streams_.requests_in_use() + sender_.objects_in_use() + receiver_.objects_in_use() + loopback_.objects_in_use(),
-        streams_.dropped()};
+    return {connections_.sending.size() + connections_.receiving.size(), peers_.size(), streams_.stored_in_use(),
+            streams_.requests_in_use() + writer_.objects_in_use() + sender_.objects_in_use() +
+                receiver_.objects_in_use() + loopback_.objects_in_use(),
+            streams_.dropped()};
   }
 
   // The fabric calls these from inside `poll`.
   void on_completion(Operation& operation, std::size_t received_bytes, bool more) {
     if (operation.kind == Operation::Kind::send) return port().retire(static_cast<Packet&>(operation));
-    if (operation.kind == Operation::Kind::write) return sender_.on_written(static_cast<Piece&>(operation));
+    if (operation.kind == Operation::Kind::write) return writer_.on_written(static_cast<Piece&>(operation));
     if (operation.kind != Operation::Kind::receive) return on_gpu_completion(operation);
     auto& packet = static_cast<Packet&>(operation);
     on_packet({packet.bytes, received_bytes});
@@ -194,7 +195,7 @@ class Engine {
   }
 
   [[gnu::cold, gnu::noinline]] void on_error(Operation& operation, const std::string& cause) {
-    if (operation.kind == Operation::Kind::write) return sender_.on_write_error(static_cast<Piece&>(operation), cause);
+    if (operation.kind == Operation::Kind::write) return writer_.on_error(static_cast<Piece&>(operation), cause);
     if (operation.kind == Operation::Kind::errand) return loopback_.on_error(static_cast<Errand&>(operation), cause);
     auto& packet = static_cast<Packet&>(operation);
     if (operation.kind == Operation::Kind::gather) {
@@ -226,7 +227,7 @@ class Engine {
 
   [[gnu::noinline]] void on_gpu_completion(Operation& operation) {
     if (operation.kind == Operation::Kind::errand) return loopback_.on_completion(static_cast<Errand&>(operation));
-    sender_.on_written(static_cast<Piece&>(port().retire_gather(static_cast<Packet&>(operation))));
+    writer_.on_written(static_cast<Piece&>(port().retire_gather(static_cast<Packet&>(operation))));
   }
 
   void on_packet(Bytes packet) {
@@ -381,6 +382,7 @@ class Engine {
   Streams<F> streams_;
   PeerTable<F> peers_;
   Connections connections_;
+  Writer<F> writer_;
   Sender<F> sender_;
   Loopback<F> loopback_;
   Receiver<F> receiver_;

@@ -60,6 +60,7 @@ struct Operation {
 };
 
 struct Write : Operation {
+  bool is_timed = false;  // Its completion must mean that it has arrived, and not just that it has left.
   std::uint32_t immediate = 0;
   const std::byte* source = nullptr;
   std::size_t length = 0;

@@ -9,7 +9,7 @@
 #include <string>
 
 #include "base/list.hpp"
-#include "proto/fabric.hpp"
+#include "proto/meter.hpp"
 
 namespace railyard::proto {
 
@@ -31,6 +31,7 @@ struct Path {
   std::uint64_t resume_round = 0;  // After a refusal, no post is tried before this round of polling.
   Time refused_for{};
   wire::Address address{};
+  Meter meter;
 
   unsigned in_flight() const { return writes_in_flight + packets_in_flight; }
 };

@@ -46,6 +46,7 @@ class PeerTable {
     constexpr unsigned kIdleSurveys = 2;
     for (auto entry = peers_.begin(); entry != peers_.end();) {
       Peer& peer = entry->second;
+      for (Path& sink : peer.sinks()) sink.meter.relent();
       if (peer.connections == 0 && !peer.has_posts_in_flight() && ++peer.idle_surveys >= kIdleSurveys) {
         remove(peer);
         entry = peers_.erase(entry);

@@ -4,17 +4,15 @@
 #include <cstring>
 
 #include "base/pool.hpp"
-#include "proto/streams.hpp"
-#include "proto/stripe.hpp"
-#include "wire/immediate.hpp"
+#include "proto/writer.hpp"
 
 namespace railyard::proto {
 
 template <Fabric F>
 class Sender {
  public:
-  Sender(Streams<F>& streams, const Config& config)
-      : streams_(streams), min_stripe_(config.min_stripe), gathers_(streams.port().traits().gathers_from_gpu) {}
+  Sender(Streams<F>& streams, Writer<F>& writer)
+      : streams_(streams), writer_(writer), gathers_(streams.port().traits().gathers_from_gpu) {}
 
   // Whether it is worth trying before a poll.
   bool may_send(const SendConnection& connection, const Buffer& message) const {
@@ -72,78 +70,35 @@ class Sender {
                  wire::Reason::closed);
   }
 
-  void on_written(Piece& piece) {
-    auto& connection = static_cast<SendConnection&>(*piece.request->connection);
-    --piece.path->writes_in_flight;
-    --connection.writes_in_flight;
-    --piece.request->pending;
-    release(piece);
-    if (connection.released) [[unlikely]] {
-      streams_.due().include(connection);
-    }
-  }
-
-  [[gnu::cold]] void on_write_error(Piece& piece, const std::string& cause) {
-    streams_.fail(*piece.request->connection, streams_.port().failure(*piece.path, "cannot be written to: " + cause));
-    on_written(piece);
-  }
-
   // The packet's number stays a gap in the sequence, which only this kind of bye gets past.
   [[gnu::cold]] void on_gather_error(Piece& piece, const std::string& cause) {
     Connection& connection = *piece.request->connection;
     streams_.fail(connection, streams_.port().failure(*piece.path, "cannot be sent to: " + cause));
     connection.bye_reason = wire::Reason::broken;
     connection.bye_sent = false;
-    on_written(piece);
+    writer_.on_written(piece);
   }
 
   // Posts what is waiting to be posted. False if something is left.
   bool serve(SendConnection& connection) {
     if (connection.error) [[unlikely]] {
-      drop_stalled(connection);
+      writer_.drop_stalled(connection);
       // Until the welcome comes there is no id to say bye to.
       return !connection.welcomed || connection.has_parted() || streams_.say_bye(connection, connection.pieces_posted);
     }
-    for (Piece& piece : connection.stalled) {
-      if (post(connection, piece)) connection.stalled.remove(piece);
-    }
-    return tell_demand(connection) && connection.stalled.empty();
-  }
-
-  // Calls `affected` with the connection of each piece that lies in `memory`.
-  template <class Visitor>
-  void withdraw(const Memory& memory, Visitor affected) {
-    pieces_.for_each([&](Piece& piece) {
-      if (piece.memory != &memory) return;
-      piece.memory = nullptr;
-      affected(*piece.request->connection);
-    });
-  }
-
-  // The endpoints have closed, so no write will complete.
-  void abandon_writes(SendConnection& connection) {
-    drop_stalled(connection);
-    if (connection.writes_in_flight == 0) return;
-    pieces_.for_each([&](Piece& piece) {
-      if (piece.request != nullptr && piece.request->connection == &connection) on_written(piece);
-    });
+    const bool posted = writer_.post_stalled(connection);
+    return tell_demand(connection) && posted;
   }
 
   void dismantle(SendConnection& connection) {
-    drop_stalled(connection);
+    writer_.drop_stalled(connection);
     for (HeldAdvert& held : connection.adverts) release(connection, held);
   }
 
-  std::size_t objects_in_use() const { return pieces_.count_in_use() + adverts_.count_in_use(); }
+  std::size_t objects_in_use() const { return adverts_.count_in_use(); }
 
  private:
   static constexpr unsigned kSmallRun = 16;
-
-  struct Part {
-    std::size_t offset;
-    std::size_t length;
-    std::uint32_t immediate;
-  };
 
   static bool is_on_gpu(const Buffer& message) { return message.size > 0 && message.memory->on_gpu; }
 
@@ -158,7 +113,8 @@ class Sender {
     }
     Request* request = nullptr;
     if (message.size > 0) {
-      request = &write(connection, message, held.advert);
+      request = &open_request(connection, message, 1);
+      writer_.write(connection, *request, message, held.advert);
     } else {
       // Not every provider can write nothing, and an empty message need not have a registration.
       request = send_eager(connection, message, true, held.advert.slot);
@@ -183,72 +139,16 @@ class Sender {
   // The NIC fetches the payload, so the request lasts until the packet's completion, as for a write.
   [[gnu::noinline]] Request* gather(SendConnection& connection, Buffer message) {
     Path& path = *connection.home;
-    Piece& piece = make_piece(path, message, 0, message.size);
+    Piece& piece = writer_.make_piece(path, message, 0, message.size);
     const wire::Eager eager{message.tag, static_cast<std::uint32_t>(message.size), 0, connection.adverts_seen};
     if (!streams_.post(
             connection, wire::Type::eager, [&](std::byte* at, auto&) { return wire::put(at, eager); }, &piece)) {
-      release(piece);
+      writer_.release(piece);
       return nullptr;
     }
     ++path.writes_in_flight;
     ++connection.writes_in_flight;
     return piece.request = &open_request(connection, message, 1);
-  }
-
-  Request& write(SendConnection& connection, const Buffer& message, const wire::Advert& advert) {
-    if (connection.peer->rails > 1) return write_on_rails(connection, message, advert);
-    Request& request = open_request(connection, message, 1);
-    start(connection, request, connection.peer->sink(0), message, advert, {0, message.size, advert.slot});
-    return request;
-  }
-
-  [[gnu::noinline]] Request& write_on_rails(SendConnection& connection, Buffer message, const wire::Advert& advert) {
-    Peer& peer = *connection.peer;
-    const Stripes stripes = cut(message.size, min_stripe_, std::min(advert.pieces, peer.rails));
-    Request& request = open_request(connection, message, stripes.count);
-    for (unsigned number = 0; number < stripes.count; ++number) {
-      const std::size_t offset = number * stripes.size;
-      last_rail_ = least_loaded_rail(peer, last_rail_);
-      start(connection, request, peer.sink(last_rail_), message, advert,
-            {offset, std::min(stripes.size, message.size - offset),
-             wire::Immediate::of(advert.slot, number, stripes.count).bits});
-    }
-    return request;
-  }
-
-  void start(SendConnection& connection, Request& request, Path& path, const Buffer& message,
-             const wire::Advert& advert, Part part) {
-    Piece& piece = make_piece(path, message, part.offset, part.length);
-    piece.request = &request;
-    piece.immediate = part.immediate;
-    piece.address = advert.address + part.offset;
-    piece.key = advert.keys[piece.rail];
-    if (!post(connection, piece)) [[unlikely]] {
-      connection.stalled.push_back(piece);
-      streams_.due().include(connection);
-    }
-  }
-
-  Piece& make_piece(Path& path, const Buffer& message, std::size_t offset, std::size_t length) {
-    const std::uint8_t rail = path.rail;
-    Piece& piece = pieces_.acquire();
-    piece.memory = message.memory;
-    piece.path = &path;
-    piece.source = message.data + offset;
-    piece.length = length;
-    piece.descriptor = message.memory->descriptors[rail];
-    piece.rail = rail;
-    path.queued_bytes += length;
-    return piece;
-  }
-
-  bool post(SendConnection& connection, Piece& piece) {
-    if (!streams_.port().write(*piece.path, piece)) [[unlikely]] {
-      return false;
-    }
-    ++connection.writes_in_flight;
-    ++connection.pieces_posted;
-    return true;
   }
 
   Request& open_request(SendConnection& connection, const Buffer& message, unsigned pieces) {
@@ -292,21 +192,6 @@ class Sender {
     streams_.fail(connection, oversized(size, advert.length, advert.tag), wire::Reason::misused);
   }
 
-  void drop_stalled(SendConnection& connection) {
-    for (Piece& piece : connection.stalled) {
-      piece.request->fail();
-      connection.stalled.remove(piece);
-      release(piece);
-    }
-  }
-
-  void release(Piece& piece) {
-    piece.path->queued_bytes -= piece.length;
-    piece.request = nullptr;
-    piece.memory = nullptr;
-    pieces_.release(piece);
-  }
-
   void release(SendConnection& connection, HeldAdvert& held) {
     connection.adverts.remove(held);
     --connection.held_adverts;
@@ -314,10 +199,8 @@ class Sender {
   }
 
   Streams<F>& streams_;
-  const std::size_t min_stripe_;
+  Writer<F>& writer_;
   const bool gathers_;
-  unsigned last_rail_ = 0;
-  Pool<Piece> pieces_;
   Pool<HeldAdvert> adverts_;
 };
 

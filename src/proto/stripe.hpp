@@ -1,37 +1,83 @@
-// How a message is cut into pieces, and which rail each takes.
+// How a message is cut into pieces, and which rail each takes: so that all of them end at the same time.
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
+#include <span>
 
-#include "proto/peer.hpp"
+#include "wire/packet.hpp"
 
 namespace railyard::proto {
 
 // No cut may fall inside one of LL128's lines.
 inline constexpr std::size_t kStripeAlignment = 128;
 
-struct Stripes {
-  unsigned count;
-  std::size_t size;  // Of all but the last, which takes what is left and is never empty.
+// A rail that is on offer.
+struct Load {
+  unsigned rail;
+  float cost;  // Of a byte, or 0 if it is unknown.
+  std::size_t queued_bytes;
 };
 
-constexpr Stripes cut(std::size_t size, std::size_t min_stripe, unsigned most) {
-  if (most == 1 || size <= min_stripe) return {1, size};
-  const auto divide_up = [](std::size_t a, std::size_t b) { return (a + b - 1) / b; };
-  const std::size_t wanted = std::min<std::size_t>(most, divide_up(size, min_stripe));
-  const std::size_t stripe = divide_up(divide_up(size, wanted), kStripeAlignment) * kStripeAlignment;
-  return {static_cast<unsigned>(divide_up(size, stripe)), stripe};
+struct Stripe {
+  unsigned rail;
+  std::size_t length;  // Never 0.
+};
+
+struct Stripes {
+  unsigned count = 0;
+  std::array<Stripe, wire::kMaxRails> each{};
+};
+
+// Makes costs relative to the best. A small difference is noise, and a large one is made a little smaller: a rail with
+// too small a share ends early, unseen, and would keep that share for ever.
+inline void level_costs(std::span<Load> loads) {
+  constexpr float kNoise = 1.25F;
+  constexpr float kBenefitOfDoubt = 0.95F;
+  float best = 0;
+  for (const Load& load : loads) {
+    if (load.cost > 0 && (best == 0 || load.cost < best)) best = load.cost;
+  }
+  for (Load& load : loads) load.cost = load.cost > kNoise * best ? kBenefitOfDoubt * load.cost / best : 1;
 }
 
-// The rail with the least queued towards the peer. Among equals, the first one after `previous`.
-inline unsigned least_loaded_rail(Peer& peer, unsigned previous) {
-  unsigned best = (previous + 1) % peer.rails;
-  for (unsigned step = 2; step <= peer.rails; ++step) {
-    const unsigned rail = (previous + step) % peer.rails;
-    if (peer.sink(rail).queued_bytes < peer.sink(best).queued_bytes) best = rail;
+// Shares `size` bytes, at least one, among at most `most` of the `loads`, which it reorders. Of equals it prefers the
+// earlier. Each `min_stripe` bytes that have been begun are worth one more piece.
+inline Stripes cut(std::size_t size, std::size_t min_stripe, unsigned most, std::span<Load> loads) {
+  level_costs(loads);
+  std::size_t count = std::min({(size - 1) / min_stripe + 1, std::size_t{most}, loads.size()});
+  const std::size_t even_share = size / count;
+  const auto end_of = [&](const Load& load) { return static_cast<float>(load.queued_bytes + even_share) * load.cost; };
+  for (auto next = loads.begin(); next != loads.begin() + static_cast<std::ptrdiff_t>(count); ++next) {
+    const auto soonest = std::ranges::min_element(next, loads.end(), {}, end_of);
+    std::rotate(next, soonest, soonest + 1);
   }
-  return best;
+
+  std::array<double, wire::kMaxRails> shares{};
+  const auto least_share = static_cast<double>(std::max(kStripeAlignment, std::min(min_stripe, size) / 16));
+  while (count > 1) {
+    auto bytes = static_cast<double>(size);
+    double speed = 0;
+    for (const Load& load : loads.first(count)) {
+      bytes += static_cast<double>(load.queued_bytes);
+      speed += 1 / static_cast<double>(load.cost);
+    }
+    for (std::size_t i = 0; i < count; ++i)
+      shares[i] = bytes / speed / static_cast<double>(loads[i].cost) - static_cast<double>(loads[i].queued_bytes);
+    const auto smallest = std::ranges::min_element(std::span(shares).first(count));
+    if (*smallest >= least_share) break;
+    loads[static_cast<std::size_t>(&*smallest - shares.data())] = loads[--count];
+  }
+
+  Stripes stripes{static_cast<unsigned>(count)};
+  for (std::size_t i = 0; i < count; ++i) {
+    const std::size_t length =
+        i + 1 == count ? size : static_cast<std::size_t>(shares[i]) / kStripeAlignment * kStripeAlignment;
+    stripes.each[i] = {loads[i].rail, length};
+    size -= length;
+  }
+  return stripes;
 }
 
 }  // namespace railyard::proto

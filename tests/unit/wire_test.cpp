@@ -1,10 +1,9 @@
-// The small pure parts of the data path: handles, immediate data, stripes and the ordered copy.
+// The small pure parts of the data path: handles, immediate data and the ordered copy.
 #include <gmock/gmock.h>
 
 #include <algorithm>
 
 #include "base/ordered_copy.hpp"
-#include "proto/stripe.hpp"
 #include "sim/network.hpp"
 #include "support/pattern.hpp"
 #include "support/seeds.hpp"
@@ -72,25 +71,6 @@ TEST(Immediate, KeepsEveryFieldApart) {
       EXPECT_EQ(name == wire::first_slot_name(index), generation == 64);
     }
   }
-}
-
-TEST(Stripes, FollowTheMinimumSize) {
-  EXPECT_EQ(proto::cut(128 << 10, 128 << 10, 4).count, 1);
-  EXPECT_EQ(proto::cut((128 << 10) + 1, 128 << 10, 4).count, 2);
-  EXPECT_EQ(proto::cut(384 << 10, 128 << 10, 4).count, 3);
-  EXPECT_EQ(proto::cut(wire::kMaxMessageBytes, 128 << 10, 4).size, 256 << 20);
-}
-
-TEST(Stripes, CoverTheMessageAndNeverCutALine) {
-  test::for_each_seed(5000, [](std::uint64_t seed) {
-    sim::Random random(seed);
-    const std::size_t size = random.between(1, std::size_t{1} << random.between(1, 30));
-    const auto rails = static_cast<unsigned>(random.between(1, wire::kMaxRails));
-    const proto::Stripes stripes = proto::cut(size, random.between(128, 1 << random.between(7, 20)), rails);
-    EXPECT_TRUE(stripes.count >= 1 && stripes.count <= rails);
-    EXPECT_TRUE((stripes.count - 1) * stripes.size < size && size <= stripes.count * stripes.size);
-    EXPECT_TRUE(stripes.count == 1 || stripes.size % 128 == 0);
-  });
 }
 
 TEST(OrderedCopy, CopiesExactlyItsBytesAtAnyAlignment) {

@@ -1,0 +1,56 @@
+// How long a byte takes on one rail to one peer, as the completions of its writes show.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <utility>
+
+#include "proto/fabric.hpp"
+
+namespace railyard::proto {
+
+class Meter {
+ public:
+  // Nanoseconds for a byte, or 0 while that is unknown.
+  float cost() const { return cost_; }
+
+  void start(Time now) {
+    if (open_++ == 0) since_ = now;
+  }
+
+  // Only time with a write open counts, so a rail that is given little does not look slow for it.
+  void stop(Time now, std::size_t bytes) {
+    --open_;
+    busy_ += now - std::exchange(since_, now);
+    bytes_ += bytes;
+    if (bytes_ < kSampleBytes && busy_ < kSampleTime) return;
+    const float sample = static_cast<float>(std::exchange(busy_, {}).count()) / static_cast<float>(bytes_);
+    // One pause of either process must not write a rail off.
+    cost_ = cost_ == 0 ? sample : cost_ + (std::min(sample, 4 * cost_) - cost_) / 4;
+    bytes_ = 0;
+    sampled_ = true;
+  }
+
+  // The write will not complete.
+  void cancel() { --open_; }
+
+  // A rail that looks too slow to be used yields no samples, so it is made to look better until it is tried again.
+  void relent() {
+    if (!std::exchange(sampled_, false) && open_ == 0) cost_ /= 2;
+    if (cost_ < kLeastCost) cost_ = 0;
+  }
+
+ private:
+  static constexpr std::size_t kSampleBytes = 1 << 20;
+  static constexpr Time kSampleTime = std::chrono::milliseconds(10);
+  static constexpr float kLeastCost = 1e-4F;
+
+  Time since_{};
+  Time busy_{};
+  std::size_t bytes_ = 0;
+  float cost_ = 0;
+  unsigned open_ = 0;
+  bool sampled_ = false;
+};
+
+}  // namespace railyard::proto
