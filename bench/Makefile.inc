@@ -1,4 +1,4 @@
-EXTRA_DIST += bench/compare.py bench/harness.py bench/tuning.py
+EXTRA_DIST += bench/compare.py bench/harness.py bench/rails.py bench/tuning.py
 
 noinst_PROGRAMS += bench/tuner_bench
 bench_tuner_bench_SOURCES = bench/tuner_bench.cpp

@@ -10,15 +10,12 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-from harness import KIB, MIB, Contender, capped_hosts, local_network, output_of, run_pair, take_turns
+from harness import KIB, MIB, Contender, local_network, net_bench, output_of, run_pair, take_turns
 from harness import print_heading, print_rows, size_name
+from rails import compare_failover, compare_on_two_rails, compare_with_a_slow_rail
 from tuning import compare_queries, compare_tuning
 
 BARE = Contender("bare fi_writedata")
-
-
-def net_bench(options: argparse.Namespace, measure: str, size: int, count: int) -> list[str]:
-    return [str(options.build / "bench/net_bench"), measure, "--size", str(size), "--count", str(count)]
 
 
 def compare_on_loopback(options: argparse.Namespace, plugins: Sequence[Contender]) -> None:
@@ -36,22 +33,6 @@ def compare_on_loopback(options: argparse.Namespace, plugins: Sequence[Contender
     streams = [("stream", 64 * KIB, 20000), ("stream", MIB, 2000), ("stream", 4 * MIB, 400)]
     for row in latencies + streams:
         print_rows(take_turns([BARE, *plugins], options.rounds, partial(measure, *row)))
-
-
-def compare_on_two_rails(options: argparse.Namespace, plugins: Sequence[Contender]) -> None:
-    """A 1 MiB stream over two capped rails, beside the sum of bare fi_writedata on each. Needs root."""
-    rails = ["rail0", "rail1"]
-    network = {"FI_PROVIDER": "tcp", "OFI_NCCL_DEVICES": "+".join(rails)}
-    with capped_hosts(rails, options.rate) as hosts:
-
-        def measure(contender: Contender) -> dict[str, float]:
-            command = net_bench(options, "stream", MIB, 400)
-            runs = [command] if contender.path else [[*command, "--bare", rail] for rail in rails]
-            seconds = [run_pair([host + run for host in hosts], contender.environment(network)) for run in runs]
-            return {f"Stream, 1 MiB, 2 rails of {options.rate} (MB/s)": sum(MIB / each / 1e6 for each in seconds)}
-
-        print_heading([BARE, *plugins])
-        print_rows(take_turns([BARE, *plugins], options.rounds, measure))
 
 
 def instructions_in(profile: str, library: Path) -> int:
@@ -105,6 +86,8 @@ def compare_under_nccl(options: argparse.Namespace, plugins: Sequence[Contender]
 COMPARISONS = {
     "loopback": compare_on_loopback,
     "rails": compare_on_two_rails,
+    "slow-rail": compare_with_a_slow_rail,
+    "failover": compare_failover,
     "instructions": compare_instructions,
     "nccl": compare_under_nccl,
     "queries": compare_queries,
@@ -132,7 +115,7 @@ def main() -> None:
     parser.add_argument("--build", type=Path, default=Path("build"), help="the build folder (default: build)")
     parser.add_argument("--rounds", type=int, default=9, help="runs of each contender (default: 9)")
     parser.add_argument("--interface", default="lo", help="whose address both ends use (default: lo)")
-    parser.add_argument("--rate", default="2gbit", help="for rails: each one's cap, as tc writes it (default: 2gbit)")
+    parser.add_argument("--rate", type=int, default=2000, help="each capped rail's Mbit/s (default: 2000)")
     parser.add_argument("--ranks", type=int, default=2, help="for nccl, queries and tuning (default: 2)")
     parser.add_argument("--nodes", type=int, default=2, help="for queries (default: 2)")
     options = parser.parse_args()

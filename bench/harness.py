@@ -43,6 +43,10 @@ def output_of(command: Sequence[str], environment: Mapping[str, str] | None = No
     ).stdout
 
 
+def net_bench(options: argparse.Namespace, measure: str, size: int, count: int) -> list[str]:
+    return [str(options.build / "bench/net_bench"), measure, "--size", str(size), "--count", str(count)]
+
+
 def run_pair(commands: Sequence[Sequence[str]], environment: Mapping[str, str]) -> float:
     """Runs the two ends of net_bench, the leader first, and returns the leader's seconds."""
     with ExitStack() as stack:
@@ -97,8 +101,13 @@ def print_rows(samples: Mapping[str, Sequence[Sequence[float]]]) -> None:
         print(f"| {figure} | " + " | ".join(cells) + " |", flush=True)
 
 
+def cap(host: Sequence[str], rail: str, mbits: int) -> None:
+    bucket = ["tbf", "rate", f"{mbits}mbit", "burst", "256kb", "latency", "50ms"]
+    output_of([*host, "tc", "qdisc", "replace", "dev", rail, "root", *bucket])
+
+
 @contextmanager
-def capped_hosts(rails: Sequence[str], rate: str) -> Iterator[list[list[str]]]:
+def capped_hosts(rails: Sequence[str], mbits: int) -> Iterator[list[list[str]]]:
     """Two network namespaces joined by a capped link for each rail. Gives the prefix that runs a command in each."""
     names = [f"railyard-bench-{os.getpid()}-{host}" for host in (1, 2)]
     with ExitStack() as stack:
@@ -110,8 +119,7 @@ def capped_hosts(rails: Sequence[str], rate: str) -> Iterator[list[list[str]]]:
             for host, name in enumerate(names, 1):
                 output_of(["ip", "-n", name, "address", "add", f"10.77.{number}.{host}/24", "dev", rail])
                 output_of(["ip", "-n", name, "link", "set", rail, "mtu", "9000", "up"])
-                cap = ["tbf", "rate", rate, "burst", "256kb", "latency", "50ms"]
-                output_of(["tc", "-n", name, "qdisc", "add", "dev", rail, "root", *cap])
+                cap(["ip", "netns", "exec", name], rail, mbits)
         # The kernel takes up to a second to see a link's carrier, and libfabric lists no interface without one.
         for _ in range(50):
             if all(output_of(["ip", "-n", name, "link"]).count("state UP") == len(rails) for name in names):

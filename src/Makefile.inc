@@ -19,6 +19,7 @@ src_libcore_a_SOURCES = \
   src/platform/nccl_topology.cpp src/platform/nccl_topology.hpp \
   src/platform/protocols.cpp src/platform/protocols.hpp \
   src/platform/sysfs.cpp src/platform/sysfs.hpp \
+  src/proto/alarms.hpp \
   src/proto/config.hpp \
   src/proto/connection.hpp \
   src/proto/connection_table.hpp \
@@ -32,8 +33,14 @@ src_libcore_a_SOURCES = \
   src/proto/peer.hpp \
   src/proto/peer_table.hpp \
   src/proto/port.hpp \
+  src/proto/rail_watch.hpp \
   src/proto/receiver.hpp \
+  src/proto/recovery.hpp \
+  src/proto/replayer.hpp \
+  src/proto/resender.hpp \
+  src/proto/router.hpp \
   src/proto/sender.hpp \
+  src/proto/stalls.hpp \
   src/proto/streams.hpp \
   src/proto/stripe.hpp \
   src/proto/writer.hpp \

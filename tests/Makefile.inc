@@ -19,6 +19,7 @@ check_LIBRARIES += tests/libcheck.a tests/libsim.a
 tests_libcheck_a_SOURCES = tests/support/child.cpp tests/support/child.hpp tests/support/seeds.hpp \
   tests/support/test_main.cpp
 tests_libsim_a_SOURCES = \
+  tests/sim/faults.cpp tests/sim/faults.hpp \
   tests/sim/flow.cpp tests/sim/flow.hpp \
   tests/sim/job.cpp tests/sim/job.hpp \
   tests/sim/network.cpp tests/sim/network.hpp \
@@ -29,6 +30,7 @@ check_PROGRAMS += tests/unit/unit_tests
 TESTS += tests/unit/unit_tests
 tests_unit_unit_tests_SOURCES = \
   tests/softefa/device/model.cpp \
+  tests/unit/failover_test.cpp \
   tests/unit/handshake_test.cpp \
   tests/unit/job_test.cpp \
   tests/unit/learn_test.cpp \
@@ -45,13 +47,16 @@ tests_unit_unit_tests_LDADD = tests/libcheck.a tests/libsim.a src/liblearn.a src
 
 check_PROGRAMS += tests/functional/plugin_tests
 tests_functional_plugin_tests_SOURCES = \
+  tests/functional/plugin/abort_test.cpp \
   tests/functional/plugin/efa_test.cpp \
+  tests/functional/plugin/failover_test.cpp \
   tests/functional/plugin/fixture.hpp \
   tests/functional/plugin/gpu_test.cpp \
   tests/functional/plugin/lifecycle_test.cpp \
   tests/functional/plugin/misuse_test.cpp \
   tests/functional/plugin/peer_test.cpp \
   tests/functional/plugin/resource_test.cpp \
+  tests/functional/plugin/stream.hpp \
   tests/functional/plugin/tuner_test.cpp \
   tests/softefa/verbs/client.cpp \
   tests/support/fabric_spy.cpp tests/support/fabric_spy.hpp \
@@ -61,7 +66,7 @@ tests_functional_plugin_tests_LDADD = tests/libcheck.a $(SUPPORT_LIBS) $(GTEST_L
 endif
 
 # Each says so, and counts as skipped, if what it needs was not built.
-SHELL_TESTS = tests/functional/efa.sh tests/functional/plugin.sh tests/functional/mpi.sh \
+SHELL_TESTS = tests/functional/efa.sh tests/functional/failover.sh tests/functional/plugin.sh tests/functional/mpi.sh \
   tests/functional/install.sh tests/functional/tune.sh
 TESTS += $(SHELL_TESTS)
 EXTRA_DIST += $(SHELL_TESTS) tests/functional/fake_all_reduce_perf tests/support/lsan.supp tests/support/setup.sh tests/support/tally.sh

@@ -12,6 +12,8 @@ void write(Level level, Place place, const std::string& text) {
   if (const Sink sink = current_sink.load(std::memory_order_acquire)) sink(level, place, text.c_str());
 }
 
+void print(const std::string& text) { std::fprintf(stderr, "railyard: %s\n", text.c_str()); }
+
 }  // namespace
 
 void set_sink(Sink sink) { current_sink.store(sink, std::memory_order_release); }
@@ -24,7 +26,12 @@ void warn(const std::string& text, Place place) { write(Level::warning, place, t
 
 void alert(const std::string& text, Place place) {
   warn(text, place);
-  std::fprintf(stderr, "railyard: %s\n", text.c_str());
+  print(text);
+}
+
+void notice(const std::string& text, Place place) {
+  info(text, place);
+  print(text);
 }
 
 }  // namespace railyard::log

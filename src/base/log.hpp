@@ -24,5 +24,7 @@ void warn(const std::string& text, Place place = Place::here());
 
 // A warning that also goes to standard error, for what a user must see although NCCL hides warnings by default.
 void alert(const std::string& text, Place place = Place::here());
+// Information that also goes to standard error, as it ends what an alert began.
+void notice(const std::string& text, Place place = Place::here());
 
 }  // namespace railyard::log

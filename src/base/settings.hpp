@@ -23,6 +23,7 @@ struct Settings {
   std::int64_t tcp_thread_min_cpus{};
   double net_latency{};
   double peer_timeout{};
+  bool failover{};
   bool abort_on_error{};
   bool mr_cache_disable{};
   bool disable_dmabuf{};

@@ -53,7 +53,10 @@ constexpr Setting kTable[] = {
      "on EFA, 25 on `tcp`, and otherwise 0."},
     {"PEER_TIMEOUT", Real{&Settings::peer_timeout, 0.1, 86400}, "30",
      "Seconds until a peer that cannot be reached is an error. Also the longest that finalize and exit wait for a "
-     "peer to confirm finished sends."},
+     "peer to confirm finished sends, and the wait after which a request logs what it waits for."},
+    {"FAILOVER", Flag{&Settings::failover}, "0",
+     "Carries on over the other rails when one [fails](failover.md). It needs efa-direct or `tcp`, and the same value "
+     "on all hosts."},
     {"ABORT_ON_ERROR", Flag{&Settings::abort_on_error}, "0",
      "Aborts the process where a call after `init` would return an error, which some NCCL releases ignore."},
     {"MR_CACHE_DISABLE", Flag{&Settings::mr_cache_disable}, "0",

@@ -122,4 +122,9 @@ std::optional<std::string> explain(int provider_error) {
   }
 }
 
+proto::Blame blame(int provider_error) {
+  if (provider_error == 9) return proto::Blame::endpoint_gone;
+  return provider_error == 5 || provider_error == 7 ? proto::Blame::memory : proto::Blame::rail;
+}
+
 }  // namespace railyard::ofi::efa

@@ -8,6 +8,7 @@
 
 #include "base/result.hpp"
 #include "ofi/provider.hpp"
+#include "proto/fabric.hpp"
 
 namespace railyard::ofi::efa {
 
@@ -28,6 +29,7 @@ Status examine_for_gpu(fid_fabric* fabric, fid_ep* endpoint, Quirks& quirks);
 
 // The likely cause and the remedy of a completion's `prov_errno`, if it is one of EFA's.
 std::optional<std::string> explain(int provider_error);
+proto::Blame blame(int provider_error);
 
 // Whether it means that a peer has ended or aborted, which that peer's connections find out from a ping or a bye.
 constexpr bool is_a_peers_end(int provider_error) { return provider_error >= 7 && provider_error <= 9; }

@@ -1,5 +1,5 @@
-// The receives of an efa-direct data endpoint. Nobody reads them: they take the pings that test a path, and where the
-// NIC lacks unsolicited write receive, each write's immediate data uses one up.
+// The receives of a sink that shares its rail's queue. Nobody reads them: they take the pings that test a path, and
+// where the NIC lacks unsolicited write receive, each write's immediate data uses one up.
 #pragma once
 
 #include <vector>
@@ -11,11 +11,16 @@ namespace railyard::ofi {
 class SinkReceives {
  public:
   // All of them share `bytes`, which is registered and holds a ping.
-  int post_all(fid_ep* endpoint, std::size_t count, std::span<std::byte> bytes, void* descriptor) {
-    endpoint_ = endpoint;
+  void prepare(std::size_t count, std::span<std::byte> bytes, void* descriptor) {
     bytes_ = bytes;
     descriptor_ = descriptor;
     contexts_.resize(count);
+  }
+
+  // With null, none is posted again.
+  int post_all(fid_ep* endpoint) {
+    endpoint_ = endpoint;
+    const std::size_t count = contexts_.size();
     int code = 0;
     for (std::size_t number = 0; number < count && code == 0; ++number)
       code = post(&contexts_[number], number + 1 < count);
@@ -28,7 +33,7 @@ class SinkReceives {
   }
 
   int post(void* context, bool more) {
-    return static_cast<int>(post_receive(endpoint_, bytes_, descriptor_, context, more));
+    return endpoint_ == nullptr ? 0 : static_cast<int>(post_receive(endpoint_, bytes_, descriptor_, context, more));
   }
 
  private:

@@ -1,8 +1,10 @@
 #include "ofi/endpoint.hpp"
 
 #include <rdma/fi_cm.h>
+#include <rdma/fi_rma.h>
 
 #include <algorithm>
+#include <thread>
 
 #include "ofi/efa.hpp"
 #include "wire/handle.hpp"
@@ -17,6 +19,24 @@ FullAddress widen(const wire::Address& address) {
   FullAddress full{};
   std::ranges::copy(address, full.begin());
   return full;
+}
+
+// Stands in for a writer that is closed, which spares every post a test for that.
+fid_ep* refusing_endpoint() {
+  constexpr auto kRefuse = [](auto...) -> ssize_t { return -FI_EAGAIN; };
+  static fi_ops_msg messages{};
+  static fi_ops_rma memory{};
+  static fid_ep endpoint = [&] {
+    messages.send = kRefuse;
+    memory.read = kRefuse;
+    memory.writedata = kRefuse;
+    memory.writemsg = kRefuse;
+    fid_ep refusing{};
+    refusing.msg = &messages;
+    refusing.rma = &memory;
+    return refusing;
+  }();
+  return &endpoint;
 }
 
 // Peers on the efa fabric that differ in unsolicited write receive emulate their writes, and lose the order.
@@ -34,7 +54,8 @@ std::uint32_t id_of(const Provider& provider) {
                                    {quirks.is_efa, wire::kEfa},
                                    {quirks.is_direct, wire::kDirect},
                                    {quirks.is_direct && !quirks.writes_use_receives, wire::kUnsolicited},
-                                   {quirks.keeps_lines_in_order, wire::kOrdered}}) {
+                                   {quirks.keeps_lines_in_order, wire::kOrdered},
+                                   {quirks.recovers, wire::kFailover}}) {
     if (holds) id |= bit;
   }
   return id;
@@ -81,18 +102,24 @@ Status Endpoint::open(const Domain& domain, std::size_t queue_size, const Quirks
   if (code == 0 && quirks.is_efa) code = fi_eq_open(domain.fabric(), &events, events_.out(), nullptr);
   if (code == 0) code = open_one(endpoint_, for_packets.get(), address_);
   data_address_ = address_;
-  if (code == 0 && quirks.is_direct) code = open_one(data_endpoint_, domain.info(), data_address_);
-  writer_ = quirks.is_direct ? data_endpoint_.get() : get();
-  if (code == 0) return {};
+  if (code == 0 && (quirks.is_direct || quirks.recovers)) code = open_sink();
+  sender_ = get();
+  writer_ = quirks.is_direct ? sink() : get();
+  if (code == 0 && quirks.recovers) code = open_writer();
+  return code == 0 ? Status{} : cannot_open(code);
+}
+
+Error Endpoint::cannot_open(int code) const {
   if (code == -FI_ETOOSMALL) {
     return make_error(Fault::usage, "the provider's addresses have more than ", address_.size(),
                       " bytes. Use FI_PROVIDER=efa or tcp");
   }
-  return domain.failure("open an endpoint", code,
-                        quirks.is_efa ? concat("The NIC has ", domain.info()->domain_attr->ep_cnt,
-                                               " endpoints for all processes: end those that are left over, or lower "
-                                               "OFI_NCCL_ENGINES_PER_DEVICE in the others")
-                                      : "");
+  return domain_->failure("open an endpoint", code,
+                          quirks_->is_efa
+                              ? concat("The NIC has ", domain_->info()->domain_attr->ep_cnt,
+                                       " endpoints for all processes: end those that are left over, or lower "
+                                       "OFI_NCCL_ENGINES_PER_DEVICE in the others")
+                              : "");
 }
 
 int Endpoint::open_one(Owned<fid_ep>& endpoint, fi_info* info, wire::Address& address) const {
@@ -109,8 +136,51 @@ int Endpoint::open_one(Owned<fid_ep>& endpoint, fi_info* info, wire::Address& ad
   return code == 0 && widen(address) != name ? -FI_ETOOSMALL : code;
 }
 
+int Endpoint::open_writer() {
+  wire::Address unused;
+  const int code = open_one(posting_endpoint_, domain_->info(), unused);
+  if (code == 0) sender_ = writer_ = posting_endpoint_.get();
+  return code;
+}
+
+// A write that is aimed at an earlier sink must not find this one, and tcp may be given the same port again.
+int Endpoint::open_sink() {
+  constexpr int kMostTries = 8;
+  for (int tries = 0; tries < kMostTries; ++tries) {
+    wire::Address address;
+    const int code = open_one(data_endpoint_, domain_->info(), address);
+    if (code == 0 && std::ranges::find(former_sinks_, address) == former_sinks_.end()) {
+      data_address_ = address;
+      return 0;
+    }
+    if (const Status closed = data_endpoint_.close("an endpoint"); !closed) log::warn(closed.error().text);
+    if (code != 0) return code;
+  }
+  return -FI_EADDRINUSE;
+}
+
+Status Endpoint::close_part(proto::Part part) {
+  if (part == proto::Part::writer) {
+    sender_ = writer_ = refusing_endpoint();
+    return posting_endpoint_.close("an endpoint");
+  }
+  constexpr std::size_t kRemembered = 4096;
+  if (former_sinks_.size() == kRemembered) former_sinks_.erase(former_sinks_.begin());
+  former_sinks_.push_back(data_address_);
+  Status closed = data_endpoint_.close("an endpoint");
+  // For what the NIC was in the middle of placing. The provider reports no failure to destroy a queue pair.
+  if (quirks_->is_efa) std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  return closed;
+}
+
+Status Endpoint::open_part(proto::Part part) {
+  const int code = part == proto::Part::writer ? open_writer() : open_sink();
+  return code == 0 ? Status{} : cannot_open(code);
+}
+
 Status Endpoint::close_endpoint() {
-  Status status = data_endpoint_.close("an endpoint");
+  Status status = posting_endpoint_.close("an endpoint");
+  status.also(data_endpoint_.close("an endpoint"));
   status.also(endpoint_.close("an endpoint"));
   return status;
 }
@@ -160,10 +230,11 @@ Result<Failure> Endpoint::read_error(long code) const {
     std::array<std::uint64_t, 8> spare;
   } error{};
   if (code == -FI_EAVAIL) code = fi_cq_readerr(queue(), &error.entry, 0);
-  if (code == -FI_EAGAIN) return Failure{nullptr, ""};
+  if (code == -FI_EAGAIN) return Failure{nullptr, {}};
   if (code < 0) return domain_->failure("read completions", code);
   return Failure{(error.entry.flags & FI_REMOTE_WRITE) != 0 ? nullptr : error.entry.op_context,
-                 explain(error.entry.err, error.entry.prov_errno)};
+                 {explain(error.entry.err, error.entry.prov_errno),
+                  quirks_->is_efa ? efa::blame(error.entry.prov_errno) : proto::Blame::rail}};
 }
 
 std::optional<std::string> Endpoint::read_event() const {

@@ -5,6 +5,7 @@
 
 #include <map>
 #include <string>
+#include <vector>
 
 #include "ofi/domains.hpp"
 
@@ -12,20 +13,25 @@ namespace railyard::ofi {
 
 // A completion that is an error.
 struct Failure {
-  void* context;      // Null for a write that came in.
-  std::string cause;  // With the remedy.
+  void* context;  // Null for a write that came in.
+  proto::Mishap mishap;
 };
 
 // Its size is a power of two, which makes finding one by its rail a shift.
 class alignas(256) Endpoint {
  public:
-  // On efa-direct it is a pair, so that packets can have a traffic class and receives of their own.
+  // On efa-direct it is a pair, so that packets can have a traffic class and receives of their own. With
+  // failover there are three: one takes packets, one takes writes, and one makes all posts.
   Status open(const Domain& domain, std::size_t queue_size, const Quirks& quirks, bool low_latency = false);
   Status close_endpoint();
   Status close();
+  Status close_part(proto::Part part);
+  Status open_part(proto::Part part);
 
-  fid_ep* get() const { return endpoint_.get(); }
-  fid_ep* data() const { return writer_; }  // Makes writes and takes them.
+  fid_ep* get() const { return endpoint_.get(); }  // Takes packets.
+  fid_ep* sender() const { return sender_; }
+  fid_ep* writer() const { return writer_; }
+  fid_ep* sink() const { return data_endpoint_.get(); }  // Null if writes land where packets do.
   const wire::Address& data_address() const { return data_address_; }
   fid_cq* queue() const { return queue_.get(); }
   const wire::Address& address() const { return address_; }
@@ -47,6 +53,9 @@ class alignas(256) Endpoint {
   };
 
   int open_one(Owned<fid_ep>& endpoint, fi_info* info, wire::Address& address) const;
+  int open_writer();
+  int open_sink();
+  Error cannot_open(int code) const;
   std::string explain(int error, int provider_error) const;
 
   const Domain* domain_ = nullptr;
@@ -56,9 +65,12 @@ class alignas(256) Endpoint {
   Owned<fid_av> addresses_;
   Owned<fid_ep> endpoint_;
   Owned<fid_ep> data_endpoint_;
+  Owned<fid_ep> posting_endpoint_;
+  fid_ep* sender_ = nullptr;
   fid_ep* writer_ = nullptr;
   wire::Address data_address_{};
   wire::Address address_{};
+  std::vector<wire::Address> former_sinks_;
   std::map<wire::Address, Inserted> inserted_;  // EFA gives one entry for an address, however often it is inserted.
 };
 

@@ -29,11 +29,13 @@ Status OfiFabric::open(Domains& domains, const Settings& settings, std::uint32_t
   traits_.refusal_means_gone = quirks.is_tcp;
   traits_.has_separate_sinks = domains.has_sinks();
   traits_.reaches_gpu = quirks.reaches_gpu;
-  traits_.gathers_from_gpu = quirks.gathers_from_gpu;
+  traits_.gathers_from_gpu = quirks.gathers_from_gpu && !quirks.recovers;  // The CPU cannot keep a copy.
+  traits_.recovers = quirks.recovers;
   immediate_mask_ = info.domain_attr->cq_data_size >= sizeof(std::uint64_t) ? UINT64_MAX : UINT32_MAX;
   if (quirks.is_layered_tcp) longest_plain_write_ = 0;
   completes_early_ = quirks.is_tcp;
-  if (quirks.is_direct) most_for_special_ = kMaxQueueRead;
+  const bool has_sink = quirks.is_direct || quirks.recovers;
+  if (has_sink) most_for_special_ = kMaxQueueRead;
   read_count_ = static_cast<std::size_t>(settings.cq_read_count);
 
   const std::size_t default_queue_size = quirks.is_tcp ? 2 << 10 : 64 << 10;
@@ -60,13 +62,28 @@ Status OfiFabric::open(Domains& domains, const Settings& settings, std::uint32_t
     if (Status status = endpoint.open(domains.rail(rail), queue_size, quirks, settings.use_low_latency_tc); !status)
       return status;
     // The room before the first packet is free.
-    const int code = sink_receives_[rail].post_all(endpoint.data(), quirks.is_direct ? sink_receives : 0,
-                                                   {packet_memory(), sizeof(wire::Header)}, packet_descriptors_[rail]);
-    if (code != 0) return domains.rail(rail).failure("post receives", code);
+    sink_receives_[rail].prepare(has_sink ? sink_receives : 0, {packet_memory(), sizeof(wire::Header)},
+                                 packet_descriptors_[rail]);
+    if (Status posted = post_sink_receives(rail); !posted) return posted;
   }
   if (!domains.has_sinks()) return {};
   sinks_ = std::make_unique<Sinks>(domains);
   return sinks_->open(queue_size);
+}
+
+Status OfiFabric::post_sink_receives(unsigned rail) {
+  const int code = sink_receives_[rail].post_all(endpoints_[rail].sink());
+  return code == 0 ? Status{} : domains_->rail(rail).failure("post receives", code);
+}
+
+Status OfiFabric::close_part(proto::Part part, unsigned rail) {
+  if (part == proto::Part::sink) sink_receives_[rail].post_all(nullptr);
+  return endpoints_[rail].close_part(part);
+}
+
+Status OfiFabric::open_part(proto::Part part, unsigned rail) {
+  const Status opened = endpoints_[rail].open_part(part);
+  return opened && part == proto::Part::sink ? post_sink_receives(rail) : opened;
 }
 
 proto::Posted OfiFabric::gather(proto::Destination to, std::byte* bytes, std::size_t size, const proto::Write& payload,
@@ -78,7 +95,7 @@ proto::Posted OfiFabric::gather(proto::Destination to, std::byte* bytes, std::si
 }
 
 proto::Posted OfiFabric::read(proto::Destination from, std::byte* target, proto::Write& read) {
-  return outcome(fi_read(endpoints_[read.rail].data(), target, read.length, read.descriptor, from, read.address,
+  return outcome(fi_read(endpoints_[read.rail].writer(), target, read.length, read.descriptor, from, read.address,
                          read.key, static_cast<proto::Operation*>(&read)));
 }
 
@@ -88,14 +105,14 @@ proto::Posted OfiFabric::write_message(proto::Destination to, proto::Write& writ
   const std::uint64_t immediate = with_length(write.immediate, write.length) & immediate_mask_;
   const fi_msg_rma message{&source,  &write.descriptor, 1, to, &target, 1, static_cast<proto::Operation*>(&write),
                            immediate};
-  return outcome(fi_writemsg(endpoints_[write.rail].data(), &message,
+  return outcome(fi_writemsg(endpoints_[write.rail].writer(), &message,
                              flags | FI_COMPLETION | (write.is_timed ? FI_DELIVERY_COMPLETE : 0)));
 }
 
 // For `is_layered_tcp`. The immediate data follows in an empty write, which cannot be half received. One TCP stream
 // carries both, in order, and only a lack of memory can refuse the second once it has taken the first.
 proto::Posted OfiFabric::write_then_notify(proto::Destination to, proto::Write& write) {
-  fid_ep* const endpoint = endpoints_[write.rail].get();
+  fid_ep* const endpoint = endpoints_[write.rail].writer();
   const proto::Posted posted = write_message(to, write, 0);
   if (posted == proto::Posted::yes) {
     const std::uint64_t immediate = with_length(write.immediate, write.length);

@@ -1,5 +1,5 @@
 // The Fabric of the product. Each rail has one endpoint for all roles, or a second for writes: on efa-direct
-// (endpoint.hpp), and on tcp with a thread of its own (sinks.hpp).
+// (endpoint.hpp), and on tcp with a thread of its own (sinks.hpp). With failover it has three.
 #pragma once
 
 #include <rdma/fi_rma.h>
@@ -43,7 +43,7 @@ class OfiFabric {
 
   proto::Posted send(proto::Destination to, const std::byte* bytes, std::size_t size, proto::Operation& operation) {
     const unsigned rail = operation.rail;
-    return outcome(fi_send(endpoints_[rail].get(), bytes, size, packet_descriptors_[rail], to, &operation));
+    return outcome(fi_send(endpoints_[rail].sender(), bytes, size, packet_descriptors_[rail], to, &operation));
   }
 
   proto::Posted gather(proto::Destination to, std::byte* bytes, std::size_t size, const proto::Write& payload,
@@ -56,7 +56,7 @@ class OfiFabric {
       sinks_->rouse();
     }
     if (write.is_timed && completes_early_) return write_message(to, write, FI_REMOTE_CQ_DATA);
-    return outcome(fi_writedata(endpoints_[write.rail].data(), write.source, write.length, write.descriptor,
+    return outcome(fi_writedata(endpoints_[write.rail].writer(), write.source, write.length, write.descriptor,
                                 with_length(write.immediate, write.length) & immediate_mask_, to, write.address,
                                 write.key, static_cast<proto::Operation*>(&write)));
   }
@@ -93,6 +93,8 @@ class OfiFabric {
   std::optional<std::string> breakdown() const;
 
   static void copy(std::byte* to, const std::byte* from, std::size_t size) { ordered_copy(to, from, size); }
+  Status close_part(proto::Part part, unsigned rail);
+  Status open_part(proto::Part part, unsigned rail);
   Status close_endpoints();
   static proto::Time now() { return std::chrono::steady_clock::now().time_since_epoch(); }
 
@@ -112,7 +114,7 @@ class OfiFabric {
     return code == -FI_EAGAIN ? proto::Posted::later : proto::Posted::failed;
   }
 
-  // On efa-direct. Each endpoint's receives are posted again as one batch, which costs one doorbell.
+  // On efa-direct, and with failover. Each endpoint's receives are posted again as one batch, which costs one doorbell.
   template <class Handler>
   [[gnu::noinline, gnu::flatten]] std::size_t take_direct(unsigned rail, std::span<const fi_cq_data_entry> entries,
                                                           Handler& handler) {
@@ -123,7 +125,7 @@ class OfiFabric {
     }
     for (const fi_cq_data_entry& entry : entries) {
       const bool is_write = (entry.flags & FI_REMOTE_WRITE) != 0;
-      if (is_write) handler.on_immediate(rail, static_cast<std::uint32_t>(entry.data), entry.len);
+      if (is_write) handler.on_immediate(rail, static_cast<std::uint32_t>(entry.data), written_length(entry));
       if (sink_receives_[rail].owns(entry.op_context)) {
         repost(rail, entry.op_context, &entry != last[1]);
       } else if (!is_write) {
@@ -151,7 +153,7 @@ class OfiFabric {
     if (sink_receives_[rail].owns(failure->context)) {
       repost(rail, failure->context, false);
     } else if (failure->context != nullptr) {
-      handler.on_error(*static_cast<proto::Operation*>(failure->context), failure->cause);
+      handler.on_error(*static_cast<proto::Operation*>(failure->context), failure->mishap);
     }
     return 1;
   }
@@ -159,6 +161,7 @@ class OfiFabric {
   proto::Posted write_message(proto::Destination to, proto::Write& write, std::uint64_t flags);
   proto::Posted write_then_notify(proto::Destination to, proto::Write& write);
   Status allocate_packets();
+  Status post_sink_receives(unsigned rail);
 
   // In the order of opening, so that the destructor goes back through it.
   Domains* domains_ = nullptr;

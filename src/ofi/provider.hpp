@@ -33,6 +33,7 @@ struct Quirks {
   bool announces_order = false;       // And the endpoint option for that can be set.
   bool reaches_gpu = false;
   bool gathers_from_gpu = false;  // One packet can come from host and GPU memory both.
+  bool recovers = false;          // Failover is on.
   std::size_t largest_send = std::numeric_limits<std::size_t>::max();
 };
 

@@ -117,8 +117,8 @@ void announce(const Host& host, const LoadedSettings& loaded, const Changes& cha
   log::info(concat("Railyard ", PACKAGE_VERSION, " on libfabric ", host.provider.library_version, ", provider ",
                    quirks.is_efa ? wire::describe_fabric(host.provider.fabric_id) : host.provider.name,
                    quirks.emulates_writes ? ", writes emulated" : "",
-                   host.receives_in_thread ? ", with receive threads" : "", ", tuner profile ",
-                   hash_text(host.tuning->hash)));
+                   host.receives_in_thread ? ", with receive threads" : "", quirks.recovers ? ", with failover" : "",
+                   ", tuner profile ", hash_text(host.tuning->hash)));
   for (std::size_t number = 0; number < host.devices.size(); ++number) {
     const platform::DevicePlan& device = host.devices[number];
     log::info(concat("device ", number, ": ", device.name, ", ", device.rails.size(),
@@ -135,6 +135,13 @@ Status settle(Host& host, const LoadedSettings& loaded) {
   const ofi::Quirks& quirks = host.provider.quirks;
   if (settings.require_efa && !quirks.is_efa)
     return make_error(Fault::usage, "FI_PROVIDER chooses ", host.provider.name, ", not efa. Unset it");
+  if (settings.failover && !quirks.is_direct && !quirks.is_tcp) {
+    return make_error(
+        Fault::usage, "OFI_NCCL_FAILOVER needs tcp or the efa-direct fabric, and this host has ",
+        quirks.is_efa ? "the efa fabric" : host.provider.name,
+        ". Unset it, or use libfabric 2.3 or later on NICs with RDMA write and leave OFI_NCCL_EFA_FABRIC unset");
+  }
+  host.provider.quirks.recovers = settings.failover;
   if (Status examined = ofi::examine(host.provider); !examined) return examined;
   const auto site = site_of(host, loaded);
   if (!site) return site.error();
@@ -151,8 +158,8 @@ Status settle(Host& host, const LoadedSettings& loaded) {
   constexpr double kTcpLatency = 25;
   if (settings.net_latency < 0)
     settings.net_latency = quirks.is_efa ? site->instance.latency_us : quirks.is_tcp ? kTcpLatency : 0;
-  host.receives_in_thread = quirks.is_tcp && !quirks.is_layered_tcp && settings.tcp_thread_min_cpus > 0 &&
-                            usable_processors() >= settings.tcp_thread_min_cpus;
+  host.receives_in_thread = quirks.is_tcp && !quirks.is_layered_tcp && !quirks.recovers &&
+                            settings.tcp_thread_min_cpus > 0 && usable_processors() >= settings.tcp_thread_min_cpus;
 
   Changes changes;
   Status status = narrow_protocols(host.provider, changes);

@@ -5,8 +5,8 @@
 namespace railyard::plugin {
 namespace {
 
-// Up to eight processes share a NIC's 256 endpoints. An engine takes two on efa-direct, and on the efa fabric one with
-// a hundred megabytes of buffers.
+// Up to eight processes share a NIC's 256 endpoints. An engine takes two on efa-direct, three with failover, and on the
+// efa fabric one with a hundred megabytes of buffers.
 std::size_t most_engines(const Host& host) {
   if (host.settings.engines_per_device > 0) return host.settings.engines_per_device;
   return host.provider.quirks.is_direct ? 8 : host.provider.quirks.is_efa ? 2 : SIZE_MAX;
@@ -15,7 +15,12 @@ std::size_t most_engines(const Host& host) {
 }  // namespace
 
 EngineSet::EngineSet(const Host& host)
-    : host_(host), shared_registrars_(host.devices.size()), helper_([this](bool tick) { return attend(tick); }) {}
+    : host_(host),
+      shared_registrars_(host.devices.size()),
+      outages_(host.devices.size()),
+      helper_([this](bool tick) { return attend(tick); }) {
+  std::ranges::generate(outages_, [] { return std::make_shared<proto::Outages>(); });
+}
 
 Result<std::shared_ptr<LockedEngine>> EngineSet::join(ContextId context, std::size_t device) {
   const std::thread::id thread = context == kNoContext ? std::this_thread::get_id() : std::thread::id();
@@ -51,7 +56,7 @@ Result<EngineSet::Entry*> EngineSet::add_entry(std::size_t device) {
   auto registrar = registrar_for(device);
   if (!registrar) return registrar.error();
   auto engine = std::make_shared<LockedEngine>(std::move(*registrar));
-  if (Status opened = engine->open(host_); !opened) return opened.error();
+  if (Status opened = engine->open(host_, outages_[device]); !opened) return opened.error();
   return &entries_.emplace_back(Entry{std::move(engine), {}, {}, device, 0});
 }
 

@@ -62,6 +62,7 @@ class EngineSet {
   const Host& host_;
   std::mutex mutex_;
   std::vector<std::shared_ptr<Registrar>> shared_registrars_;
+  std::vector<std::shared_ptr<proto::Outages>> outages_;  // By device.
   std::vector<Entry> entries_;
   Engines attended_;  // The helper's own copy, kept for its capacity.
   Helper helper_;

@@ -29,10 +29,12 @@ proto::Config make_config(const Host& host) {
 LockedEngine::LockedEngine(std::shared_ptr<Registrar> registrar)
     : registrar_(std::move(registrar)), domains_(registrar_->domains.get()), process_(getpid()) {}
 
-Status LockedEngine::open(const Host& host) {
+Status LockedEngine::open(const Host& host, std::shared_ptr<proto::Outages> outages) {
   if (Status opened = fabric_.open(*registrar_->domains, host.settings, host.provider.fabric_id); !opened)
     return opened;
-  engine_.emplace(fabric_, make_config(host));
+  proto::Config config = make_config(host);
+  config.outages = std::move(outages);
+  engine_.emplace(fabric_, std::move(config));
   engine_->poll();
   return {};
 }

@@ -47,7 +47,7 @@ class LockedEngine {
   static constexpr proto::Time kPatience = std::chrono::milliseconds(500);
 
   explicit LockedEngine(std::shared_ptr<Registrar> registrar);
-  Status open(const Host& host);
+  Status open(const Host& host, std::shared_ptr<proto::Outages> outages);
   // Releases all that is the engine's alone. It must have been shut down.
   Status close();
 

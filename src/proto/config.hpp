@@ -4,6 +4,7 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <string>
 
 #include "proto/fabric.hpp"
@@ -16,6 +17,12 @@ inline constexpr unsigned kMaxGroup = 8;
 inline constexpr unsigned kMaxOpen = 256;
 inline constexpr unsigned kMaxOpenBuffers = kMaxOpen * kMaxGroup;
 
+// With failover, how long an answer may take before another rail is tried.
+inline constexpr Time kOverdue = std::chrono::milliseconds(50);
+
+// For each rail, the peers that it has been given up for.
+using Outages = std::array<std::atomic<unsigned>, wire::kMaxRails>;
+
 struct Config {
   std::string host;
   std::uint64_t seed = 0;           // For ids, which must differ from those of every other engine, past or present.
@@ -24,6 +31,7 @@ struct Config {
   std::size_t eager_budget = 8192;  // Parked messages, over all connections.
   std::size_t min_stripe = 128 << 10;
   Time peer_timeout = std::chrono::seconds(30);
+  std::shared_ptr<Outages> outages = std::make_shared<Outages>();  // Engines that share it share their warnings.
 };
 
 }  // namespace railyard::proto

@@ -48,8 +48,29 @@ struct Stored : Link<> {
   Stored* next_free = nullptr;
 };
 
+// With failover, a packet that the other end has not acknowledged.
+struct Kept : Link<> {
+  std::vector<std::byte> room;
+  std::size_t size = 0;
+  Kept* next_free = nullptr;
+};
+
+// With failover, the acknowledgements that a connection awaits and owes.
+struct Backlog {
+  bool is_clear() const { return packets.empty() && arrivals == 0; }
+
+  List<Kept> packets;
+  Kept* unsent = nullptr;  // The first of them that the home rail has not been given.
+  Time waited{};
+  std::uint32_t first_sequence = wire::kFirstSerial;
+  unsigned timeouts = 0;  // In a row.
+  unsigned arrivals = 0;  // Since our last ack.
+  unsigned ack_tries = 0;
+  unsigned heard_on = 0;  // The rail of the last arrival.
+};
+
 struct Due;
-struct Connection : Link<Due> {
+struct Connection : Link<Due>, Link<Backlog> {
   enum class Role : std::uint8_t { sender, receiver };
 
   explicit Connection(Role role) : role(role) {}
@@ -76,6 +97,9 @@ struct Connection : Link<Due> {
   // Why it carries no new messages, be that an orderly close.
   std::optional<Error> error;
   wire::Reason bye_reason = wire::Reason::closed;
+  std::uint32_t surveyed_progress = 0;
+  Time still_for{};
+  Backlog backlog;
 };
 
 // A receive buffer that the sender knows of and has not used.
@@ -85,11 +109,20 @@ struct HeldAdvert : Link<> {
 };
 
 // One write of a send.
-struct Piece : Write, Link<> {
+struct Unsettled;
+struct Piece : Write, Link<>, Link<Unsettled> {
   Request* request = nullptr;
   const Memory* memory = nullptr;  // Null once the piece is free, or its memory is withdrawn.
   Path* path = nullptr;
   Piece* next_free = nullptr;
+
+  // With failover. It is stalled if none of the three holds.
+  bool is_posted = false;
+  bool may_land = false;  // An attempt has been made, and the receiver has neither confirmed nor fenced it.
+  bool has_landed = false;
+  std::uint32_t epoch = 0;  // Of the sink that the attempt was aimed at.
+  unsigned errors = 0;
+  std::array<std::uint64_t, wire::kMaxRails> keys{};
 };
 
 struct SendConnection : Connection {
@@ -120,6 +153,9 @@ struct SendConnection : Connection {
   List<HeldAdvert> adverts;
   List<Piece> stalled;  // Pieces that the fabric has refused so far.
   EagerWindow window;
+  // With failover.
+  List<Piece, Unsettled> unsettled;
+  std::array<std::optional<std::uint32_t>, wire::kMaxRails> fence_asked;  // The epoch.
 };
 
 // A receive buffer that awaits its message.
@@ -147,11 +183,18 @@ struct Errand : Write, Link<> {
     immediate = wire::first_slot_name(wire::kMaxSlots + static_cast<std::uint32_t>(index));
   }
 
+  bool is_under_way() const { return awaits_completion || awaits_arrival; }
+
   Request* request = nullptr;      // Null while it is free.
   const Memory* memory = nullptr;  // Null once that is withdrawn.
   bool is_flush = false;
   bool awaits_completion = false;
   bool awaits_arrival = false;
+  // With failover.
+  bool is_fenced = false;   // The sink that it was aimed at has closed.
+  bool has_lapsed = false;  // Its attempt is over, and the tick will make another.
+  Time age{};
+  Time waited{};  // In this attempt.
   std::byte* staging = nullptr;
   std::vector<std::byte> spill;  // Holds the message until there is a staging packet.
   Errand* next_free = nullptr;
@@ -188,6 +231,7 @@ struct ReceiveConnection : Connection, Link<Unreported> {
   Slot* unadvertised = nullptr;  // The first of them that is not advertised.
   List<Stored> parked;
   List<Errand> unposted_errands;
+  std::vector<std::uint32_t> landings;  // With failover: the immediate data of writes that it has yet to confirm.
 };
 
 }  // namespace railyard::proto

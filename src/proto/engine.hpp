@@ -4,9 +4,8 @@
 
 #include <vector>
 
-#include "proto/handshake.hpp"
-#include "proto/receiver.hpp"
-#include "proto/sender.hpp"
+#include "proto/router.hpp"
+#include "proto/stalls.hpp"
 
 namespace railyard::proto {
 
@@ -28,9 +27,12 @@ class Engine {
         peers_(port()),
         writer_(streams_, config_),
         sender_(streams_, writer_),
-        loopback_(streams_),
+        loopback_(streams_, config_),
         receiver_(streams_, loopback_),
         handshake_(streams_, peers_, connections_, config_),
+        recovery_(streams_, peers_, connections_, writer_, loopback_, config_, handshake_.engine_id()),
+        router_(streams_, connections_, handshake_, sender_, receiver_, recovery_),
+        stalls_(port(), config_.peer_timeout),
         open_rails_(port().traits().rails),
         polls_sinks_(port().traits().has_separate_sinks),
         last_tick_(fabric.now()) {}
@@ -78,7 +80,7 @@ class Engine {
     serve_each_due();
     std::size_t completions = 0;
     for (unsigned rail = open_rails_; rail-- > 0;) completions += port().fabric().poll(rail, *this);
-    if (polls_sinks_) completions += poll_sinks(receiver_.expects_writes() || expects_pings_);
+    if (polls_sinks_) completions += poll_sinks(receiver_.expects_writes() || router_.has_had_hello());
     if (!streams_.due().empty() && completions > 0) serve_due();
     return completions;
   }
@@ -90,12 +92,11 @@ class Engine {
     const Time elapsed = std::min<Time>(now - std::exchange(last_tick_, now), kLongestTick);
     if ((since_survey_ += elapsed) >= kSurveyPeriod) survey();
     port().tick(elapsed, config_.peer_timeout, [&](unsigned rail) {
-      return loopback_.in_flight() + peers_.sum([&](const Peer& peer) {
-        return peer.paths[rail].in_flight() + peer.paths[wire::kMaxRails + rail].in_flight();
-      });
+      return loopback_.in_flight() + peers_.sum([&](const Peer& peer) { return peer.in_flight_on(rail); });
     });
     if (polls_sinks_) poll_sinks(true);
     receiver_.tick();
+    if (streams_.recovers()) recovery_.tick(elapsed, [this](unsigned rail) { drain(rail); });
     if (port().take_lost_a_peer()) fail_connections_of_lost_peers();
     if (const auto cause = port().fabric().breakdown()) port().break_down(*cause);
     if (!port().breakdown().empty()) {
@@ -143,6 +144,11 @@ class Engine {
   bool owes_delivery() const {
     bool owes = false;
     connections_.sending.for_each([&](const SendConnection& one) { owes |= !one.aborted && !one.is_confirmed(); });
+    // With failover the sender's request lasts until it hears that its message has landed.
+    connections_.receiving.for_each([&](const ReceiveConnection& one) {
+      owes |= !one.aborted && !one.bye_received && !one.has_parted() &&
+              !(one.landings.empty() && one.backlog.packets.empty());
+    });
     return owes && !shut_down_;
   }
 
@@ -166,6 +172,7 @@ class Engine {
       connection.bye_sent = connection.bye_received = true;
     });
     loopback_.shut_down(why);
+    recovery_.shut_down();
     connections_.sending.for_each([&](SendConnection& connection) { writer_.abandon_writes(connection); });
     connections_.receiving.for_each([&](ReceiveConnection& connection) { receiver_.close_slots(connection); });
     serve_due();
@@ -175,18 +182,21 @@ class Engine {
 
   Census census() const {
     return {connections_.sending.size() + connections_.receiving.size(), peers_.size(), streams_.stored_in_use(),
-            streams_.requests_in_use() + writer_.objects_in_use() + sender_.objects_in_use() +
+            streams_.objects_in_use() + writer_.objects_in_use() + sender_.objects_in_use() +
                 receiver_.objects_in_use() + loopback_.objects_in_use(),
             streams_.dropped()};
   }
 
   // The fabric calls these from inside `poll`.
   void on_completion(Operation& operation, std::size_t received_bytes, bool more) {
-    if (operation.kind == Operation::Kind::send) return port().retire(static_cast<Packet&>(operation));
-    if (operation.kind == Operation::Kind::write) return writer_.on_written(static_cast<Piece&>(operation));
+    if (operation.kind == Operation::Kind::send) return port().on_sent(static_cast<Packet&>(operation));
+    if (operation.kind == Operation::Kind::write) {
+      auto& piece = static_cast<Piece&>(operation);
+      return piece.is_posted ? recovery_.replayer().on_written(piece) : writer_.on_written(piece);
+    }
     if (operation.kind != Operation::Kind::receive) return on_gpu_completion(operation);
     auto& packet = static_cast<Packet&>(operation);
-    on_packet({packet.bytes, received_bytes});
+    router_.on_packet({packet.bytes, received_bytes}, packet.rail);
     port().post_receive(packet, more);
   }
 
@@ -194,15 +204,17 @@ class Engine {
     receiver_.on_immediate(1U << rail, {immediate}, written_bytes);
   }
 
-  [[gnu::cold, gnu::noinline]] void on_error(Operation& operation, const std::string& cause) {
-    if (operation.kind == Operation::Kind::write) return writer_.on_error(static_cast<Piece&>(operation), cause);
-    if (operation.kind == Operation::Kind::errand) return loopback_.on_error(static_cast<Errand&>(operation), cause);
+  [[gnu::cold, gnu::noinline]] void on_error(Operation& operation, const Mishap& mishap) {
+    if (operation.kind == Operation::Kind::write) {
+      auto& piece = static_cast<Piece&>(operation);
+      return piece.is_posted ? recovery_.replayer().on_error(piece, mishap) : writer_.on_error(piece, mishap.text);
+    }
+    if (operation.kind == Operation::Kind::errand) return loopback_.on_error(static_cast<Errand&>(operation), mishap);
     auto& packet = static_cast<Packet&>(operation);
     if (operation.kind == Operation::Kind::gather) {
-      sender_.on_gather_error(static_cast<Piece&>(port().retire_gather(packet)), cause);
+      sender_.on_gather_error(static_cast<Piece&>(port().retire_gather(packet)), mishap.text);
     } else if (operation.kind == Operation::Kind::send) {
-      port().lose(*packet.path, "cannot be reached: " + cause);
-      port().retire(packet);
+      port().on_send_error(packet, mishap);
     } else {
       streams_.drop("it was too long or was cut short");
       port().post_receive(packet);
@@ -225,89 +237,13 @@ class Engine {
 
   [[gnu::noinline]] std::size_t poll_sinks(bool wanted) { return port().fabric().poll_sinks(*this, wanted); }
 
+  [[gnu::cold, gnu::noinline]] void drain(unsigned rail) {
+    while (port().fabric().poll(rail, *this) > 0) continue;
+  }
+
   [[gnu::noinline]] void on_gpu_completion(Operation& operation) {
     if (operation.kind == Operation::Kind::errand) return loopback_.on_completion(static_cast<Errand&>(operation));
     writer_.on_written(static_cast<Piece&>(port().retire_gather(static_cast<Packet&>(operation))));
-  }
-
-  void on_packet(Bytes packet) {
-    if (packet.size() < sizeof(wire::Header)) [[unlikely]] {
-      return streams_.drop("it is shorter than a header");
-    }
-    const auto header = wire::get<wire::Header>(packet.data());
-    // The two packets of the healthy path are told apart first, so that the rest of their checks fold away.
-    if (header.type == wire::Type::eager) {
-      if (route(connections_.receiving, header, packet)) return;
-    } else if (header.type == wire::Type::report) {
-      if (route(connections_.sending, header, packet)) return;
-    }
-    on_other_packet(packet);
-  }
-
-  [[gnu::noinline]] void on_other_packet(Bytes packet) {
-    const auto header = wire::get<wire::Header>(packet.data());
-    const Bytes body = packet.subspan(sizeof header);
-    if (header.type == wire::Type::hello) {
-      expects_pings_ = true;
-      return handshake_.on_hello(header, body);
-    }
-    if (route(connections_.receiving, header, packet) || route(connections_.sending, header, packet)) return;
-    // Pings name no connection, and packets may outlive theirs. Neither is a fault.
-    if (!wire::is_well_formed(header, body))
-      streams_.drop("it names no connection, and its version, type or size is wrong");
-  }
-
-  // False if the packet is for no connection of this table.
-  template <class End>
-  bool route(const ConnectionTable<End>& table, const wire::Header& header, Bytes packet) {
-    End* connection = table.find(header.connection);
-    // Only a listener has no peer.
-    if (connection == nullptr || (std::is_same_v<End, ReceiveConnection> && connection->peer == nullptr)) [[unlikely]] {
-      return false;
-    }
-    const Bytes body = packet.subspan(sizeof header);
-    if (!wire::is_well_formed(header, body)) [[unlikely]] {
-      on_malformed(*connection, header.sequence);
-    } else if (streams_.admit(*connection, header.sequence, packet)) {
-      dispatch(*connection, header.type, body);
-      if (!connection->early.empty()) dispatch_early(*connection);
-    } else if (header.type == wire::Type::bye && wire::get<wire::Bye>(body.data()).reason == wire::Reason::broken) {
-      dispatch(*connection, header.type, body);
-    }
-    return true;
-  }
-
-  // An empty packet takes its place in the sequence, so that the peer's bye is still heard.
-  [[gnu::cold, gnu::noinline]] void on_malformed(auto& connection, std::uint32_t sequence) {
-    constexpr const char* kWhat = "its version, type or size is wrong";
-    if (!streams_.awaits(connection, sequence)) return streams_.drop(kWhat);
-    streams_.reject(connection, kWhat);
-    if (streams_.admit(connection, sequence, {})) dispatch_early(connection);
-  }
-
-  [[gnu::noinline]] void dispatch_early(auto& connection) {
-    streams_.take_early(connection, [&](Bytes packet) {
-      if (packet.empty()) return;
-      dispatch(connection, wire::get<wire::Header>(packet.data()).type, packet.subspan(sizeof(wire::Header)));
-    });
-  }
-
-  void dispatch(ReceiveConnection& connection, wire::Type type, Bytes body) {
-    switch (type) {
-      case wire::Type::eager: return receiver_.on_eager(connection, body);
-      case wire::Type::demand: return receiver_.on_demand(connection, body);
-      case wire::Type::bye: return receiver_.on_bye(connection, body);
-      default: return streams_.reject(connection, "its type is not one that a sender uses");
-    }
-  }
-
-  void dispatch(SendConnection& connection, wire::Type type, Bytes body) {
-    switch (type) {
-      case wire::Type::report: return sender_.on_report(connection, body);
-      case wire::Type::welcome: return handshake_.on_welcome(connection, body);
-      case wire::Type::bye: return sender_.on_bye(connection, body);
-      default: return streams_.reject(connection, "its type is not one that a receiver uses");
-    }
   }
 
   // The start of a poll posts the adverts of the healthy path, and has this inline. All others call it.
@@ -324,7 +260,12 @@ class Engine {
   }
 
   [[gnu::noinline]] void serve(SendConnection& connection) {
-    if (!(connection.ready || handshake_.advance(connection)) || !sender_.serve(connection)) return;
+    const bool served = (connection.ready || handshake_.advance(connection)) && sender_.serve(connection);
+    if (streams_.recovers()) {
+      if (connection.error && connection.has_parted()) recovery_.replayer().forsake(connection);
+      if (!streams_.resender().transmit(connection)) return;
+    }
+    if (!served) return;
     streams_.due().exclude(connection);
     if (!is_over(connection)) return;
     sender_.dismantle(connection);
@@ -333,10 +274,20 @@ class Engine {
   }
 
   void serve(ReceiveConnection& connection) {
-    const bool greeted = connection.greeted || connection.has_parted() || handshake_.say_welcome(connection);
-    if (!greeted || !receiver_.serve(connection)) return;
+    if (!(streams_.recovers() ? serve_with_failover(connection) : greet_and_serve(connection))) return;
     streams_.due().exclude(connection);
     if (is_over(connection)) dismantle(connection);
+  }
+
+  bool greet_and_serve(ReceiveConnection& connection) {
+    return (connection.greeted || connection.has_parted() || handshake_.say_welcome(connection)) &&
+           receiver_.serve(connection);
+  }
+
+  [[gnu::noinline]] bool serve_with_failover(ReceiveConnection& connection) {
+    recovery_.tell_landings(connection);
+    const bool served = greet_and_serve(connection);
+    return streams_.resender().transmit(connection) && served;
   }
 
   [[gnu::cold, gnu::noinline]] void dismantle(ReceiveConnection& connection) {
@@ -347,7 +298,8 @@ class Engine {
   }
 
   static bool is_over(const auto& connection) {
-    return connection.released && connection.has_parted() && !connection.holds_memory();
+    return connection.released && connection.has_parted() && !connection.holds_memory() &&
+           connection.backlog.is_clear();
   }
 
   void abort(Connection& connection, const Error& why, bool orderly) {
@@ -359,13 +311,20 @@ class Engine {
   // Only the side that posts learns that a peer has gone, so a side that merely waits must post something too.
   void survey() {
     since_survey_ = {};
-    expects_pings_ = false;
+    router_.forget_hellos();
     const auto probe_if = [&](bool waiting, Connection& connection) {
-      if ((waiting || connection.error) && !connection.has_parted()) port().probe(*connection.home);
+      if (!(waiting || connection.error) || connection.has_parted()) return;
+      streams_.recovers() ? port().alarms().worry(*connection.peer) : port().probe(*connection.home);
     };
-    connections_.sending.for_each(
-        [&](SendConnection& one) { probe_if(std::exchange(one.declined, false) || !one.ready, one); });
-    connections_.receiving.for_each([&](ReceiveConnection& one) { probe_if(!one.slots.empty(), one); });
+    connections_.sending.for_each([&](SendConnection& one) {
+      stalls_.survey(one, kSurveyPeriod);
+      probe_if(std::exchange(one.declined, false) || !one.ready, one);
+    });
+    connections_.receiving.for_each([&](ReceiveConnection& one) {
+      stalls_.survey(one, kSurveyPeriod);
+      probe_if(!one.slots.empty(), one);
+    });
+    if (streams_.recovers()) recovery_.survey();
     peers_.survey();
   }
 
@@ -387,9 +346,11 @@ class Engine {
   Loopback<F> loopback_;
   Receiver<F> receiver_;
   Handshake<F> handshake_;
+  Recovery<F> recovery_;
+  Router<F> router_;
+  Stalls<F> stalls_;
   unsigned open_rails_;
   bool polls_sinks_;
-  bool expects_pings_ = false;  // At the sinks, from a sender that has said hello since the last survey.
   Time last_tick_;
   Time since_survey_{};
   std::optional<Error> shut_down_;

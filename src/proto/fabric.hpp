@@ -71,6 +71,17 @@ struct Write : Operation {
 
 enum class Posted : std::uint8_t { yes, later, failed };
 
+// What an operation's error points to.
+enum class Blame : std::uint8_t { rail, endpoint_gone, memory };
+
+struct Mishap {
+  std::string text;  // With the remedy.
+  Blame blame = Blame::rail;
+};
+
+// A rail's endpoints that failover replaces: the one that makes all posts, and the one that writes land at.
+enum class Part : std::uint8_t { writer, sink };
+
 struct FabricTraits {
   static constexpr std::size_t kSendPackets = 128;
   static constexpr std::size_t kStagingPackets = 32;
@@ -88,6 +99,8 @@ struct FabricTraits {
   bool refusal_means_gone = false;
   // Writes land at endpoints of their own, which discard any packet and are polled by `poll_sinks`.
   bool has_separate_sinks = false;
+  // Failover is on. Each rail has a writer and a sink besides the endpoint that takes packets, all on one queue.
+  bool recovers = false;
   bool reaches_gpu = false;
   bool gathers_from_gpu = false;
 
@@ -102,7 +115,7 @@ struct CompletionHandler {
   // With `more`, another receive of this rail completes in the same poll.
   void on_completion(Operation& operation, std::size_t received_bytes, bool more);
   void on_immediate(unsigned rail, std::uint32_t immediate, std::size_t written_bytes);
-  void on_error(Operation& operation, const std::string& cause);
+  void on_error(Operation& operation, const Mishap& mishap);
   void on_breakdown(const std::string& cause);  // The rail itself is unusable.
 };
 
@@ -134,6 +147,10 @@ concept Fabric = requires(F fabric, unsigned rail, wire::Address address, Destin
   { fabric.breakdown() } -> std::same_as<std::optional<std::string>>;
   // Into memory that a GPU may be watching.
   fabric.copy(bytes, bytes, size);
+  // Only if it `recovers`. Nothing lands at a closed sink, and a closed writer refuses posts. Of what either had under
+  // way, nothing completes once the rail has been polled dry. A new sink has an address that no earlier one had.
+  { fabric.close_part(Part::sink, rail) } -> std::same_as<Status>;
+  { fabric.open_part(Part::sink, rail) } -> std::same_as<Status>;
   // Afterwards no operation completes and no memory is touched.
   { fabric.close_endpoints() } -> std::same_as<Status>;
   { fabric.now() } -> std::same_as<Time>;

@@ -49,6 +49,10 @@ class Handshake {
   }
 
   Result<SendConnection*> connect(const wire::Handle& handle) {
+    if ((handle.fabric ^ traits().id) == wire::kFailover) {
+      return make_error(Fault::usage, config_.host, " has failover ", traits().recovers ? "on" : "off", " and peer ",
+                        handle.host, " does not. Give all hosts the same OFI_NCCL_FAILOVER");
+    }
     if (handle.fabric != traits().id) {
       return make_error(
           Fault::usage, config_.host, " uses ", wire::describe_fabric(traits().id), ", and peer ", handle.host,
@@ -72,6 +76,7 @@ class Handshake {
 
   // Takes the sender's next step, and says whether it has none left for now. A connection is ready only once it has
   // reached every endpoint of the peer, so that a rail that is cut off fails the connect, not some later message.
+  // With failover one rail is enough.
   bool advance(SendConnection& connection) {
     if (connection.error) {
       if (!connection.greeted) connection.bye_sent = connection.bye_received = true;
@@ -79,9 +84,9 @@ class Handshake {
       connection.ready = connection.welcomed && connection.bye_received && !connection.refused;
       return true;
     }
-    if (connection.welcomed) return connection.ready = streams_.port().reach(connection.peer->sinks());
+    if (connection.welcomed) return connection.ready = reach(connection.peer->sinks());
     if (connection.greeted) return true;
-    if (!streams_.port().reach(connection.peer->controls()) || !greet(connection, wire::Type::hello, 0)) return false;
+    if (!reach(connection.peer->controls()) || !greet(connection, wire::Type::hello, 0)) return false;
     if (connection.listener_version != wire::kVersion) {
       streams_.fail(connection, version_mismatch(connection.peer->name, connection.listener_version));
       connection.bye_sent = connection.bye_received = true;
@@ -93,7 +98,7 @@ class Handshake {
     return greet(connection, wire::Type::welcome, connection.window);
   }
 
-  void on_hello(const wire::Header& header, Bytes body) {
+  void on_hello(const wire::Header& header, Bytes body, unsigned rail) {
     ReceiveConnection* listener = connections_.receiving.occupant(header.connection);
     if (listener != nullptr && listener->listener_id != header.connection) listener = nullptr;
     const bool listening = listener != nullptr && listener->peer == nullptr && !listener->error;
@@ -103,12 +108,14 @@ class Handshake {
     }
     if (!wire::is_well_formed(header, body)) return streams_.drop("a hello has a wrong size, version or field");
 
-    const auto hello = wire::get<wire::Greeting>(body.data());
+    auto hello = wire::get<wire::Greeting>(body.data());
+    if (traits().recovers) hello.home_rail = static_cast<std::uint8_t>(rail);
     if (listening) {
       if (attach(*listener, hello) && agrees(*listener, hello)) open_window(*listener, hello);
     } else if (listener == nullptr || listener->remote_id != hello.connection) {
-      turn_away(hello);
+      return turn_away(hello);
     }
+    if (traits().recovers && listener->peer != nullptr) streams_.resender().note_arrival(*listener, rail);
   }
 
   void on_welcome(SendConnection& connection, Bytes body) {
@@ -126,11 +133,15 @@ class Handshake {
     streams_.due().include(connection);
   }
 
+  std::uint64_t engine_id() const { return engine_id_; }
+
   void dismantle(const ReceiveConnection& connection) { eager_budget_ += connection.window; }
 
  private:
   F& fabric() const { return streams_.port().fabric(); }
   const FabricTraits& traits() const { return streams_.port().traits(); }
+
+  bool reach(std::span<Path> paths) { return streams_.port().reach(paths) || traits().recovers; }
 
   bool greet(Connection& connection, wire::Type type, unsigned window) {
     wire::Greeting greeting{};
@@ -142,7 +153,7 @@ class Handshake {
     greeting.rails = static_cast<std::uint8_t>(traits().rails);
     greeting.home_rail = connection.home->rail;
     for (unsigned rail = 0; rail < traits().rails; ++rail)
-      greeting.rail[rail] = {fabric().address(rail), fabric().sink_address(rail), 0};
+      greeting.rail[rail] = {fabric().address(rail), fabric().sink_address(rail), streams_.port().alarms().epoch(rail)};
     config_.host.copy(greeting.host.data(), greeting.host.size());
     return connection.greeted =
                streams_.post(connection, type, [&](std::byte* at, auto&) { return put(at, greeting); });
@@ -160,7 +171,8 @@ class Handshake {
     connection.peer = *peer;
     connection.peer->name = host_of(hello);
     connection.peer->has_greeted = true;
-    for (Path& path : connection.peer->controls()) path.reached = true;
+    // With failover the hello came from another endpoint than the one that is answered.
+    for (Path& path : connection.peer->controls()) path.reached |= !traits().recovers;
     connection.remote_id = hello.connection;
     connection.home = &connection.peer->control(hello.home_rail % connection.peer->rails);
     ++connection.expected_sequence;

@@ -7,6 +7,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "base/list.hpp"
 #include "proto/meter.hpp"
@@ -33,10 +34,38 @@ struct Path {
   wire::Address address{};
   Meter meter;
 
+  // With failover.
+  std::uint32_t epoch = 0;  // Of a sink.
+  bool has_erred = false;   // A packet has failed since the last tick.
+  bool is_failing = false;  // And none has got through since.
+  Time failing_for{};       // From the first such error to the last.
+  Time since_error{};
+
   unsigned in_flight() const { return writes_in_flight + packets_in_flight; }
 };
 
-struct Peer : Link<> {
+// With failover, what is known of one rail to a peer.
+struct RailHealth {
+  enum class State : std::uint8_t { up, suspect, down };
+
+  State state = State::up;
+  bool progressed = false;    // A piece has landed since the last tick.
+  bool has_echoed = false;    // Since it became suspect.
+  bool awaits_fence = false;  // A write has failed, and the sink is still the same.
+  bool owes_probe = false;
+  bool owes_echo = false;
+  bool is_clogged = false;  // Posts that do not complete keep the probes out.
+  unsigned rounds = 0;      // That it has been suspect for; or, while it is down, that it has echoed in a row.
+  unsigned strikes = 0;     // Times that it became suspect in quick succession.
+  Time since{};             // It last went down or came up.
+  Time waited{};            // For a piece to land.
+  Time stuck_for{};         // The same, but counting only while the peer answered.
+  Time silent_for{};        // While other rails echoed.
+  Time hold_off{};
+  Time restart_after{};
+};
+
+struct Peer : Link<>, Link<RailHealth> {
   std::array<Path, 2 * wire::kMaxRails> paths;
   unsigned rails = 0;  // Those that both ends have.
   unsigned connections = 0;
@@ -44,6 +73,31 @@ struct Peer : Link<> {
   std::string name;
   bool has_greeted = false;   // Until then its name is from a handle, and may be cut short.
   std::optional<Error> lost;  // Set for good: a new connection to the same engine gets a new Peer.
+
+  // With failover. The first three have a bit for each rail.
+  unsigned shunned = 0;  // Not up.
+  unsigned blamed = 0;   // Has had an error since the last tick.
+  unsigned echoed = 0;   // In this round of probes.
+  bool worried = false;  // Another round is wanted.
+  unsigned stuck_surveys = 0;
+  Time unanswered_for{};
+  Time round{};
+  Time since_round{};
+  std::string last_error;
+  std::array<RailHealth, wire::kMaxRails> health;
+  std::vector<std::pair<unsigned, wire::Address>> former_sinks;  // And their rails. Writes may still name them.
+
+  unsigned usable() const { return ((1U << rails) - 1) & ~shunned; }
+  // Just the next if none is usable.
+  unsigned usable_rail_after(unsigned rail) const {
+    for (unsigned step = 1; step <= rails; ++step) {
+      if ((usable() >> (rail + step) % rails & 1) != 0) return (rail + step) % rails;
+    }
+    return (rail + 1) % rails;
+  }
+  unsigned in_flight_on(unsigned rail) const {
+    return paths[rail].in_flight() + paths[wire::kMaxRails + rail].in_flight();
+  }
 
   Path& control(unsigned rail) { return paths[rail]; }
   Path& sink(unsigned rail) { return paths[wire::kMaxRails + rail]; }

@@ -16,29 +16,48 @@ class PeerTable {
 
   // Counts one more connection to `engine`, whose rails have these addresses.
   Result<Peer*> acquire(std::uint64_t engine, std::span<const wire::Address> addresses) {
-    const auto [first, last] = peers_.equal_range(engine);
-    auto entry = std::find_if(first, last, [](const auto& known) { return !known.second.lost; });
-    if (entry == last) {
-      entry = peers_.emplace(std::piecewise_construct, std::tuple(engine), std::tuple());
+    Peer* peer = find(engine);
+    if (peer == nullptr) {
+      const auto entry = peers_.emplace(std::piecewise_construct, std::tuple(engine), std::tuple());
       if (Status status = insert(entry->second, addresses); !status) {
         remove(entry->second);
         peers_.erase(entry);
         return status.error();
       }
+      peer = &entry->second;
     }
-    Peer& peer = entry->second;
-    ++peer.connections;
-    peer.idle_surveys = 0;
-    return &peer;
+    ++peer->connections;
+    peer->idle_surveys = 0;
+    return peer;
+  }
+
+  // Null unless it is known and not lost.
+  Peer* find(std::uint64_t engine) {
+    const auto [first, last] = peers_.equal_range(engine);
+    const auto entry = std::find_if(first, last, [](const auto& known) { return !known.second.lost; });
+    return entry == last ? nullptr : &entry->second;
   }
 
   // The sinks' addresses come later than the others, with a greeting.
   Status add_sinks(Peer& peer, const wire::Greeting& greeting) {
     Status status;
-    for (unsigned rail = 0; rail < peer.rails && status; ++rail) {
-      if (peer.sink(rail).peer == nullptr) status = insert(peer, peer.sink(rail), rail, greeting.rail[rail].sink);
-    }
+    for (unsigned rail = 0; rail < peer.rails && status; ++rail)
+      status = move_sink(peer, rail, greeting.rail[rail].sink, greeting.rail[rail].epoch);
     return status;
+  }
+
+  // Does nothing if a sink of this epoch or a later one is known.
+  Status move_sink(Peer& peer, unsigned rail, const wire::Address& address, std::uint32_t epoch) {
+    Path& sink = peer.sink(rail);
+    const bool had_one = sink.peer != nullptr;
+    if (had_one && !wire::is_after(epoch, sink.epoch)) return {};
+    const wire::Address former = sink.address;
+    if (Status inserted = insert(peer, sink, rail, address); !inserted) return inserted;
+    if (had_one) peer.former_sinks.emplace_back(rail, former);
+    sink.epoch = epoch;
+    peer.health[rail].awaits_fence = false;
+    port_.start_afresh(sink);
+    return {};
   }
 
   // Drops peers that have gone unused for a few surveys. The wait saves a job that reconnects from inserting anew.
@@ -47,6 +66,7 @@ class PeerTable {
     for (auto entry = peers_.begin(); entry != peers_.end();) {
       Peer& peer = entry->second;
       for (Path& sink : peer.sinks()) sink.meter.relent();
+      remove_former_sinks(peer);
       if (peer.connections == 0 && !peer.has_posts_in_flight() && ++peer.idle_surveys >= kIdleSurveys) {
         remove(peer);
         entry = peers_.erase(entry);
@@ -62,6 +82,11 @@ class PeerTable {
     std::size_t total = 0;
     for (const auto& [engine, peer] : peers_) total += count(peer);
     return total;
+  }
+
+  template <class Visitor>
+  void for_each(Visitor visit) {
+    for (auto& [engine, peer] : peers_) visit(peer);
   }
 
   std::size_t size() const { return peers_.size(); }
@@ -88,9 +113,21 @@ class PeerTable {
   void remove(Peer& peer) {
     port_.forget(peer);
     for (const Path& path : peer.paths) {
-      if (path.peer == nullptr) continue;
-      if (Status status = port_.fabric().remove(path.rail, path.address); !status) log::warn(status.error().text);
+      if (path.peer != nullptr) remove(path.rail, path.address);
     }
+    remove_former_sinks(peer);
+  }
+
+  void remove_former_sinks(Peer& peer) {
+    std::erase_if(peer.former_sinks, [&](const auto& former) {
+      const bool is_unused = peer.sink(former.first).in_flight() == 0;
+      if (is_unused) remove(former.first, former.second);
+      return is_unused;
+    });
+  }
+
+  void remove(unsigned rail, const wire::Address& address) {
+    if (Status status = port_.fabric().remove(rail, address); !status) log::warn(status.error().text);
   }
 
   Port<F>& port_;

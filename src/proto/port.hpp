@@ -7,8 +7,8 @@
 #include <utility>
 #include <vector>
 
-#include "proto/fabric.hpp"
-#include "proto/peer.hpp"
+#include "proto/alarms.hpp"
+#include "proto/config.hpp"
 
 namespace railyard::proto {
 
@@ -23,7 +23,11 @@ template <Fabric F>
 class Port {
  public:
   Port(F& fabric, std::string host)
-      : fabric_(fabric), host_(std::move(host)), traits_(fabric.traits()), packets_(traits_.port_packets()) {
+      : fabric_(fabric),
+        host_(std::move(host)),
+        traits_(fabric.traits()),
+        packets_(traits_.port_packets()),
+        stack_mask_(traits_.recovers ? wire::kMaxRails - 1 : 0) {
     std::byte* bytes = fabric.packet_memory() + FabricTraits::kPayloadAlignment - wire::kEagerOverhead;
     for (std::size_t i = 0; i < packets_.size(); ++i, bytes += traits_.packet_stride()) {
       Packet& packet = packets_[i];
@@ -31,7 +35,7 @@ class Port {
       packet.bytes = bytes;
       packet.kind = sends ? Operation::Kind::send : Operation::Kind::receive;
       packet.rail = static_cast<std::uint8_t>(i % traits_.rails);
-      push(sends ? free_sends_ : unposted_receives_, packet);
+      push(sends ? free_sends(packet.rail) : unposted_receives_, packet);
     }
   }
 
@@ -42,10 +46,11 @@ class Port {
   // may or may not have run. The source of `payload` follows it in the packet.
   template <class Fill>
   bool send(Path& path, Fill fill, Write* payload = nullptr) {
-    if (free_sends_ == nullptr || path.packets_in_flight == kPacketsPerPath || is_resting(path)) [[unlikely]] {
+    Packet*& free = free_sends(path.rail);
+    if (free == nullptr || path.packets_in_flight == kPacketsPerPath || is_resting(path)) [[unlikely]] {
       return false;
     }
-    Packet& packet = *free_sends_;
+    Packet& packet = *free;
     packet.path = &path;
     packet.rail = path.rail;
     std::byte* const bytes = packet.bytes;
@@ -59,7 +64,7 @@ class Port {
       packet.kind = Operation::Kind::gather;
       packet.payload = payload;
     }
-    free_sends_ = packet.next_free;
+    free = packet.next_free;
     ++path.packets_in_flight;
     return true;
   }
@@ -72,11 +77,10 @@ class Port {
     return true;
   }
 
-  bool ping(Path& path) {
-    return send(path, [](std::byte* at) {
-      return wire::put(at, wire::Header{wire::kVersion, wire::Type::ping, 0, 0, 0});
-    });
+  bool send_header(Path& path, const wire::Header& header) {
+    return send(path, [&](std::byte* at) { return wire::put(at, header); });
   }
+  bool ping(Path& path) { return send_header(path, {wire::kVersion, wire::Type::ping, 0, 0, 0}); }
 
   // Pings the paths that have never taken a post, and says whether none is left.
   bool reach(std::span<Path> paths) {
@@ -85,10 +89,19 @@ class Port {
     return all;
   }
 
-  // A send has completed, well or badly.
-  void retire(Packet& packet) {
-    --packet.path->packets_in_flight;
-    push(free_sends_, packet);
+  void on_sent(Packet& packet) {
+    packet.path->is_failing = false;
+    retire(packet);
+  }
+
+  [[gnu::cold]] void on_send_error(Packet& packet, const Mishap& mishap) {
+    Path& path = *packet.path;
+    retire(packet);
+    // With failover a sink comes and goes, and only writes say anything of it.
+    if (traits_.recovers && &path != &path.peer->control(path.rail)) return;
+    if (!traits_.recovers || mishap.blame == Blame::endpoint_gone)
+      return lose(path, "cannot be reached: " + mishap.text);
+    path.has_erred |= alarms_.blame(path, mishap.text);
   }
 
   Write& retire_gather(Packet& packet) {
@@ -134,9 +147,12 @@ class Port {
     }
   }
 
+  [[gnu::cold]] std::string describe(const Path& path) const {
+    return concat("peer ", path.peer->name, " (from ", host_, " on rail ", unsigned{path.rail}, ", ",
+                  fabric_.describe(path.rail, path.address), ")");
+  }
   [[gnu::cold]] Error failure(const Path& path, const std::string& what) const {
-    return make_error(Fault::remote, "peer ", path.peer->name, " (from ", host_, " on rail ", unsigned{path.rail}, ", ",
-                      fabric_.describe(path.rail, path.address), ") ", what);
+    return make_error(Fault::remote, describe(path), " ", what);
   }
 
   [[gnu::cold]] void lose(const Path& path, const std::string& what) {
@@ -149,8 +165,41 @@ class Port {
     }
     lost_a_peer_ = true;
   }
+  [[gnu::cold]] void lose_as_gone(const Path& path) {
+    lose(path, "has closed its endpoint: its process seems to have ended or aborted. Look at that rank's log");
+  }
+  [[gnu::cold]] void lose_as_unreachable(const Path& path, bool has_answered, Time timeout) {
+    const std::string& error = path.peer->last_error;
+    lose(path, concat(has_answered ? "stopped answering for " : "never answered in ",
+                      std::chrono::duration<double>(timeout).count(),
+                      " s (OFI_NCCL_PEER_TIMEOUT). Check that its process is running, and that routes, firewalls and "
+                      "security groups let the rails through",
+                      error.empty() ? "" : ". The last error was: ", error));
+  }
   bool take_lost_a_peer() { return std::exchange(lost_a_peer_, false); }
-  void forget(Peer& peer) { probing_.exclude(peer); }
+  void forget(Peer& peer) {
+    probing_.exclude(peer);
+    alarms_.watched().exclude(peer);
+  }
+
+  // With failover, what the data path and the tick have to tell each other.
+  Alarms& alarms() { return alarms_; }
+
+  // The endpoint that sent the rail's packets has closed.
+  void cancel_packets(unsigned rail) {
+    for (Packet* free = free_sends(rail); free != nullptr; free = free->next_free) free->path = nullptr;
+    for (Packet& packet : std::span(packets_).first(FabricTraits::kSendPackets)) {
+      if (packet.rail == rail && packet.path != nullptr) retire(packet);
+    }
+  }
+
+  // One of its two endpoints is new, so how it has taken posts says nothing any more.
+  static void start_afresh(Path& path) {
+    if (path.peer == nullptr || path.peer->lost) return;
+    path.clear = path.reached = false;
+    path.resume_round = 0;
+    path.refused_for = {};
+  }
 
   // The endpoints are closing.
   void stop() { unposted_receives_ = nullptr; }
@@ -170,6 +219,14 @@ class Port {
 
   static void push(Packet*& stack, Packet& packet) { packet.next_free = std::exchange(stack, &packet); }
 
+  // With failover each rail has its own, so that a silent one cannot hold them all.
+  Packet*& free_sends(unsigned rail) { return free_sends_[rail & stack_mask_]; }
+
+  void retire(Packet& packet) {
+    --packet.path->packets_in_flight;
+    push(free_sends(packet.rail), packet);
+  }
+
   bool is_resting(const Path& path) const { return path.resume_round > round_; }
 
   bool is_posted(Path& path, Posted posted) {
@@ -187,6 +244,9 @@ class Port {
     } else if (posted == Posted::later) {
       path.resume_round = path.refused_for < kEagerRetries ? round_ + 1 : kNever;
       probe(path);
+    } else if (traits_.recovers) {
+      path.resume_round = round_ + 1;
+      path.has_erred |= alarms_.blame(path, fabric_.last_failure());
     } else {
       lose(path, "cannot be sent to: " + fabric_.last_failure());
     }
@@ -204,13 +264,14 @@ class Port {
 
   void judge(Path& path, Time elapsed, Time timeout) {
     path.refused_for += elapsed;
-    if (path.reached && traits_.refusal_means_gone && path.refused_for > kGoneAfter) {
-      lose(path, "has closed its endpoint: its process seems to have ended or aborted. Look at that rank's log");
+    if (traits_.recovers) {
+      Peer& peer = *path.peer;
+      if (path.refused_for > kOverdue && &path == &peer.control(path.rail) && (peer.usable() >> path.rail & 1) != 0)
+        alarms_.worry(peer);
+    } else if (path.reached && traits_.refusal_means_gone && path.refused_for > kGoneAfter) {
+      lose_as_gone(path);
     } else if (!path.reached && path.refused_for > timeout) {
-      lose(path, concat("never answered in ", std::chrono::duration<double>(timeout).count(),
-                        " s (OFI_NCCL_PEER_TIMEOUT). Check that its process is running, and that routes, firewalls and "
-                        "security groups "
-                        "let this rail through"));
+      lose_as_unreachable(path, false, timeout);
     }
   }
 
@@ -229,12 +290,14 @@ class Port {
   const std::string host_;
   const FabricTraits traits_;
   std::vector<Packet> packets_;
-  Packet* free_sends_ = nullptr;
+  const unsigned stack_mask_;
+  std::array<Packet*, wire::kMaxRails> free_sends_{};
   Packet* unposted_receives_ = nullptr;
   std::uint64_t round_ = 0;
   List<Peer> probing_;
   bool lost_a_peer_ = false;
   std::string breakdown_;
+  Alarms alarms_;
 };
 
 }  // namespace railyard::proto

@@ -78,6 +78,7 @@ class Receiver {
     *slot->size = static_cast<int>(landed);
     ++connection.pieces_landed;
     connection.unflushed_rails |= rails;
+    if (streams_.recovers() && rails != 0) note_landing(connection, *slot, immediate);
     if (slot->piece_mask == 0) {
       if (slot->buffer.memory != nullptr) slot->buffer.memory->count_received(landed);
       --slot->request->pending;
@@ -172,6 +173,12 @@ class Receiver {
   Slot* find_advertised(wire::Immediate immediate) {
     Slot* slot = slots_.find(immediate.slot_index());
     return slot != nullptr && slot->name == immediate.slot_name() && slot->is_advertised() ? slot : nullptr;
+  }
+
+  // The sender has no use for the news until the whole message is in, or the tick has come.
+  [[gnu::noinline]] void note_landing(ReceiveConnection& connection, const Slot& slot, wire::Immediate immediate) {
+    connection.landings.push_back(immediate.bits);
+    if (slot.piece_mask == 0) streams_.due().include(connection);
   }
 
   // Notes one piece of several, and clears the mask with the last. False if it is not to be counted.

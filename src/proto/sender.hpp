@@ -83,8 +83,9 @@ class Sender {
   bool serve(SendConnection& connection) {
     if (connection.error) [[unlikely]] {
       writer_.drop_stalled(connection);
-      // Until the welcome comes there is no id to say bye to.
-      return !connection.welcomed || connection.has_parted() || streams_.say_bye(connection, connection.pieces_posted);
+      // Until the welcome comes there is no id to say bye to, and until all pieces are settled no count to give.
+      return !connection.welcomed || connection.has_parted() || !connection.unsettled.empty() ||
+             streams_.say_bye(connection, connection.pieces_posted);
     }
     const bool posted = writer_.post_stalled(connection);
     return tell_demand(connection) && posted;

@@ -8,8 +8,7 @@
 
 #include "base/log.hpp"
 #include "base/pool.hpp"
-#include "proto/connection.hpp"
-#include "proto/port.hpp"
+#include "proto/resender.hpp"
 
 namespace railyard::proto {
 
@@ -18,24 +17,31 @@ using Bytes = std::span<const std::byte>;
 template <Fabric F>
 class Streams {
  public:
-  Streams(F& fabric, const Config& config) : port_(fabric, config.host) {}
+  Streams(F& fabric, const Config& config) : port_(fabric, config.host), resender_(port_, due_) {}
 
   Port<F>& port() { return port_; }
   const Port<F>& port() const { return port_; }
+  Resender<F>& resender() { return resender_; }
+  bool recovers() const { return port_.traits().recovers; }
 
   // Connections with something to post or to clean up. Each pass over the rails serves them.
   List<Connection, Due>& due() { return due_; }
 
-  // Posts the connection's next packet. `fill` writes its body, and may set its header's count. False means later.
+  // Posts the connection's next packet. `fill` writes its body, and may set its header's count. False means later,
+  // which with failover it never is.
   template <class Fill>
   bool post(Connection& connection, wire::Type type, Fill fill, Write* payload = nullptr) {
     const auto fill_all = [&](std::byte* at) {
       auto* header = new (at) wire::Header{wire::kVersion, type, 0, connection.next_sequence, connection.remote_id};
       return fill(at + sizeof *header, header->count);
     };
-    const bool posted = port_.send(*connection.home, fill_all, payload);
-    if (posted) ++connection.next_sequence;
-    return posted;
+    if (recovers()) {
+      resender_.keep(connection, fill_all);
+    } else if (!port_.send(*connection.home, fill_all, payload)) [[unlikely]] {
+      return false;
+    }
+    ++connection.next_sequence;
+    return true;
   }
 
   // A connection's packets are handled once each, in the order in which they were posted. This says whether a packet
@@ -165,12 +171,13 @@ class Streams {
     for_each_request(connection, [&](Request& request) { close_request(request); });
     for (Stored& copy : connection.early) discard(copy);
     due_.exclude(connection);
+    resender_.forget(connection);
     if (connection.peer != nullptr) --connection.peer->connections;
   }
 
   std::uint64_t dropped() const { return dropped_; }
   std::size_t stored_in_use() const { return stored_.count_in_use(); }
-  std::size_t requests_in_use() const { return requests_.count_in_use(); }
+  std::size_t objects_in_use() const { return requests_.count_in_use() + resender_.objects_in_use(); }
 
  private:
   // More than a peer can have under way: every packet stands for an open request, a credit, or a change of demand.
@@ -183,13 +190,14 @@ class Streams {
   [[gnu::noinline]] void hold(Connection& connection, std::uint32_t sequence, Bytes packet) {
     if (awaits(connection, sequence)) {
       if (find_early(connection, sequence) == nullptr) store(connection.early, sequence, packet);
-    } else if (static_cast<std::int32_t>(sequence - connection.expected_sequence) > 0) {
+    } else if (wire::is_after(sequence, connection.expected_sequence)) {
       drop("its sequence number is far ahead");
     }
   }
 
   Port<F> port_;
   List<Connection, Due> due_;
+  Resender<F> resender_;
   Pool<Request> requests_;
   Pool<Stored> stored_;
   std::uint64_t dropped_ = 0;

@@ -11,10 +11,11 @@ namespace railyard::proto {
 template <Fabric F>
 class Writer {
  public:
-  Writer(Streams<F>& streams, const Config& config) : streams_(streams), min_stripe_(config.min_stripe) {}
+  Writer(Streams<F>& streams, const Config& config)
+      : streams_(streams), min_stripe_(config.min_stripe), plain_rails_(streams.recovers() ? 0 : 1) {}
 
   void write(SendConnection& connection, Request& request, const Buffer& message, const wire::Advert& advert) {
-    if (connection.peer->rails > 1) return write_on_rails(connection, request, message, advert);
+    if (connection.peer->rails > plain_rails_) return write_on_rails(connection, request, message, advert);
     Piece& piece = make_piece(connection.peer->sink(0), message, 0, message.size);
     start(connection, aim(piece, request, advert, 0, advert.slot));
   }
@@ -33,7 +34,7 @@ class Writer {
   }
 
   void on_written(Piece& piece) {
-    if (piece.is_timed) stop_timing(piece);
+    stop_timing(piece);
     retire(piece);
   }
 
@@ -47,7 +48,7 @@ class Writer {
     for (Piece& piece : connection.stalled) {
       if (!post(connection, piece)) continue;
       connection.stalled.remove(piece);
-      if (piece.is_timed) piece.path->meter.start(now());
+      note_posted(piece, now());
     }
     return connection.stalled.empty();
   }
@@ -56,8 +57,38 @@ class Writer {
     for (Piece& piece : connection.stalled) {
       piece.request->fail();
       connection.stalled.remove(piece);
-      release(piece);
+      release_unsettled(piece);
     }
+  }
+
+  void stall(SendConnection& connection, Piece& piece) {
+    connection.stalled.push_back(piece);
+    streams_.due().include(connection);
+  }
+
+  // Moves a piece that is not posted to the best rail there is now.
+  void aim_anew(Piece& piece) {
+    Peer& peer = *piece.path->peer;
+    piece.path->queued_bytes -= piece.length;
+    const unsigned rail = cut_for(peer, piece.length, 1).each[0].rail;
+    piece.path = &peer.sink(rail);
+    piece.path->queued_bytes += piece.length;
+    piece.rail = static_cast<std::uint8_t>(rail);
+    piece.key = piece.keys[rail];
+    if (piece.memory != nullptr) piece.descriptor = piece.memory->descriptors[rail];
+  }
+
+  void stop_timing(Piece& piece) {
+    if (piece.is_timed) record_time(piece);
+  }
+  static void cancel_timing(Piece& piece) {
+    if (piece.is_timed) piece.path->meter.cancel();
+  }
+
+  // It sees free pieces too.
+  template <class Visitor>
+  void for_each_piece(Visitor visit) {
+    pieces_.for_each(visit);
   }
 
   // Calls `affected` with the connection of each piece that lies in `memory`.
@@ -87,6 +118,13 @@ class Writer {
     pieces_.release(piece);
   }
 
+  void release_unsettled(Piece& piece) {
+    List<Piece, Unsettled>::exclude(piece);
+    piece.may_land = piece.has_landed = false;
+    piece.errors = 0;
+    release(piece);
+  }
+
   std::size_t objects_in_use() const { return pieces_.count_in_use(); }
 
  private:
@@ -98,22 +136,41 @@ class Writer {
   [[gnu::noinline]] void write_on_rails(SendConnection& connection, Request& request, Buffer message,
                                         const wire::Advert& advert) {
     Peer& peer = *connection.peer;
-    std::array<Load, wire::kMaxRails> loads;
-    for (unsigned step = 0; step < peer.rails; ++step) {
-      const Path& path = peer.sink((last_rail_ + 1 + step) % peer.rails);
-      loads[step] = {path.rail, path.meter.cost(), path.queued_bytes};
-    }
-    const Stripes stripes = cut(message.size, min_stripe_, advert.pieces, std::span(loads).first(peer.rails));
+    const Stripes stripes = cut_for(peer, message.size, advert.pieces);
     request.pending = stripes.count;
-    const bool is_timed = message.size >= kLeastTimedMessage;
+    const bool is_timed = peer.rails > 1 && message.size >= kLeastTimedMessage;
     const Time begun = is_timed ? now() : Time{};
     for (std::size_t number = 0, offset = 0; number < stripes.count; offset += stripes.each[number++].length) {
       const auto [rail, length] = stripes.each[number];
-      Piece& piece = aim(make_piece(peer.sink(last_rail_ = rail), message, offset, length), request, advert, offset,
+      Piece& piece = aim(make_piece(peer.sink(rail), message, offset, length), request, advert, offset,
                          wire::Immediate::of(advert.slot, number, stripes.count).bits);
       piece.is_timed = is_timed;
-      if (start(connection, piece) && is_timed) piece.path->meter.start(begun);
+      if (streams_.recovers()) {
+        piece.keys = advert.keys;
+        connection.unsettled.include(piece);
+        streams_.port().alarms().watch(peer);
+      }
+      if (start(connection, piece)) note_posted(piece, begun);
     }
+  }
+
+  Stripes cut_for(Peer& peer, std::size_t size, unsigned most) {
+    const unsigned shunned = peer.usable() == 0 ? 0 : peer.shunned;
+    std::array<Load, wire::kMaxRails> loads;
+    std::size_t count = 0;
+    for (unsigned step = 1; step <= peer.rails; ++step) {
+      const Path& path = peer.sink((last_rail_ + step) % peer.rails);
+      if ((shunned >> path.rail & 1) == 0) loads[count++] = {path.rail, path.meter.cost(), path.queued_bytes};
+    }
+    const Stripes stripes = cut(size, min_stripe_, most, std::span(loads).first(count));
+    last_rail_ = stripes.each[stripes.count - 1].rail;
+    return stripes;
+  }
+
+  void note_posted(Piece& piece, Time time) {
+    if (piece.is_timed) piece.path->meter.start(time);
+    piece.is_posted = piece.may_land = streams_.recovers();
+    piece.epoch = piece.path->epoch;
   }
 
   static Piece& aim(Piece& piece, Request& request, const wire::Advert& advert, std::size_t offset,
@@ -130,8 +187,7 @@ class Writer {
     if (post(connection, piece)) [[likely]] {
       return true;
     }
-    connection.stalled.push_back(piece);
-    streams_.due().include(connection);
+    stall(connection, piece);
     return false;
   }
 
@@ -144,10 +200,10 @@ class Writer {
     return true;
   }
 
-  [[gnu::noinline]] void stop_timing(Piece& piece) { piece.path->meter.stop(now(), piece.length); }
+  [[gnu::noinline]] void record_time(Piece& piece) { piece.path->meter.stop(now(), piece.length); }
 
   void abandon(Piece& piece) {
-    if (piece.is_timed) piece.path->meter.cancel();
+    cancel_timing(piece);
     retire(piece);
   }
 
@@ -164,6 +220,7 @@ class Writer {
 
   Streams<F>& streams_;
   const std::size_t min_stripe_;
+  const unsigned plain_rails_;  // With no more than these, a message is one write and nothing is kept track of.
   unsigned last_rail_ = 0;
   Pool<Piece> pieces_;
 };

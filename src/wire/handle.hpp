@@ -24,7 +24,7 @@ Status encode_handle(const Handle& handle, std::byte* out);
 Result<Handle> decode_handle(const std::byte* in);
 
 // The low byte of a fabric's id says what it is, and the rest is a hash of whatever else must be equal.
-enum FabricBits : std::uint32_t { kTcp = 1, kEfa = 2, kDirect = 4, kUnsolicited = 8, kOrdered = 16 };
+enum FabricBits : std::uint32_t { kTcp = 1, kEfa = 2, kDirect = 4, kUnsolicited = 8, kOrdered = 16, kFailover = 32 };
 std::string describe_fabric(std::uint32_t id);
 
 // FNV-1a. It catches damage and strangers' bytes, not forgery.

@@ -24,13 +24,32 @@ inline constexpr std::uint32_t kFirstSerial = -40U;
 // The significant bytes of an endpoint's address. An EFA address and an IPv6 socket address both fit.
 using Address = std::array<std::byte, 24>;
 
-enum class Type : std::uint8_t { hello = 1, welcome, eager, report, demand, bye, ping };
+// Whether one such counter is ahead of another.
+constexpr bool is_after(std::uint32_t one, std::uint32_t other) { return static_cast<std::int32_t>(one - other) > 0; }
+
+enum class Type : std::uint8_t {
+  hello = 1,
+  welcome,
+  eager,
+  report,
+  demand,
+  bye,
+  ping,
+  // With failover only.
+  landed,  // Followed by the immediate data of writes.
+  fence,
+  fenced,
+  // These have no body and no place in a sequence.
+  ack,    // Its `sequence` is the next that its sender expects.
+  probe,  // Its `connection` is its sender's engine, as is an echo's.
+  echo,
+};
 
 // The same in every version, as is the value of `hello`, so that a listener can tell which version called.
 struct Header {
   std::uint8_t version;
   Type type;
-  std::uint16_t count;       // Adverts in a report; bytes of text in a bye.
+  std::uint16_t count;       // Adverts in a report; bytes of text in a bye; writes in a `landed`.
   std::uint32_t sequence;    // Position among the connection's packets in this direction.
   std::uint64_t connection;  // The addressee's id for the connection. In a hello, the listener's id.
 };
@@ -93,6 +112,20 @@ struct Bye {
   std::uint32_t pieces_posted;  // From the sender: a bye can overtake them.
 };
 
+// Asks the receiver to close the rail's sink, if that is still the one of this epoch.
+struct Fence {
+  std::uint32_t rail;
+  std::uint32_t epoch;
+};
+
+// The rail has a new sink. Whatever landed at the earlier ones has been confirmed.
+struct Fenced {
+  Address sink;
+  std::uint32_t epoch;
+  std::uint32_t rail;
+};
+
+inline constexpr std::size_t kMaxLandings = 128;
 inline constexpr unsigned kMaxPieces = 8;
 inline constexpr unsigned kMaxEagerWindow = 32;
 inline constexpr unsigned kMaxAdvertsInReport = 16;
@@ -102,7 +135,8 @@ inline constexpr std::size_t kEagerOverhead = sizeof(Header) + sizeof(Eager);
 inline constexpr std::size_t kControlPacketBytes = 1024;
 
 static_assert(sizeof(Header) == 16 && sizeof(Greeting) == 304 && sizeof(Eager) == 16 && sizeof(Report) == 16);
-static_assert(sizeof(Advert) == 56 && sizeof(Demand) == 8 && sizeof(Bye) == 8);
+static_assert(sizeof(Advert) == 56 && sizeof(Demand) == 8 && sizeof(Bye) == 8 && sizeof(Fence) == 8 &&
+              sizeof(Fenced) == 32);
 static_assert(sizeof(Header) + sizeof(Report) + kMaxAdvertsInReport * sizeof(Advert) <= kControlPacketBytes);
 
 template <class T>
@@ -140,7 +174,13 @@ inline bool is_well_formed(const Header& header, std::span<const std::byte> body
     }
     case Type::demand: return body.size() == sizeof(Demand);
     case Type::bye: return header.count <= kMaxByeText && body.size() == sizeof(Bye) + header.count;
-    case Type::ping: return body.empty();
+    case Type::landed: return header.count <= kMaxLandings && body.size() == header.count * sizeof(std::uint32_t);
+    case Type::fence: return body.size() == sizeof(Fence);
+    case Type::fenced: return body.size() == sizeof(Fenced);
+    case Type::ping:
+    case Type::ack:
+    case Type::probe:
+    case Type::echo: return body.empty();
   }
   return false;
 }

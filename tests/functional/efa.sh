@@ -36,7 +36,7 @@ all_programs() {
 }
 
 # What holds of any provider, and what only EFA has.
-general='Efa.*:Peers.*:Misuse.A[SH]*:Misuse.AMal*:Misuse.Bad*:Lifecycle.K*:Lifecycle.Fin*:Lifecycle.E*:Lifecycle.Se*'
+general='Efa.*:Peers.*:Aborts.*:Misuse.A[SH]*:Misuse.AMal*:Misuse.Bad*:Lifecycle.K*:Lifecycle.Fin*:Lifecycle.E*:Lifecycle.Se*'
 general="$general:Lifecycle.AF*:Resources.TheD*:Resources.AFailureToOpen*:Resources.StayFlatOverInit*"
 general="$general-Peers.ThatExited*" # It expects an IP address.
 add_tally on "$new" p5en $programs/plugin_tests --gtest_filter="$general"

@@ -8,7 +8,6 @@
 namespace railyard::sim {
 namespace {
 
-constexpr std::size_t kMostMessages = 160;
 constexpr std::size_t kRoom = 2560;  // For each message, in both arenas.
 constexpr std::byte kScribble{0xdd};
 
@@ -60,19 +59,19 @@ void End::continue_close() {
   stage = Stage::closed;
 }
 
-Flow::Flow(Random& random, std::uint64_t number, Node& from, Node& to)
-    : sender(from, kMostMessages * kRoom, random.percent(70)),
-      receiver(to, kMostMessages * kRoom, random.percent(70)),
+Flow::Flow(Random& random, std::uint64_t number, Node& from, Node& to, std::size_t most_messages)
+    : sender(from, most_messages * kRoom, random.percent(70)),
+      receiver(to, most_messages * kRoom, random.percent(70)),
       random_(random),
       number_(number),
       send_depth_(random.one_of({1, 2, 8, 256})),
       receive_depth_(random.one_of({1, 2, 8, 32})) {
-  write_script();
+  write_script(most_messages);
   receiver.connection = *to.engine.listen(handle_);
 }
 
-void Flow::write_script() {
-  const std::size_t count = random_.between(1, kMostMessages);
+void Flow::write_script(std::size_t most_messages) {
+  const std::size_t count = random_.between(1, most_messages);
   const std::size_t widest = random_.one_of({1, 1, 3, 8});
   const std::size_t tags = random_.one_of({1, 2, 8, 100000});
   // Long runs of small messages turn adverts off, and the next large one must turn them on again.
@@ -177,7 +176,7 @@ void Flow::test_receive() {
   for (std::size_t position = 0; position < group.count; ++position) {
     const std::size_t index = group.first + position;
     Message& message = messages_[index];
-    require(request.sizes[position] == static_cast<int>(message.size) && message.landed == message.size &&
+    require(request.sizes[position] == static_cast<int>(message.size) && message.landed >= message.size &&
                 test::first_mismatch({&receiver.arena[index * kRoom], message.size}, pattern(index)) == message.size,
             "invariant 3: message ", index, " of ", message.size, " bytes completed as ", request.sizes[position],
             " with ", message.landed, " landed");
@@ -215,7 +214,9 @@ bool Flow::observe(const std::byte* to, std::span<const std::byte> bytes) {
     require(bytes[i] == test::pattern_byte(pattern(index), offset + i), "invariants 1 and 4: message ", index,
             " was given another's bytes");
   }
-  require((message.landed += bytes.size()) <= message.size, "invariant 2: message ", index, " landed twice");
+  // With failover a piece may land in part and then again, and the network checks that one attempt ends first.
+  require((message.landed += bytes.size()) <= message.size || receiver.node.fabric.traits().recovers,
+          "invariant 2: message ", index, " landed twice");
   require(offset % 128 == 0 && (bytes.size() % 128 == 0 || offset + bytes.size() == message.size),
           "invariant 8: message ", index, " was cut inside a 128-byte line");
   return true;

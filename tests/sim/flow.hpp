@@ -36,7 +36,7 @@ class End {
 
 class Flow {
  public:
-  Flow(Random& random, std::uint64_t number, Node& from, Node& to);
+  Flow(Random& random, std::uint64_t number, Node& from, Node& to, std::size_t most_messages);
 
   void step_sender();
   void step_receiver();
@@ -63,7 +63,7 @@ class Flow {
     std::size_t count;
   };
 
-  void write_script();
+  void write_script(std::size_t most_messages);
   std::uint64_t pattern(std::size_t message) const { return number_ << 32 | message; }
   void post_send();
   void test_send();

@@ -10,12 +10,13 @@ using namespace std::chrono_literals;
 constexpr proto::Time kStep = 20us;
 constexpr proto::Time kPeerTimeout = 2s;
 // Far more than the slowest healthy job takes, and than it takes to notice a dead peer.
-constexpr proto::Time kDeadline = 20s;
+constexpr proto::Time kDeadline = 60s;
 
 }  // namespace
 
-Job::Job(std::uint64_t seed, Trouble trouble, Coverage& coverage)
+Job::Job(std::uint64_t seed, Trouble trouble, Coverage& coverage, Failover failover)
     : trouble_(trouble),
+      recovers_(failover == Failover::on),
       coverage_(coverage),
       network_(seed, {}),
       random_(network_.random),
@@ -27,9 +28,16 @@ Job::Job(std::uint64_t seed, Trouble trouble, Coverage& coverage)
   for (std::size_t number = random_.between(1, 4); number > 0; --number) {
     Node& from = *nodes_[random_.below(nodes_.size())];
     Node& to = *nodes_[random_.below(nodes_.size())];
-    flows_.push_back(std::make_unique<Flow>(random_, number, from, to));
+    flows_.push_back(std::make_unique<Flow>(random_, number, from, to, recovers_ ? 16 : 160));
   }
   trouble_at_ = kStep * random_.below(random_.one_of({50, 500, 3000}));
+  if (recovers_) {
+    std::vector<SimFabric*> fabrics;
+    for (const auto& node : nodes_) fabrics.push_back(&node->fabric);
+    // On tcp a paused peer whose connection is reset cannot be told from a killed one.
+    faults_.emplace(network_, fabrics,
+                    trouble == Trouble::pause && network_.weather.software ? Nic::silent : Nic::dead);
+  }
 
   network_.on_landing = [this](std::byte* to, std::span<const std::byte> bytes) {
     require(std::ranges::any_of(flows_, [&](const auto& flow) { return flow->observe(to, bytes); }),
@@ -44,13 +52,14 @@ Job::Job(std::uint64_t seed, Trouble trouble, Coverage& coverage)
 void Job::add_nodes(std::uint64_t seed) {
   for (std::size_t number = random_.between(2, 3); number > 0; --number) {
     SimFabric::Shape shape;
-    shape.rails = random_.between(1, wire::kMaxRails);
+    shape.rails = random_.between(recovers_ && random_.percent(80) ? 2 : 1, wire::kMaxRails);
+    shape.recovers = recovers_;
     shape.posted_receives = random_.one_of({2, 16});
     shape.transmit_depth = random_.one_of({4, 64});
     shape.immediate_budget = random_.one_of({64, 4096});
-    shape.separate_sinks = random_.percent(50);
+    shape.separate_sinks = !recovers_ && random_.percent(50);
     shape.reaches_gpu = random_.percent(50);
-    shape.gathers_from_gpu = shape.reaches_gpu && random_.percent(70);
+    shape.gathers_from_gpu = !recovers_ && shape.reaches_gpu && random_.percent(70);
     proto::Config config = small_config(seed * 4 + number);
     config.eager_limit = random_.one_of({-1, 0, 256, 256, 256, 256});
     config.eager_budget = random_.one_of({1, 3, 40, 1000});
@@ -64,7 +73,7 @@ void Job::run() {
   while (!is_over()) {
     require(network_.now < kDeadline, "invariants 10 and 11: a request is still waiting");
     if (!troubled_ && network_.now >= trouble_at_) make_trouble();
-    act();
+    recovers_ ? act_with_faults() : act();
     // Once only timeouts are left to wait for, time may as well pass faster.
     pass_time(network_.now < 1s ? kStep : 10 * kStep);
   }
@@ -75,6 +84,25 @@ void Job::run() {
 void Job::act() {
   if (random_.percent(network_percent_) && network_.step()) return;
   act_on(*flows_[random_.below(flows_.size())], random_.percent(sender_percent_));
+}
+
+// With nothing on the network for a while, only a tick can change anything.
+void Job::act_with_faults() {
+  if (faults_->advance() && random_.percent(10)) idle_for(random_.one_of({100ms, 2500ms}));
+  act();
+  idle_actions_ = network_.is_idle() ? idle_actions_ + 1 : 0;
+  if (idle_actions_ > 8) pass_time(kTickPeriod);
+}
+
+void Job::idle_for(proto::Time time) {
+  for (const proto::Time until = network_.now + time; network_.now < until; pass_time(kTickPeriod))
+    keep_network_going();
+}
+
+// For a tick's time.
+void Job::keep_network_going() {
+  if (faults_) faults_->advance();
+  for (int steps = 0; steps < 128 && network_.step();) ++steps;
 }
 
 void Job::act_on(Flow& flow, bool sending) {
@@ -100,6 +128,8 @@ void Job::pass_time(proto::Time time) {
   network_.now += time;
   if (network_.now < next_tick_) return;
   next_tick_ = network_.now + kTickPeriod;
+  network_.stir();
+  if (recovers_ && network_.now > 1s) keep_network_going();
   for (std::size_t number = 0; number < nodes_.size(); ++number) {
     Node& node = *nodes_[number];
     if (node.is_running()) node.attend();
@@ -122,6 +152,7 @@ void Job::make_trouble() {
     node.fabric.paused = true;
     for (const proto::Time until = network_.now + 3 * kPeerTimeout; network_.now < until; pass_time(kTickPeriod)) {
       for (int actions = 0; actions < 8; ++actions) act();
+      if (recovers_ && network_.now <= 1s) keep_network_going();
     }
     node.fabric.paused = false;
   } else if (trouble_ == Trouble::abort) {
@@ -165,7 +196,8 @@ void Job::check_outcome(const Flow& flow) const {
 
 // After trouble, a slot that a write might still reach rightly stays taken until the endpoints close.
 void Job::check_teardown() {
-  const bool orderly = trouble_ == Trouble::none || trouble_ == Trouble::pause;
+  // With failover, so does a connection whose peer gave up sending it the last bye while it was paused.
+  const bool orderly = trouble_ == Trouble::none || (trouble_ == Trouble::pause && !recovers_);
   const auto is_empty = [](const std::unique_ptr<Node>& node) {
     const proto::Census census = node->engine.census();
     return node->dead || census.connections + census.stored_packets + census.pooled_objects == 0;
@@ -176,7 +208,7 @@ void Job::check_teardown() {
   network_.weather.repeat_percent = 0;
   for (const proto::Time until = network_.now + kDeadline; orderly && !std::ranges::all_of(nodes_, has_no_peers);) {
     require(network_.now < until, "invariant 11: an engine keeps something after all its connections have closed");
-    for (int steps = 0; steps < 64 && network_.step();) ++steps;
+    keep_network_going();
     pass_time(10 * kTickPeriod);
   }
   for (const auto& node : nodes_) {
@@ -190,8 +222,8 @@ void Job::check_teardown() {
 void Job::check_packet(const Bytes& packet) {
   const auto header = wire::get<wire::Header>(packet.data());
   ++coverage_.packets[header.type];
-  coverage_.wraps += header.sequence == 0 && header.type != wire::Type::ping ? 1 : 0;
-  if (header.type != wire::Type::report) return;
+  coverage_.wraps += header.sequence == 0 && header.type < wire::Type::ping ? 1 : 0;
+  if (header.type != wire::Type::report || recovers_) return;  // With failover old reports are sent again.
   const auto report = wire::get<wire::Report>(packet.data() + sizeof header);
   wire::Report& last = last_reports_.try_emplace(header.connection, report).first->second;
   for (const auto counter : {&wire::Report::eager_seen, &wire::Report::eager_delivered, &wire::Report::pieces_landed}) {

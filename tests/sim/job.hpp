@@ -5,6 +5,7 @@
 #include <memory>
 #include <vector>
 
+#include "sim/faults.hpp"
 #include "sim/flow.hpp"
 
 namespace railyard::sim {
@@ -15,6 +16,9 @@ enum class Trouble {
   kill,   // One process dies.
   abort,  // Some ends free their memory and close with requests in flight.
 };
+
+// With failover, jobs are short and their NICs fail and heal.
+enum class Failover : bool { off, on };
 
 // What a job exercised, so that a test can tell that its seeds reach the cases it is about.
 struct Coverage {
@@ -27,7 +31,7 @@ struct Coverage {
 
 class Job {
  public:
-  Job(std::uint64_t seed, Trouble trouble, Coverage& coverage);
+  Job(std::uint64_t seed, Trouble trouble, Coverage& coverage, Failover failover = Failover::off);
 
   // Throws at the first broken invariant.
   void run();
@@ -36,6 +40,9 @@ class Job {
   void add_nodes(std::uint64_t seed);
   void act();
   void act_on(Flow& flow, bool sending);
+  void act_with_faults();
+  void idle_for(proto::Time time);
+  void keep_network_going();
   void pass_time(proto::Time time);
   void make_trouble();
   void exit_if_done(Node& node);
@@ -45,11 +52,14 @@ class Job {
   void check_packet(const Bytes& packet);
 
   const Trouble trouble_;
+  const bool recovers_;
   Coverage& coverage_;
   Network network_;
   Random& random_;
   std::vector<std::unique_ptr<Node>> nodes_;
   std::vector<std::unique_ptr<Flow>> flows_;
+  std::optional<Faults> faults_;
+  unsigned idle_actions_ = 0;
   std::vector<std::size_t> eager_budgets_;
   unsigned network_percent_;
   unsigned sender_percent_;

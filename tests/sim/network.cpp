@@ -10,11 +10,15 @@ constexpr std::size_t kLine = 128;
 
 constexpr unsigned kEndpoints = 2 * wire::kMaxRails;  // Of a fabric: one for each rail, then a sink for each.
 
-proto::Destination destination_of(std::size_t fabric, unsigned endpoint) { return fabric * kEndpoints + endpoint; }
+// The upper half of a destination tells a rail's sinks apart.
+constexpr unsigned kSinkNumberShift = 32;
 
-wire::Address address_of(std::size_t fabric, unsigned endpoint) {
+proto::Destination destination_of(std::size_t fabric, unsigned endpoint) { return fabric * kEndpoints + endpoint; }
+std::size_t fabric_of(proto::Destination destination) { return static_cast<std::uint32_t>(destination) / kEndpoints; }
+
+wire::Address address_of(std::size_t fabric, unsigned endpoint, std::uint64_t sink_number = 0) {
   wire::Address address{};
-  wire::put(address.data(), destination_of(fabric, endpoint));
+  wire::put(address.data(), destination_of(fabric, endpoint) | sink_number << kSinkNumberShift);
   return address;
 }
 
@@ -37,19 +41,63 @@ bool Network::step() {
   bool over = false;
   if (transfer.from != nullptr && transfer.from->closed_) {
     over = true;
-  } else if (transfer.to->closed_) {
-    complete(transfer, true);
+  } else if (is_hindered(transfer)) {
+    hinder(take_at(transfers_, position));
+  } else if (has_lost_its_target(transfer)) {
+    complete(transfer, weather.software ? proto::Blame::rail : proto::Blame::endpoint_gone);
     over = true;
   } else if (transfer.is_read) {
     land_read(transfer);
     over = true;
   } else if (weather.software && transfer.operation != nullptr && random.percent(50)) {
-    complete(transfer, false);
+    complete(transfer);
   } else if (!weather.software || !transfer.to->paused) {
     over = transfer.is_write ? land_write(transfer) : land_packet(transfer);
   }
   if (over) take_at(transfers_, position);
   return true;
+}
+
+bool Network::is_hindered(const Transfer& transfer) const {
+  return transfer.from != nullptr && !transfer.is_late &&
+         (transfer.from->nics[transfer.rail] != Nic::working || transfer.to->nics[transfer.rail] != Nic::working);
+}
+
+void Network::hinder(Transfer transfer) {
+  const bool has_timed_out = weather.software && now - transfer.posted_at > std::chrono::seconds(15);
+  if (has_timed_out) transfer.from->rails_[transfer.rail].connected.clear();
+  if (has_timed_out || transfer.from->nics[transfer.rail] == Nic::dead ||
+      transfer.to->nics[transfer.rail] == Nic::dead) {
+    // The NIC may take a write, and die before it has placed it.
+    const bool is_swallowed = transfer.is_write && transfer.from != transfer.to && random.percent(10);
+    complete(transfer, is_swallowed ? std::nullopt : std::optional(proto::Blame::rail));
+    transfer.is_late = true;
+    if (transfer.is_read || random.percent(50)) return;
+  }
+  held_up_.push_back(std::move(transfer));
+}
+
+void Network::stir() {
+  for (std::size_t position = held_up_.size(); position-- > 0;) {
+    const Transfer& transfer = held_up_[position];
+    if (!is_hindered(transfer) ? random.percent(transfer.is_late ? 10 : 40) : random.percent(2))
+      transfers_.push_back(take_at(held_up_, position));
+  }
+}
+
+bool Network::has_lost_its_target(const Transfer& transfer) {
+  const SimFabric::Rail& rail = transfer.to->rails_[transfer.rail];
+  return transfer.to->closed_ ||
+         (transfer.to_sink && (rail.sink_is_closed || rail.sink_number != transfer.sink_number));
+}
+
+void Network::check_is_only_attempt(const Transfer& write) const {
+  const auto is_rival = [&](const Transfer& other) {
+    return other.is_write && other.to == write.to && other.write.immediate == write.write.immediate &&
+           other.write.address == write.write.address && !has_lost_its_target(other);
+  };
+  require(std::ranges::none_of(transfers_, is_rival) && std::ranges::none_of(held_up_, is_rival),
+          "invariant 2: a piece is written again while an earlier attempt can still land");
 }
 
 void Network::inject(const SimFabric& to, unsigned rail, Bytes packet) {
@@ -62,11 +110,11 @@ void Network::inject(const SimFabric& to, unsigned rail, Bytes packet) {
 bool Network::land_packet(Transfer& transfer) {
   if (transfer.to_sink) {
     require(wire::get<wire::Header>(transfer.bytes.data()).type == wire::Type::ping, "a sink is sent a packet to read");
-    complete(transfer, false);
+    complete(transfer);
     return true;
   }
   if (transfer.operation != nullptr && lost_its_source(transfer)) {
-    complete(transfer, true);
+    complete(transfer, proto::Blame::memory);
     return true;
   }
   auto& receives = transfer.to->rails_[transfer.rail].receives;
@@ -75,19 +123,21 @@ bool Network::land_packet(Transfer& transfer) {
   receives.pop_front();
   const bool fits = transfer.bytes.size() <= receive.bytes.size();
   if (fits) std::ranges::copy(transfer.bytes, receive.bytes.begin());
-  transfer.to->push(transfer.rail, {receive.operation, transfer.bytes.size(), 0, !fits});
-  complete(transfer, false);
+  transfer.to->push(transfer.rail, {receive.operation, transfer.bytes.size(), 0,
+                                    fits ? std::nullopt : std::optional(proto::Blame::rail)});
+  complete(transfer);
   if (random.percent(weather.repeat_percent)) repeats_.emplace_back(transfer).from = nullptr;
   return true;
 }
 
 bool Network::land_write(Transfer& transfer) {
   SimFabric& target = *transfer.to;
-  require(transfer.to_sink == target.traits_.has_separate_sinks, "a write is not aimed at a sink");
+  require(transfer.to_sink == (target.traits_.has_separate_sinks || target.traits_.recovers),
+          "a write is not aimed at a sink");
   const auto region = target.regions_.find(transfer.write.key);
   if (region == target.regions_.end()) {
     require(!weather.software, "a write is under way into memory whose registration has closed");
-    complete(transfer, true);
+    complete(transfer, proto::Blame::memory);
     return true;
   }
   require(transfer.from == &target || target.inserted_.contains(destination_of(transfer.from->number_, transfer.rail)),
@@ -102,12 +152,12 @@ bool Network::land_write(Transfer& transfer) {
     const auto line = std::span(transfer.bytes).subspan(offset, std::min(kLine, transfer.bytes.size() - offset));
     on_landing(&memory[start + offset], line);
     std::ranges::copy(line, &memory[start + offset]);
-    if (target.on_gpu_.contains(memory.data())) target.rails_[transfer.rail].unflushed.insert(&memory[start + offset]);
+    if (target.on_gpu_.contains(memory.data())) target.rails_[transfer.rail].unflushed[&memory[start + offset]] = now;
   }
   if (!transfer.lines_left.empty()) return false;
-  target.push(transfer.rail + (transfer.to_sink ? wire::kMaxRails : 0),
+  target.push(transfer.rail + (target.traits_.has_separate_sinks ? wire::kMaxRails : 0),
               {nullptr, transfer.bytes.size(), transfer.write.immediate});
-  complete(transfer, false);
+  complete(transfer);
   return true;
 }
 
@@ -116,12 +166,18 @@ void Network::land_read(Transfer& transfer) {
   const auto region = target.regions_.find(transfer.write.key);
   if (region == target.regions_.end()) {
     require(!target.traits_.moves_bytes_in_software, "a read is under way from memory that has been released");
-    return complete(transfer, true);
+    return complete(transfer, proto::Blame::memory);
   }
   require(target.on_gpu_.contains(region->second.data()) && transfer.write.key % wire::kMaxRails == transfer.rail,
           "a flush does not read GPU memory with its rail's key");
   target.rails_[transfer.rail].unflushed.clear();
-  complete(transfer, false);
+  // Assumption A5 of docs/failover.md.
+  for (SimFabric::Rail& rail : target.rails_) {
+    if (target.traits_.recovers)
+      std::erase_if(rail.unflushed,
+                    [&](const auto& line) { return now - line.second >= std::chrono::milliseconds(10); });
+  }
+  complete(transfer);
 }
 
 bool Network::lost_its_source(const Transfer& transfer) {
@@ -129,16 +185,16 @@ bool Network::lost_its_source(const Transfer& transfer) {
   return key != 0 && !transfer.from->regions_.contains(key);
 }
 
-void Network::complete(Transfer& transfer, bool failed) {
+void Network::complete(Transfer& transfer, std::optional<proto::Blame> failure) {
   if (transfer.operation == nullptr) return;
   if (lost_its_source(transfer)) {
     require(!transfer.from->traits_.moves_bytes_in_software, "a write is under way from memory that has been released");
-    failed = true;
+    failure = proto::Blame::memory;
   } else {
     require(std::equal(transfer.as_posted.begin(), transfer.as_posted.end(), transfer.source),
             "invariant 5: a source changed before its completion");
   }
-  transfer.from->push(transfer.rail, {std::exchange(transfer.operation, nullptr), 0, 0, failed});
+  transfer.from->push(transfer.rail, {std::exchange(transfer.operation, nullptr), 0, 0, failure});
 }
 
 SimFabric::SimFabric(Network& network, Shape shape) : network_(network), number_(network.fabrics_.size()) {
@@ -150,6 +206,7 @@ SimFabric::SimFabric(Network& network, Shape shape) : network_(network), number_
   traits_.immediate_budget = shape.immediate_budget;
   traits_.moves_bytes_in_software = traits_.refusal_means_gone = network.weather.software;
   traits_.has_separate_sinks = shape.separate_sinks;
+  traits_.recovers = shape.recovers;
   traits_.reaches_gpu = shape.reaches_gpu;
   traits_.gathers_from_gpu = shape.gathers_from_gpu;
   const std::size_t size = traits_.packet_count() * traits_.packet_stride();
@@ -175,7 +232,7 @@ void SimFabric::deregister_memory(const proto::Memory& memory) {
 }
 
 std::size_t SimFabric::addresses_of_peers() const {
-  return std::ranges::count_if(inserted_, [&](const auto& entry) { return entry.first / kEndpoints != number_; });
+  return std::ranges::count_if(inserted_, [&](const auto& entry) { return fabric_of(entry.first) != number_; });
 }
 
 bool SimFabric::is_flushed(std::span<const std::byte> bytes) const {
@@ -187,7 +244,8 @@ bool SimFabric::is_flushed(std::span<const std::byte> bytes) const {
 wire::Address SimFabric::address(unsigned rail) const { return address_of(number_, rail); }
 
 wire::Address SimFabric::sink_address(unsigned rail) const {
-  return address_of(number_, rail + (traits_.has_separate_sinks ? wire::kMaxRails : 0));
+  return address_of(number_, rail + (traits_.has_separate_sinks || traits_.recovers ? wire::kMaxRails : 0),
+                    rails_[rail].sink_number);
 }
 
 std::string SimFabric::describe(unsigned /*rail*/, const wire::Address& address) {
@@ -196,7 +254,7 @@ std::string SimFabric::describe(unsigned /*rail*/, const wire::Address& address)
 
 Result<proto::Destination> SimFabric::insert(unsigned rail, const wire::Address& address) {
   const auto destination = wire::get<proto::Destination>(address.data());
-  const std::size_t fabric = destination / kEndpoints;
+  const std::size_t fabric = fabric_of(destination);
   if (fabric >= network_.fabrics_.size() || destination % wire::kMaxRails != rail ||
       rail >= network_.fabrics_[fabric]->traits_.rails) {
     return make_error(Fault::system, "no such address: ", describe(rail, address));
@@ -275,17 +333,24 @@ proto::Posted SimFabric::transmit(proto::Destination to, proto::Operation& opera
   require(!closed_, "a post is made on a closed endpoint");
   require(inserted_.contains(to) && to % wire::kMaxRails == operation.rail,
           "a post names an address that is not in use");
-  transfer.to = network_.fabrics_[to / kEndpoints];
+  transfer.to = network_.fabrics_[fabric_of(to)];
   transfer.to_sink = to % kEndpoints >= wire::kMaxRails;
+  transfer.sink_number = to >> kSinkNumberShift;
+  transfer.rail = operation.rail;
   Rail& rail = rails_[operation.rail];
+  const Nic worst = std::max(nics[transfer.rail], transfer.to->nics[transfer.rail]);
+  const bool cannot_connect = Network::has_lost_its_target(transfer) || worst == Nic::dead ||
+                              (worst == Nic::silent && !rail.connected.contains(to));
   if (rail.transmits == traits_.transmit_depth || network_.random.percent(network_.weather.refusal_percent) ||
-      transfer.to->cut_off[operation.rail] || (network_.weather.software && transfer.to->closed_)) {
+      transfer.to->cut_off[operation.rail] || rail.writer_is_closed || (network_.weather.software && cannot_connect)) {
     return proto::Posted::later;
   }
   require(owned_.insert(&operation).second, "invariant 5: a context is posted twice");
   ++rail.transmits;
+  if (transfer.is_write && traits_.recovers) network_.check_is_only_attempt(transfer);
+  rail.connected.insert(to);
+  transfer.posted_at = network_.now;
   transfer.from = this;
-  transfer.rail = operation.rail;
   transfer.operation = &operation;
   transfer.source = bytes.data();
   transfer.as_posted.assign(bytes.begin(), bytes.end());
@@ -293,7 +358,7 @@ proto::Posted SimFabric::transmit(proto::Destination to, proto::Operation& opera
   if (transfer.is_write || transfer.is_read || network_.on_packet(*this, transfer.bytes)) {
     network_.transfers_.push_back(std::move(transfer));
   } else {
-    Network::complete(transfer, false);
+    Network::complete(transfer);
   }
   return proto::Posted::yes;
 }
@@ -305,6 +370,42 @@ void SimFabric::copy(std::byte* to, const std::byte* from, std::size_t size) con
   }
   if (size > 0) network_.on_landing(to, {from, size});
   std::copy_n(from, size, to);
+}
+
+// The network does not stand still meanwhile, and of the completions that are not read by then, any may be lost.
+Status SimFabric::close_part(proto::Part part, unsigned rail) {
+  require(traits_.recovers, "an endpoint is replaced without failover");
+  for (std::size_t steps = network_.random.below(16); steps > 0; --steps) network_.step();
+  const bool is_sink = part == proto::Part::sink;
+  (is_sink ? rails_[rail].sink_is_closed : rails_[rail].writer_is_closed) = true;
+  is_sink ? rails_[rail].unflushed.clear() : orphan_posts(rail);  // Closing a sink includes a pause.
+  std::erase_if(rails_[rail].completions, [&](const Completion& one) {
+    const bool is_a_post = one.operation != nullptr && one.operation->kind != proto::Operation::Kind::receive;
+    const bool is_lost = (is_sink ? one.operation == nullptr : is_a_post) && network_.random.percent(50);
+    if (is_lost) account_for(rail, one);
+    return is_lost;
+  });
+  return {};
+}
+
+// What has left may still arrive.
+void SimFabric::orphan_posts(unsigned rail) {
+  rails_[rail].connected.clear();
+  for (auto* transfers : {&network_.transfers_, &network_.held_up_}) {
+    for (Network::Transfer& transfer : *transfers) {
+      if (transfer.from == this && transfer.rail == rail) Network::complete(transfer, proto::Blame::rail);
+    }
+    std::erase_if(*transfers, [&](const Network::Transfer& transfer) {
+      return transfer.from == this && transfer.rail == rail && (transfer.is_read || network_.random.percent(50));
+    });
+  }
+}
+
+Status SimFabric::open_part(proto::Part part, unsigned rail) {
+  if (nics[rail] == Nic::dead && network_.random.percent(20)) return make_error(Fault::system, "the NIC is dead");
+  if (part == proto::Part::sink) ++rails_[rail].sink_number;
+  (part == proto::Part::sink ? rails_[rail].sink_is_closed : rails_[rail].writer_is_closed) = false;
+  return {};
 }
 
 Status SimFabric::close_endpoints() {
@@ -321,16 +422,21 @@ void SimFabric::push(unsigned rail, Completion completion) {
           "invariant 9: a completion queue overran");
 }
 
+void SimFabric::account_for(unsigned rail, const Completion& completion) {
+  if (completion.operation == nullptr) {
+    --rails_[rail].immediates;
+    return;
+  }
+  owned_.erase(completion.operation);
+  if (completion.operation->kind != proto::Operation::Kind::receive) --rails_[rail].transmits;
+}
+
 std::vector<SimFabric::Completion> SimFabric::take_completions(unsigned rail) {
   require(!closed_, "a closed endpoint is polled");
   auto& queue = rails_[rail].completions;
   std::vector<Completion> taken;
   for (std::size_t count = std::min(queue.size(), network_.random.between(1, 16)); count > 0; --count) {
-    proto::Operation* operation = taken.emplace_back(take_at(queue, network_.random.below(queue.size()))).operation;
-    rails_[rail].immediates -= operation == nullptr ? 1 : 0;
-    if (operation == nullptr) continue;
-    owned_.erase(operation);
-    if (operation->kind != proto::Operation::Kind::receive) --rails_[rail].transmits;
+    account_for(rail, taken.emplace_back(take_at(queue, network_.random.below(queue.size()))));
   }
   return taken;
 }

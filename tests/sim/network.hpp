@@ -48,6 +48,9 @@ struct Weather {
   unsigned repeat_percent = 0;  // Of packets, which then arrive again at any later time.
 };
 
+// Transfers through a dead NIC fail, and may land all the same, at any later time. Through a silent one they wait.
+enum class Nic : std::uint8_t { working, silent, dead };
+
 class SimFabric;
 
 class Network {
@@ -56,6 +59,9 @@ class Network {
 
   // Moves one transfer, picked at random, a little further. False if there is none.
   bool step();
+  bool is_idle() const { return transfers_.empty(); }
+  // Gives the transfers that faults have held up another chance. It is called as time passes.
+  void stir();
   void inject(const SimFabric& to, unsigned rail, Bytes packet);
 
   Random random;
@@ -74,6 +80,9 @@ class Network {
     SimFabric* to = nullptr;
     unsigned rail = 0;
     bool to_sink = false;
+    std::uint64_t sink_number = 0;
+    proto::Time posted_at{};
+    bool is_late = false;  // It has got past the fault.
     Bytes bytes;
     bool is_write = false;
     bool is_read = false;
@@ -84,15 +93,20 @@ class Network {
     Bytes as_posted;
   };
 
+  bool is_hindered(const Transfer& transfer) const;
+  void hinder(Transfer transfer);
+  static bool has_lost_its_target(const Transfer& transfer);
+  void check_is_only_attempt(const Transfer& write) const;
   bool land_packet(Transfer& transfer);
   bool land_write(Transfer& transfer);
-  static void land_read(Transfer& transfer);
+  void land_read(Transfer& transfer);
   static bool lost_its_source(const Transfer& transfer);
-  static void complete(Transfer& transfer, bool failed);
+  static void complete(Transfer& transfer, std::optional<proto::Blame> failure = {});
 
   std::vector<SimFabric*> fabrics_;
   std::vector<Transfer> transfers_;
   std::vector<Transfer> repeats_;
+  std::vector<Transfer> held_up_;
   std::uint64_t last_key_ = 0;
 };
 
@@ -108,6 +122,7 @@ class SimFabric {
     bool separate_sinks = false;
     bool reaches_gpu = false;
     bool gathers_from_gpu = false;
+    bool recovers = false;
   };
 
   SimFabric(Network& network, Shape shape);
@@ -115,10 +130,12 @@ class SimFabric {
   proto::Memory register_memory(std::span<std::byte> bytes, bool on_gpu = false);
   void deregister_memory(const proto::Memory& memory);
   std::size_t addresses_of_peers() const;
-  // What lands in GPU memory shows there only after a read through the same rail.
+  // What lands in GPU memory shows there only after a read through the same rail, or a later one through any.
   bool is_flushed(std::span<const std::byte> bytes) const;
   bool paused = false;
   std::array<bool, wire::kMaxRails> cut_off{};  // Posts to such a rail are refused.
+
+  std::array<Nic, wire::kMaxRails> nics{};
 
   const proto::FabricTraits& traits() const { return traits_; }
   wire::Address address(unsigned rail) const;
@@ -137,6 +154,8 @@ class SimFabric {
   static std::string last_failure() { return "simulated failure"; }
   void copy(std::byte* to, const std::byte* from, std::size_t size) const;
   static std::optional<std::string> breakdown() { return std::nullopt; }
+  Status close_part(proto::Part part, unsigned rail);
+  Status open_part(proto::Part part, unsigned rail);
   Status close_endpoints();
   proto::Time now() const { return network_.now; }
 
@@ -146,8 +165,8 @@ class SimFabric {
     for (const Completion& one : completions) {
       if (one.operation == nullptr) {
         handler.on_immediate(rail % wire::kMaxRails, one.immediate, one.size);
-      } else if (one.failed) {
-        handler.on_error(*one.operation, last_failure());
+      } else if (one.failure) {
+        handler.on_error(*one.operation, {last_failure(), *one.failure});
       } else {
         handler.on_completion(*one.operation, one.size, false);
       }
@@ -169,7 +188,7 @@ class SimFabric {
     proto::Operation* operation;  // Null for a write that came in.
     std::size_t size = 0;
     std::uint32_t immediate = 0;
-    bool failed = false;
+    std::optional<proto::Blame> failure{};
   };
   struct PostedReceive {
     std::span<std::byte> bytes;
@@ -180,12 +199,18 @@ class SimFabric {
     std::vector<Completion> completions{};
     std::size_t transmits = 0;
     std::size_t immediates = 0;
-    std::set<const std::byte*> unflushed;  // Lines.
+    std::map<const std::byte*, proto::Time> unflushed;  // Lines, and when they landed.
+    std::set<proto::Destination> connected{};           // As on tcp.
+    std::uint64_t sink_number = 0;
+    bool sink_is_closed = false;
+    bool writer_is_closed = false;
   };
 
   proto::Posted transmit(proto::Destination to, proto::Operation& operation, std::span<const std::byte> bytes,
                          Network::Transfer transfer);
   void push(unsigned rail, Completion completion);
+  void account_for(unsigned rail, const Completion& completion);
+  void orphan_posts(unsigned rail);
   std::vector<Completion> take_completions(unsigned rail);
   void check_packet(const std::byte* bytes, std::size_t size) const;
   void check_source(const proto::Write& write) const;

@@ -37,6 +37,7 @@ void Pair::settle() {
 void Pair::pass_time(proto::Time time) {
   for (const proto::Time until = network.now + time; network.now < until; settle()) {
     network.now += kTickPeriod;
+    network.stir();
     for (Node* node : {&sender, &receiver}) {
       if (node->is_running()) node->attend();
     }

@@ -44,6 +44,19 @@ TEST(Jobs, NeverTouchMemoryAfterAnAbort) {
   }
 }
 
+TEST(Jobs, WithFailoverOutliveEverySchedulesFaults) {
+  Coverage coverage;
+  test::for_each_seed(3000, [&](std::uint64_t seed) {
+    constexpr std::array kTroubles{Trouble::none, Trouble::none,  Trouble::none, Trouble::none,
+                                   Trouble::kill, Trouble::abort, Trouble::pause};
+    Job(seed, kTroubles[seed % kTroubles.size()], coverage, Failover::on).run();
+  });
+  if (environment::get("RAILYARD_SEED") || HasFailure()) return;
+  for (const auto type : {wire::Type::landed, wire::Type::fence, wire::Type::fenced, wire::Type::echo}) {
+    EXPECT_GT(coverage.packets[type], 1000);
+  }
+}
+
 // Every sender writes all that it may while the receiver does not poll. The simulator throws at an overrun.
 TEST(Jobs, With4096PeersKeepOneQueueFromOverrunning) {
   constexpr std::size_t kPeers = 4096;

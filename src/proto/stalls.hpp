@@ -1,0 +1,62 @@
+// Says what a connection is waiting for, once it has stood still for the peer timeout and each time that wait doubles.
+#pragma once
+
+#include <bit>
+#include <string>
+
+#include "base/log.hpp"
+#include "proto/connection.hpp"
+#include "proto/port.hpp"
+
+namespace railyard::proto {
+
+template <Fabric F>
+class Stalls {
+ public:
+  Stalls(const Port<F>& port, Time patience) : port_(port), patience_(patience) {}
+
+  // Each connection is surveyed once in every `period`.
+  void survey(SendConnection& connection, Time period) const {
+    const bool has_pieces = connection.holds_memory() || !connection.stalled.empty() || !connection.unsettled.empty();
+    const bool waits = has_pieces || connection.declined || !connection.ready;
+    if (!is_news(connection, waits, connection.pieces_posted + connection.next_sequence, period)) return;
+    if (!connection.ready) return tell(connection, *connection.home, "an answer to its connect from ");
+    if (!has_pieces) return tell(connection, *connection.home, "a receive that matches its send to be posted by ");
+    const Path& fullest = *std::ranges::max_element(connection.peer->paths, {}, &Path::queued_bytes);
+    tell(connection, fullest, concat(fullest.queued_bytes, " bytes that it has sent to arrive at "));
+  }
+
+  void survey(ReceiveConnection& connection, Time period) const {
+    if (!is_news(connection, !connection.slots.empty() || connection.errands > 0, connection.arrivals(), period))
+      return;
+    if (connection.slots.empty())
+      return tell(connection, *connection.home, "its own NIC to deliver or flush in GPU memory a message from ");
+    const Slot& slot = connection.slots.front();
+    const std::string begun = *slot.size > 0 ? concat("; ", *slot.size, " have come") : "";
+    tell(connection, *connection.home,
+         concat("a message (tag ", static_cast<std::int32_t>(slot.buffer.tag), ", up to ", slot.buffer.size, " bytes",
+                begun, ") from "));
+  }
+
+ private:
+  bool is_news(Connection& connection, bool waits, std::uint32_t progress, Time period) const {
+    const bool has_moved = std::exchange(connection.surveyed_progress, progress) != progress;
+    if (!waits || has_moved || connection.error) {
+      connection.still_for = {};
+      return false;
+    }
+    const auto before = connection.still_for / patience_;
+    const auto after = (connection.still_for += period) / patience_;
+    return std::bit_width(static_cast<std::uint64_t>(after)) > std::bit_width(static_cast<std::uint64_t>(before));
+  }
+
+  void tell(const Connection& connection, const Path& path, const std::string& what) const {
+    log::warn(concat("this rank has waited ", std::chrono::duration<double>(connection.still_for).count(), " s for ",
+                     what, port_.describe(path), ". It keeps waiting: if that is not expected, look at that rank"));
+  }
+
+  const Port<F>& port_;
+  const Time patience_;
+};
+
+}  // namespace railyard::proto

@@ -1,0 +1,27 @@
+#!/bin/sh
+# Failover: rails that fail on softefa and between network namespaces, and the general tests with it switched on.
+# shellcheck source=tests/support/setup.sh
+. "${srcdir-}/tests/support/setup.sh"
+tests=tests/functional/plugin_tests
+
+if [ -n "$no_other" ] || [ ! -x softefa ] || [ ! -x $tests ]; then
+  skip "${no_other:-they were not built: install libibverbs-dev and GoogleTest}" "all tests of failover"
+  finish
+fi
+on_efa() { LD_LIBRARY_PATH=$RAILYARD_OTHER_LIBFABRIC timeout 600 ./softefa "$@"; }
+on_two_hosts() { timeout 600 "$top/scripts/two-hosts.sh" env "$@"; }
+
+add_tally on_efa p5 $tests --gtest_filter='Failover.*:EfaFailover.*'
+add_tally on_efa --gpu p5 $tests --gtest_filter='GpuFailover.*'
+[ -z "$SANITIZERS" ] || finish
+
+if on_two_hosts true; then
+  add_tally on_two_hosts LD_LIBRARY_PATH="$RAILYARD_OTHER_LIBFABRIC" $tests --gtest_filter='Failover.*:TcpFailover.*'
+  add_tally on_two_hosts $tests --gtest_filter='Failover.RailsAreCut*'
+else
+  skip "network namespaces cannot be made: allow unprivileged user namespaces, or run as root" "failover on tcp"
+fi
+general='Peers.*:Aborts.*:Resources.TheD*-Peers.ThatExited*'
+add_tally on_efa p5en env OFI_NCCL_FAILOVER=1 $tests --gtest_filter="$general"
+add_tally on_other_libfabric OFI_NCCL_FAILOVER=1 OFI_NCCL_DEVICES=lo+lo $tests --gtest_filter="$general"
+finish
