@@ -67,9 +67,11 @@ endif
 
 # Each says so, and counts as skipped, if what it needs was not built.
 SHELL_TESTS = tests/functional/efa.sh tests/functional/failover.sh tests/functional/plugin.sh tests/functional/mpi.sh \
-  tests/functional/install.sh tests/functional/tune.sh
+  tests/functional/install.sh tests/functional/tune.sh tests/fuzz/run.sh tests/model/run.sh tests/sim/variants.sh
 TESTS += $(SHELL_TESTS)
 EXTRA_DIST += $(SHELL_TESTS) tests/functional/fake_all_reduce_perf tests/support/lsan.supp tests/support/setup.sh tests/support/tally.sh
+FUZZ_TARGETS = tests/fuzz/handle_fuzz.cpp tests/fuzz/packet_fuzz.cpp
+EXTRA_DIST += $(FUZZ_TARGETS) tests/model/recovery.pml
 AM_TESTS_ENVIRONMENT = export MPIRUN='$(MPIRUN)' MAKE='$(MAKE)' SANITIZERS='$(SANITIZERS)';
 
 if HAVE_MPI

@@ -18,9 +18,13 @@ namespace railyard::sim {
 
 using Bytes = std::vector<std::byte>;
 
+struct Violation : std::logic_error {
+  using std::logic_error::logic_error;
+};
+
 template <class... Parts>
 void require(bool holds, const Parts&... what) {
-  if (!holds) throw std::logic_error(concat(what...));
+  if (!holds) throw Violation(concat(what...));
 }
 
 // The standard distributions differ between libraries, and a seed must replay anywhere.

@@ -11,12 +11,13 @@
 
 namespace railyard::test {
 
-// RAILYARD_SEED=n runs that seed alone. RAILYARD_SEEDS=n runs n seeds in place of `count`.
+// RAILYARD_SEED=n runs that seed alone. RAILYARD_SEEDS=n runs n seeds in place of `count`, from the first or
+// from RAILYARD_SEED.
 template <class Property>
 void for_each_seed(std::uint64_t count, Property property) {
   const auto only = environment::get("RAILYARD_SEED");
   const std::uint64_t first = only ? std::stoull(*only) : 1;
-  count = only ? 1 : std::stoull(environment::get("RAILYARD_SEEDS").value_or(std::to_string(count)));
+  count = std::stoull(environment::get("RAILYARD_SEEDS").value_or(std::to_string(only ? 1 : count)));
   for (std::uint64_t seed = first; seed < first + count; ++seed) {
     try {
       property(seed);

@@ -1,0 +1,29 @@
+#!/bin/sh
+# Builds the libFuzzer targets with clang, under ASan and UBSan, and runs each.
+#   tests/fuzz/run.sh [SECONDS [OPTIMISATION]]     3 s at -O0 unless given. An input that fails is saved in this folder.
+set -u
+top=$(cd "$(dirname "$0")/../.." && pwd)
+# shellcheck source=tests/support/tally.sh
+. "$top/tests/support/tally.sh"
+[ -z "${SANITIZERS-}" ] || finish
+seconds=${1:-3} optimisation=${2:--O0}
+if ! command -v clang++ >/dev/null; then
+  skip "install clang and libclang-rt-dev" "the fuzzers"
+  finish
+fi
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+
+# fuzz TARGET SOURCE...
+fuzz() {
+  target=$1
+  shift
+  printf '#include "%s.cpp"\n' "fuzz/${target}_fuzz" base/text wire/handle "$@" >"$work/$target.cpp"
+  clang++ -std=c++20 "$optimisation" -g1 -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all \
+    -I"$top/src" -I"$top/tests" -o "$work/$target" "$work/$target.cpp" &&
+    passes_with 'Done [0-9]+ runs' "$work/$target" -max_total_time="$seconds" -len_control=0 -max_len=2048 -close_fd_mask=2 &&
+    echo "$output" | tail -n 2
+}
+check "no handle breaks its decoder" fuzz handle
+check "no packet breaks an engine" fuzz packet base/log sim/network sim/node sim/pair
+finish
