@@ -85,6 +85,10 @@ RAILYARD_PACKAGE([cli11], [CLI11], [CLI/Version.hpp], [], [return CLI11_VERSION_
 AS_IF([test "$have_cli11" = no && test "$with_cli11" != no],
   [AC_MSG_ERROR([the railyard command needs CLI11. Install libcli11-dev, or give --without-cli11 for the plugin alone.])])
 
+RAILYARD_PACKAGE([json], [JSON], [nlohmann/json_fwd.hpp], [], [], [nlohmann's headers, for the railyard command])
+AS_IF([test "$have_json" = no && test "$have_cli11" = yes],
+  [AC_MSG_ERROR([the railyard command needs nlohmann's JSON. Install nlohmann-json3-dev, or give --without-cli11.])])
+
 AC_CONFIG_FILES([Makefile])
 AC_OUTPUT
 

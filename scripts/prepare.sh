@@ -7,7 +7,7 @@ folder=${1:?give a build folder}
 shift
 
 "$top/scripts/packages.sh" autoconf automake g++ make libfabric-dev libhwloc-dev libibverbs-dev libopenmpi-dev \
-  openmpi-bin libcli11-dev libgmock-dev libgtest-dev libtomlplusplus-dev
+  openmpi-bin libcli11-dev libgmock-dev libgtest-dev libtomlplusplus-dev nlohmann-json3-dev
 [ -x "$top/configure" ] || "$top/autogen.sh"
 mkdir -p "$folder"
 cd "$folder"

@@ -140,11 +140,22 @@ railyard_SOURCES = \
   src/cli/commands.hpp \
   src/cli/launch.cpp src/cli/launch.hpp \
   src/cli/main.cpp \
+  src/cli/report.cpp src/cli/report.hpp \
+  src/cli/selftest.cpp \
   src/cli/tune_explain.cpp \
   src/cli/tune_fit.cpp \
   src/cli/tune_sweep.cpp \
   src/cli/winner_map.cpp src/cli/winner_map.hpp
-railyard_LDADD = src/liblearn.a src/libcore.a
+railyard_LDADD = src/liblearn.a src/libcore.a -ldl
+
+execplugin_PROGRAMS += railyard-probe.so
+railyard_probe_so_SOURCES = \
+  src/probe/module.cpp \
+  src/probe/probe.hpp \
+  src/probe/selftest.cpp src/probe/selftest.hpp \
+  src/probe/station.cpp src/probe/station.hpp
+railyard_probe_so_LDFLAGS = -shared
+railyard_probe_so_LDADD = src/libofi.a src/libcore.a $(LIBFABRIC_LIBS) $(HWLOC_LIBS) -ldl
 endif
 
 noinst_PROGRAMS += src/settings_page

@@ -70,6 +70,7 @@ SHELL_TESTS = tests/functional/efa.sh tests/functional/failover.sh tests/functio
   tests/functional/install.sh tests/functional/tune.sh tests/fuzz/run.sh tests/model/run.sh tests/sim/variants.sh
 TESTS += $(SHELL_TESTS)
 EXTRA_DIST += $(SHELL_TESTS) tests/functional/fake_all_reduce_perf tests/support/lsan.supp tests/support/setup.sh tests/support/tally.sh
+CLEANFILES = tests/functional/selftest.json
 FUZZ_TARGETS = tests/fuzz/handle_fuzz.cpp tests/fuzz/packet_fuzz.cpp
 EXTRA_DIST += $(FUZZ_TARGETS) tests/model/recovery.pml
 AM_TESTS_ENVIRONMENT = export MPIRUN='$(MPIRUN)' MAKE='$(MAKE)' SANITIZERS='$(SANITIZERS)';

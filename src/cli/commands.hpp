@@ -39,4 +39,10 @@ struct ExplainOptions {
 };
 Status tune_explain(const ExplainOptions& options);
 
+struct SelftestOptions {
+  bool json = false;
+  std::string output = "railyard-selftest.json";
+};
+Status selftest(const SelftestOptions& options);
+
 }  // namespace railyard::cli

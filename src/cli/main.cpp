@@ -92,6 +92,14 @@ void add_explain(CLI::App& tune, ExplainOptions& options) {
   app.add_option("--svg", options.svg, "Draw the winners over size and node count")->type_name("FILE");
 }
 
+CLI::App* add_selftest(CLI::App& railyard, SelftestOptions& options) {
+  CLI::App& app = *railyard.add_subcommand("selftest", "Try what only EFA hardware can settle, and write a report");
+  app.footer("Example: railyard selftest -o report.json\nThe exit status is 1 if a check fails.");
+  app.add_flag("--json", options.json, "Print the report");
+  app.add_option("-o,--output", options.output, "The report's file")->capture_default_str();
+  return &app;
+}
+
 }  // namespace
 }  // namespace railyard::cli
 
@@ -108,9 +116,14 @@ int main(int argc, char** argv) try {
   const CLI::App* sweeping = add_sweep(tune, sweep);
   const CLI::App* fitting = add_fit(tune, fit);
   add_explain(tune, explain);
+  SelftestOptions self;
+  const CLI::App* testing = add_selftest(app, self);
   CLI11_PARSE(app, argc, argv);
 
-  const railyard::Status status = *sweeping ? tune_sweep(sweep) : *fitting ? tune_fit(fit) : tune_explain(explain);
+  const railyard::Status status = *testing    ? selftest(self)
+                                  : *sweeping ? tune_sweep(sweep)
+                                  : *fitting  ? tune_fit(fit)
+                                              : tune_explain(explain);
   std::fflush(stdout);
   if (!status) std::fprintf(stderr, "railyard: %s\n", status.error().text.c_str());
   return status ? 0 : 1;

@@ -206,6 +206,7 @@ class Handshake {
     ReceiveConnection& connection = connections_.receiving.add(random_());
     attach(connection, hello);
     connection.greeted = connection.bye_received = connection.released = true;
+    streams_.resender().try_only_once(connection);
     streams_.fail(connection, {Fault::remote, "the listener of this handle is closed or has had its one connection"});
   }
 

@@ -89,6 +89,9 @@ class Resender {
     }
   }
 
+  // For an answer to a packet that will come again if the answer is lost.
+  static void try_only_once(Connection& connection) { connection.backlog.timeouts = kLastTimeouts; }
+
   void forget(Connection& connection) {
     while (!connection.backlog.packets.empty()) drop_first(connection.backlog);
     connection.backlog.arrivals = 0;

@@ -13,7 +13,13 @@ on_two_hosts() { timeout 600 "$top/scripts/two-hosts.sh" env "$@"; }
 
 add_tally on_efa p5 $tests --gtest_filter='Failover.*:EfaFailover.*'
 add_tally on_efa --gpu p5 $tests --gtest_filter='GpuFailover.*'
+selftest="./railyard selftest -o tests/functional/selftest.json"
+# shellcheck disable=SC2086
+check "the assumptions hold on softefa" passes_with "ok +A1.*ok +A2.*ok +A3.*ok +A4" on_efa --gpu --fault=twice:all p5 $selftest
 [ -z "$SANITIZERS" ] || finish
+# shellcheck disable=SC2086
+check "a NIC that breaks them is found out" fails_with "failure +A1.*failure +A2.*failure +A4" \
+  on_efa --gpu --fault=lag:all --fault=ghost:all p5en $selftest
 
 if on_two_hosts true; then
   add_tally on_two_hosts LD_LIBRARY_PATH="$RAILYARD_OTHER_LIBFABRIC" $tests --gtest_filter='Failover.*:TcpFailover.*'

@@ -27,6 +27,7 @@ struct Options {
   std::size_t factor = 2;
   std::size_t largest = kLargest;
   int restarts = 0;
+  double busy_seconds = 0;
 };
 
 void check_all(GpuRank& rank, std::size_t largest) {
@@ -40,6 +41,23 @@ void check_all(GpuRank& rank, std::size_t largest) {
     if (rank.number == 0)
       std::printf("%s: right from 8 B to %s on %d ranks\n", collective.name, size_text(largest).c_str(), rank.ranks);
   }
+}
+
+// All-reduces for a while, each of them checked.
+void keep_busy(GpuRank& rank, double seconds) {
+  static std::atomic<bool> goes_on;
+  const auto until = std::chrono::steady_clock::now() + std::chrono::duration<double>(seconds);
+  std::size_t count = 0;
+  do {
+    for (const std::size_t bytes : {8, 64 << 10, 4 << 20}) rank.run(all_collectives().front(), bytes, 1);
+    if (rank.number == 0) {
+      if (count == 0) std::printf("busy\n"), std::fflush(stdout);
+      goes_on = std::chrono::steady_clock::now() < until;
+    }
+    count += 3;
+    rank.meet();
+  } while (goes_on);
+  if (rank.number == 0) std::printf("%zu all-reduces are right\n", count);
 }
 
 double median_seconds(GpuRank& rank, std::size_t bytes, int repeats, std::size_t samples) {
@@ -85,6 +103,7 @@ void print_as_nccl_tests(GpuRank& rank, const Options& options) {
 void run_rank(GpuRank& rank, const Options& options) {
   if (options.perf) return print_as_nccl_tests(rank, options);
   if (options.timed) return time_all_reduce(rank);
+  if (options.busy_seconds > 0) return keep_busy(rank, options.busy_seconds);
   options.restarts > 0 ? check_restarts(rank, options.restarts) : check_all(rank, options.largest);
 }
 
@@ -154,6 +173,8 @@ int main(int argc, char** argv) try {
       ->transform(CLI::AsSizeValue(false))
       ->check(CLI::Range(std::size_t{8}, kLargest));
   app.add_option("--restarts", options.restarts, "Make and end communicators, for this many steps")
+      ->check(CLI::PositiveNumber);
+  app.add_option("--busy-for", options.busy_seconds, "Check all-reduces for this many seconds")
       ->check(CLI::PositiveNumber);
   CLI::Option* timed = app.add_flag("--time", options.timed, "Time all-reduce at four sizes");
   CLI::Option* perf =

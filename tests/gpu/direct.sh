@@ -4,7 +4,7 @@
 #   direct.sh PREFIX BUILD LIBFABRIC [NCCL_TESTS [GROUP...]]
 #
 # LIBFABRIC is the lib folder of one that was built with CUDA, and NCCL_TESTS the build folder of nccl-tests, with MPI.
-# The groups are plugin, protocols, restarts, nccl_tests and pytorch. All run unless some are named.
+# The groups are plugin, protocols, restarts, failover, nccl_tests and pytorch. All run unless some are named.
 set -u
 top=$(cd "$(dirname "$0")/../.." && pwd)
 [ $# -ge 3 ] || { sed -n '2,7s/^# \{0,1\}//p' "$0" >&2 && exit 2; }
@@ -76,6 +76,20 @@ restarts() {
   check "restarts under traffic" directly "restarts: all right" p5en "$programs/gpu/collectives" --ranks 3 --restarts 40
 }
 
+# NIC 0 is the first rail of the first device. It dies in the middle of the all-reduces.
+failover() {
+  for protocol in Simple LL LL128; do
+    # shellcheck disable=SC2016
+    check "$protocol outlives a NIC that dies and returns" directly "has failed.*back in use.*all-reduces are right" \
+      p5 OFI_NCCL_FAILOVER=1 OFI_NCCL_DEVICES=rdmap67s0+rdmap68s0+rdmap69s0+rdmap70s0 NCCL_PROTO=$protocol \
+      NCCL_NET_FORCE_FLUSH=1 sh -c '"$@" 2>&1 | while read -r line; do
+        echo "$line"
+        case $line in busy) "$0" fault dead:0@0.5 && "$0" fault heal:0@1.5 ;; esac
+      done' "$prefix/bin/softefa" "$programs/gpu/collectives" --busy-for 8
+    printf '%s\n' "$output" | grep 'are right'
+  done
+}
+
 # The user's buffers are the only regions of about 20 MiB.
 nccl_tests() {
   missing=$([ -x "$nccl_tests/all_reduce_perf" ] || echo "give the build folder of nccl-tests")
@@ -106,10 +120,10 @@ pytorch() {
   check_unless "$missing" "DDP's losses are those over sockets" learns_as_over_sockets
 }
 
-[ $# -gt 0 ] || set -- plugin protocols restarts nccl_tests pytorch
+[ $# -gt 0 ] || set -- plugin protocols restarts failover nccl_tests pytorch
 for group; do
   case $group in
-  plugin | protocols | restarts | nccl_tests | pytorch) "$group" ;;
+  plugin | protocols | restarts | failover | nccl_tests | pytorch) "$group" ;;
   *) check "$group is a group" false ;;
   esac
 done

@@ -171,7 +171,7 @@ void Network::land_read(Transfer& transfer) {
   require(target.on_gpu_.contains(region->second.data()) && transfer.write.key % wire::kMaxRails == transfer.rail,
           "a flush does not read GPU memory with its rail's key");
   target.rails_[transfer.rail].unflushed.clear();
-  // Assumption A5 of docs/failover.md.
+  // Assumption A4 of docs/failover.md.
   for (SimFabric::Rail& rail : target.rails_) {
     if (target.traits_.recovers)
       std::erase_if(rail.unflushed,

@@ -45,6 +45,7 @@ std::function<void(Nic&)> change_to_nic(const std::string& kind, std::span<const
   if (kind == "SILENT") return [](Nic& nic) { nic.health = Nic::Health::silent; };
   if (kind == "LATE-WRITE") return [](Nic& nic) { ++nic.late_writes; };
   if (kind == "TWICE") return [](Nic& nic) { nic.places_twice = true; };
+  if (kind == "GHOST") return [](Nic& nic) { nic.has_ghosts = true; };
   if (kind == "LAG") return [](Nic& nic) { nic.lags = true; };
   if (kind == "NO-PEER-MEMORY") return [](Nic& nic) { nic.refused_routes.insert(Request::Route::peer_memory); };
   if (kind == "NO-DMABUF") return [](Nic& nic) { nic.refused_routes.insert(Request::Route::dmabuf); };
@@ -52,7 +53,7 @@ std::function<void(Nic&)> change_to_nic(const std::string& kind, std::span<const
   return [](Nic& nic) {
     nic.health = Nic::Health::good;
     nic.bytes_per_second = nic.late_writes = 0;
-    nic.places_twice = nic.lags = false;
+    nic.places_twice = nic.has_ghosts = nic.lags = false;
     nic.refused_routes.clear();
   };
 }

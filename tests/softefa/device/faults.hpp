@@ -16,6 +16,7 @@ A fault may end in @SECONDS, to come that much later.
   slow:NIC:MB_PER_S      It carries no more than that
   late-write:NIC         Its next write fails, and lands a timeout later
   twice:NIC              Its writes place each byte twice before they complete
+  ghost:NIC              Its writes land again after they have ended, whether or not their queue pair is there
   lag:NIC                What it writes to a GPU shows only after its next read from a GPU
   no-peer-memory:NIC, no-dmabuf:NIC    It cannot register GPU memory by address, or by dmabuf
   heal:NIC               Ends all of those

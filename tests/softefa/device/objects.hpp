@@ -26,6 +26,7 @@ struct Nic {
   Clock::time_point busy_until;
   unsigned late_writes = 0;
   bool places_twice = false;
+  bool has_ghosts = false;
   bool lags = false;
   std::set<Request::Route> refused_routes;
 

@@ -63,7 +63,16 @@ Wire::Outcome Wire::step(Transfer& transfer) {
     return finish(transfer, transfer.has_begun ? Status::flushed : Status::bad_handle);
   }
   if (const Status status = check_locally(from, transfer.work); status != Status::ok) return finish(transfer, status);
-  return cross(transfer, from, *handle->second.to);
+  if (transfer.is_ghost) {
+    const Work& work = transfer.work;
+    std::vector<std::byte> bytes(work.length());
+    if (objects_.registrations.contains(work.remote.key) && load(work.local[0], 0, bytes))
+      store(work.remote, 0, bytes, false);
+    return std::nullopt;
+  }
+  const Outcome outcome = cross(transfer, from, *handle->second.to);
+  transfer.is_ghost = !outcome && transfer.work.verb == Verb::write && from.nic->has_ghosts;
+  return transfer.is_ghost ? 1ms : outcome;
 }
 
 Status Wire::check_locally(const Endpoint& from, const Work& work) const {

@@ -52,6 +52,7 @@ class Wire {
     Work work;
     std::vector<Part> parts{};  // Those still to be placed.
     bool has_begun = false;
+    bool is_ghost = false;
     bool has_been_paced = false;
     bool has_failed = false;  // It has had its completion, and lands all the same.
     unsigned refusals = 0;

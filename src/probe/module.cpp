@@ -1,0 +1,8 @@
+#include "config.h"
+#include "probe/selftest.hpp"
+
+extern "C" [[gnu::visibility("default")]] const railyard::probe::Probe* railyard_probe() {
+  using namespace railyard::probe;
+  static constexpr Probe kProbe{PACKAGE_VERSION, selftest};
+  return &kProbe;
+}

@@ -1,0 +1,91 @@
+// One NIC with a registered buffer, for raw writes to and from another. It throws at every failure.
+#pragma once
+
+#include <array>
+#include <functional>
+#include <stdexcept>
+#include <vector>
+
+#include "ofi/ofi_fabric.hpp"
+
+namespace railyard::probe {
+
+inline void must(const Status& status) {
+  if (!status) throw std::runtime_error(status.error().text);
+}
+template <class T>
+T must(Result<T> result) {
+  if (!result) throw std::runtime_error(result.error().text);
+  return std::move(*result);
+}
+
+class Station {
+ public:
+  // The buffer is this many slots, and each may have one post in flight.
+  static constexpr unsigned kSlots = 8;
+  static constexpr std::size_t kSlotBytes = 256 << 10;
+
+  // What another station needs to reach it.
+  struct Card {
+    wire::Address control;
+    wire::Address sink;
+    std::uint64_t address;
+    std::uint64_t key;
+  };
+
+  // The buffer is host memory, unless `gpu_memory` is given.
+  Station(const ofi::Provider& provider, std::size_t nic, const Settings& settings,
+          const std::optional<ofi::Range>& gpu_memory = {});
+  Station(const Station&) = delete;
+  Station& operator=(const Station&) = delete;
+  ~Station();
+
+  Card card() const;
+  // Posts go to this one from now on. On EFA both stations must have met before either writes.
+  void meet(const Card& other);
+
+  // False if the slot is busy or the fabric refuses. A write's immediate data is its slot.
+  bool write(unsigned slot, std::size_t length);
+  bool send_unread_packet(unsigned slot);
+  // Reads the last bytes of the other's slot, and waits for them.
+  std::uint64_t read_end_of(unsigned slot);
+
+  void poll() { fabric_.poll(0, *this); }
+  void replace_sink();
+
+  std::span<std::byte> bytes(unsigned slot) { return std::span(buffer_).subspan(slot * kSlotBytes, kSlotBytes); }
+  unsigned in_flight() const;
+
+  std::function<void(unsigned slot)> on_arrival = [](unsigned) {};
+  std::size_t arrivals = 0;
+  std::size_t failures = 0;
+  std::string last_failure;
+
+  // The fabric calls these.
+  void on_completion(proto::Operation& operation, std::size_t received_bytes, bool more);
+  void on_immediate(unsigned rail, std::uint32_t immediate, std::size_t written_bytes);
+  void on_error(proto::Operation& operation, const proto::Mishap& mishap);
+  static void on_breakdown(const std::string& cause) { throw std::runtime_error(cause); }
+
+ private:
+  struct Post : proto::Write {
+    bool is_busy = false;
+  };
+
+  Post& aim(unsigned slot, std::size_t offset, std::size_t length);
+  bool note(Post& post, proto::Posted posted);
+
+  std::vector<std::byte> buffer_;
+  std::array<Post, kSlots> posts_;
+  ofi::Domains domains_;
+  std::unique_ptr<ofi::Region> region_;
+  ofi::OfiFabric fabric_;
+  Card other_{};
+  proto::Destination control_ = 0;
+  proto::Destination sink_ = 0;
+};
+
+// Polls the stations until `done` holds. False if `patience` passes first.
+bool poll_until(std::initializer_list<Station*> stations, proto::Time patience, const std::function<bool()>& done);
+
+}  // namespace railyard::probe
