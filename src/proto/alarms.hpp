@@ -11,6 +11,8 @@ namespace railyard::proto {
 
 class Alarms {
  public:
+  std::uint64_t engine = 0;  // This one's id, which its probes and echoes carry.
+
   List<Peer, RailHealth>& watched() { return watched_; }
   void watch(Peer& peer) { watched_.include(peer); }
 

@@ -80,7 +80,14 @@ class Port {
   bool send_header(Path& path, const wire::Header& header) {
     return send(path, [&](std::byte* at) { return wire::put(at, header); });
   }
-  bool ping(Path& path) { return send_header(path, {wire::kVersion, wire::Type::ping, 0, 0, 0}); }
+  // A probe does as well, and in a queue that is always full it must not have to compete with a ping.
+  bool ping(Path& path) {
+    RailHealth& health = path.peer->health[path.rail];
+    if (!health.owes_probe || &path != &path.peer->control(path.rail))
+      return send_header(path, {wire::kVersion, wire::Type::ping, 0, 0, 0});
+    health.owes_probe = !send_header(path, {wire::kVersion, wire::Type::probe, 0, 0, alarms_.engine});
+    return !health.owes_probe;
+  }
 
   // Pings the paths that have never taken a post, and says whether none is left.
   bool reach(std::span<Path> paths) {

@@ -15,7 +15,9 @@ template <Fabric F>
 class RailWatch {
  public:
   RailWatch(Port<F>& port, const Config& config, std::uint64_t engine)
-      : port_(port), alarms_(port.alarms()), config_(config), engine_(engine) {}
+      : port_(port), alarms_(port.alarms()), config_(config) {
+    alarms_.engine = engine;
+  }
 
   void on_probe(Peer& peer, unsigned rail) {
     if (rail >= peer.rails) return;
@@ -67,7 +69,8 @@ class RailWatch {
   static constexpr unsigned kMostInFlight = 3;  // Packets, for a probe or an echo to go. A resend is allowed more.
 
   bool say(wire::Type type, Path& path) {
-    return path.packets_in_flight < kMostInFlight && port_.send_header(path, {wire::kVersion, type, 0, 0, engine_});
+    return path.packets_in_flight < kMostInFlight &&
+           port_.send_header(path, {wire::kVersion, type, 0, 0, alarms_.engine});
   }
 
   // False if there is nothing to watch.
@@ -229,7 +232,6 @@ class RailWatch {
   Port<F>& port_;
   Alarms& alarms_;
   const Config& config_;
-  const std::uint64_t engine_;
   Time now_ = kMostHoldOff;  // Passes only while this process runs.
 };
 

@@ -142,7 +142,9 @@ class Recovery {
     const wire::Fenced fenced{port().fabric().sink_address(rail), alarms().next_epoch(rail), rail};
     loopback_.on_fenced(rail);
     connections_.receiving.for_each([&](ReceiveConnection& connection) {
-      if (!connection.greeted || connection.has_parted() || rail >= connection.peer->rails) return;
+      // A sender that has said bye, or was turned away, has no piece to ask about.
+      if (!connection.greeted || connection.bye_received || connection.has_parted() || rail >= connection.peer->rails)
+        return;
       tell_landings(connection);
       streams_.post(connection, wire::Type::fenced, [&](std::byte* at, auto&) { return wire::put(at, fenced); });
     });

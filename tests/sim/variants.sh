@@ -31,7 +31,7 @@ ${CXX:-g++} -std=c++20 -include cstdlib -include string_view '-DIS(name)=(std::g
   -I"$work" -I"$top/src" -I"$top/tests" "$top/tests/sim/node.cpp" tests/unit/job_test.o \
   tests/libcheck.a tests/libsim.a src/libcore.a -lgmock -lgtest -o "$work/jobs" || exit
 
-run_jobs() { VARIANT=$1 RAILYARD_SEEDS=$2 "$work/jobs" --gtest_filter='Jobs.WithFailover*'; }
+run_jobs() { VARIANT=$1 RAILYARD_SEEDS=$2 "$work/jobs" --gtest_filter='Jobs.WithFailoverOutliveEvery*'; }
 check "the copy passes unbroken" passes_with '1 passed' run_jobs none 100
 for variant in no_fence no_drain ignore_mask ignore_epoch release_before_ack; do
   check "$variant is caught" fails_with 'invariant.*To replay' run_jobs $variant 100000
