@@ -104,7 +104,7 @@ class Resender {
   static constexpr unsigned kArrivalsPerAck = 16;
   static constexpr unsigned kAckTries = 10;
   static constexpr unsigned kMostUnanswered = 6;
-  static constexpr unsigned kLastTimeouts = 32;
+  static constexpr unsigned kLastTimeouts = 96;
   static constexpr unsigned kMostDoublings = 3;
 
   bool acknowledge(Connection& connection) {
