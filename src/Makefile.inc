@@ -138,10 +138,14 @@ if HAVE_CLI11
 bin_PROGRAMS += railyard
 railyard_SOURCES = \
   src/cli/commands.hpp \
+  src/cli/doctor.cpp \
+  src/cli/env.cpp \
   src/cli/launch.cpp src/cli/launch.hpp \
+  src/cli/lookup.cpp src/cli/lookup.hpp \
   src/cli/main.cpp \
   src/cli/report.cpp src/cli/report.hpp \
   src/cli/selftest.cpp \
+  src/cli/topo.cpp \
   src/cli/tune_explain.cpp \
   src/cli/tune_fit.cpp \
   src/cli/tune_sweep.cpp \
@@ -150,6 +154,8 @@ railyard_LDADD = src/liblearn.a src/libcore.a -ldl
 
 execplugin_PROGRAMS += railyard-probe.so
 railyard_probe_so_SOURCES = \
+  src/plugin/declining.cpp src/plugin/discovery.cpp src/plugin/tuning.cpp \
+  src/probe/host.cpp src/probe/host.hpp \
   src/probe/module.cpp \
   src/probe/probe.hpp \
   src/probe/selftest.cpp src/probe/selftest.hpp \

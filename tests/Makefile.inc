@@ -12,7 +12,7 @@ SUPPORT_LIBS = tests/libsupport.a src/libcore.a -ldl
 
 # Optimising a test's own code, or the parsing of options, takes far longer than it saves.
 tests/unit/%.o tests/functional/%.o tests/softefa/%_test.o tests/support/test_main.o \
-  tests/support/%rank.o tests/gpu/%collectives.o src/cli/main.o: CXXFLAGS += -O0 -g1
+  tests/support/%rank.o tests/gpu/%collectives.o src/cli/%.o: CXXFLAGS += -O0 -g1
 
 if HAVE_GTEST
 check_LIBRARIES += tests/libcheck.a tests/libsim.a
@@ -67,7 +67,8 @@ endif
 
 # Each says so, and counts as skipped, if what it needs was not built.
 SHELL_TESTS = tests/functional/efa.sh tests/functional/failover.sh tests/functional/plugin.sh tests/functional/mpi.sh \
-  tests/functional/install.sh tests/functional/tune.sh tests/fuzz/run.sh tests/model/run.sh tests/sim/variants.sh
+  tests/functional/install.sh tests/functional/tools.sh tests/functional/tune.sh \
+  tests/fuzz/run.sh tests/model/run.sh tests/sim/variants.sh
 TESTS += $(SHELL_TESTS)
 EXTRA_DIST += $(SHELL_TESTS) tests/functional/fake_all_reduce_perf tests/support/lsan.supp tests/support/setup.sh tests/support/tally.sh
 CLEANFILES = tests/functional/selftest.json

@@ -39,6 +39,16 @@ struct ExplainOptions {
 };
 Status tune_explain(const ExplainOptions& options);
 
+Status doctor(bool json);
+Status env(bool json);
+
+struct TopoOptions {
+  bool json = false;
+  std::string file;
+  std::string product;
+};
+Status topo(const TopoOptions& options);
+
 struct SelftestOptions {
   bool json = false;
   std::string output = "railyard-selftest.json";

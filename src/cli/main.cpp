@@ -68,7 +68,7 @@ CLI::App* add_fit(CLI::App& tune, FitOptions& options) {
   return &app;
 }
 
-void add_explain(CLI::App& tune, ExplainOptions& options) {
+CLI::App* add_explain(CLI::App& tune, ExplainOptions& options) {
   CLI::App& app = *tune.add_subcommand("explain", "Print each candidate's cost, and draw the winners");
   app.add_option("--profile", options.profile, "A profile (default: the one that a job here would use)")
       ->type_name("FILE")
@@ -90,14 +90,30 @@ void add_explain(CLI::App& tune, ExplainOptions& options) {
   app.add_option("--pipelined", options.pipelined, "Operations in one launch, for each channel")
       ->check(CLI::Range(1, 1 << 20));
   app.add_option("--svg", options.svg, "Draw the winners over size and node count")->type_name("FILE");
+  return &app;
 }
 
-CLI::App* add_selftest(CLI::App& railyard, SelftestOptions& options) {
-  CLI::App& app = *railyard.add_subcommand("selftest", "Try what only EFA hardware can settle, and write a report");
-  app.footer("Example: railyard selftest -o report.json\nThe exit status is 1 if a check fails.");
-  app.add_flag("--json", options.json, "Print the report");
+CLI::App& add_tool(CLI::App& railyard, const char* name, const char* purpose, bool& json, const char* footer) {
+  CLI::App& app = *railyard.add_subcommand(name, purpose);
+  app.add_flag("--json", json, "Print JSON");
+  app.footer(footer);
+  return app;
+}
+
+CLI::App& add_topo(CLI::App& railyard, TopoOptions& options) {
+  CLI::App& app = add_tool(railyard, "topo", "Draw GPUs, switches, NICs and the devices that they form", options.json,
+                           "Example: lstopo --whole-io p5.xml && railyard topo p5.xml --product p5.48xlarge");
+  CLI::Option* file = app.add_option("file", options.file, "An hwloc XML file (default: this host)");
+  app.add_option("--product", options.product, "The file's instance type")->needs(file);
+  return app;
+}
+
+CLI::App& add_selftest(CLI::App& railyard, SelftestOptions& options) {
+  CLI::App& app =
+      add_tool(railyard, "selftest", "Try what only EFA hardware can settle, and write a report", options.json,
+               "Example: railyard selftest -o report.json\nThe exit status is 1 if a check fails.");
   app.add_option("-o,--output", options.output, "The report's file")->capture_default_str();
-  return &app;
+  return app;
 }
 
 }  // namespace
@@ -111,19 +127,25 @@ int main(int argc, char** argv) try {
   CLI::App app("Tools for Railyard, an NCCL network and tuner plugin for AWS EFA.", "railyard");
   app.set_version_flag("--version", "Railyard " PACKAGE_VERSION);
   app.require_subcommand(1);
+  railyard::Status status;
+  bool json = false;
+  TopoOptions topology;
+  SelftestOptions self;
+  add_tool(app, "doctor", "Say whether NCCL will use EFA here, and if not, why", json,
+           "Example: srun railyard doctor\nRun it in the job's environment. The exit status is 1 if a check fails.")
+      .callback([&] { status = doctor(json); });
+  add_topo(app, topology).callback([&] { status = topo(topology); });
+  add_tool(app, "env", "List each setting, its value, and where that came from", json,
+           "Example: OFI_NCCL_FAILOVER=1 railyard env\nThe exit status is 1 if a value is bad.")
+      .callback([&] { status = env(json); });
+  add_selftest(app, self).callback([&] { status = selftest(self); });
   CLI::App& tune =
       *app.add_subcommand("tune", "Teach the tuner a cluster, and see what it chooses")->require_subcommand(1);
-  const CLI::App* sweeping = add_sweep(tune, sweep);
-  const CLI::App* fitting = add_fit(tune, fit);
-  add_explain(tune, explain);
-  SelftestOptions self;
-  const CLI::App* testing = add_selftest(app, self);
+  add_sweep(tune, sweep)->callback([&] { status = tune_sweep(sweep); });
+  add_fit(tune, fit)->callback([&] { status = tune_fit(fit); });
+  add_explain(tune, explain)->callback([&] { status = tune_explain(explain); });
   CLI11_PARSE(app, argc, argv);
 
-  const railyard::Status status = *testing    ? selftest(self)
-                                  : *sweeping ? tune_sweep(sweep)
-                                  : *fitting  ? tune_fit(fit)
-                                              : tune_explain(explain);
   std::fflush(stdout);
   if (!status) std::fprintf(stderr, "railyard: %s\n", status.error().text.c_str());
   return status ? 0 : 1;

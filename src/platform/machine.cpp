@@ -7,6 +7,7 @@
 #include <memory>
 #include <utility>
 
+#include "base/files.hpp"
 #include "platform/sysfs.hpp"
 
 namespace railyard::platform {
@@ -33,6 +34,16 @@ void add(Machine& machine, const hwloc_obj& object, std::size_t parent, int numa
     for (const hwloc_obj* child = first; child != nullptr; child = child->next_sibling)
       add(machine, *child, parent, numa_node);
   }
+}
+
+// hwloc's own parser takes no comment, carriage return or blank before the first tag.
+std::string plain_xml(std::string text) {
+  std::erase(text, '\r');
+  for (std::size_t at = 0, end = 0;
+       (at = text.find("<!--", at)) != std::string::npos && (end = text.find("-->", at)) != std::string::npos;)
+    text.erase(at, text.find('<', end) - at);
+  for (std::size_t at = 0; (at = text.find("\n\n", at)) != std::string::npos;) text.erase(at, 1);
+  return text.erase(0, text.find('<'));
 }
 
 }  // namespace
@@ -64,7 +75,8 @@ std::size_t Machine::island_of(std::size_t node) const {
 Result<Machine> read_machine(const std::string& file) {
   const auto failure = [&] {
     return make_error(Fault::system, "hwloc cannot read ", file.empty() ? "this machine's PCI tree" : printable(file),
-                      ": ", describe_errno(errno));
+                      ": ", describe_errno(errno),
+                      file.empty() ? "" : ". Make it with `lstopo --whole-io FILE.xml`, and keep it as UTF-8");
   };
   hwloc_topology_t raw = nullptr;
   if (hwloc_topology_init(&raw) != 0) return failure();
@@ -77,8 +89,14 @@ Result<Machine> read_machine(const std::string& file) {
   hwloc_topology_set_cache_types_filter(raw, HWLOC_TYPE_FILTER_KEEP_NONE);
   for (const auto type : {HWLOC_OBJ_BRIDGE, HWLOC_OBJ_PCI_DEVICE})
     hwloc_topology_set_type_filter(raw, type, HWLOC_TYPE_FILTER_KEEP_ALL);
-  if ((!file.empty() && hwloc_topology_set_xml(raw, file.c_str()) != 0) || hwloc_topology_load(raw) != 0)
+  constexpr std::size_t kMostBytes = 64 << 20;
+  const Result<std::string> text = file.empty() ? std::string() : read_file(file, kMostBytes);
+  if (!text) return text.error();
+  const std::string xml = plain_xml(*text);
+  if ((!file.empty() && hwloc_topology_set_xmlbuffer(raw, xml.c_str(), static_cast<int>(xml.size() + 1)) != 0) ||
+      hwloc_topology_load(raw) != 0) {
     return failure();
+  }
   Machine machine;
   add(machine, *hwloc_get_root_obj(raw), PciNode::kNone, -1);
   return machine;

@@ -34,16 +34,6 @@ std::string host_name() {
   return name.data();
 }
 
-std::vector<platform::Nic> nics_of(const ofi::Provider& provider) {
-  std::vector<platform::Nic> nics;
-  for (const ofi::Interface& interface : provider.interfaces) {
-    platform::locate(
-        nics.emplace_back(platform::Nic{interface.name, "", interface.speed_mbps, interface.has_ip_address,
-                                        interface.is_loopback, interface.pci_address, interface.efa_generation}));
-  }
-  return nics;
-}
-
 // The PCI tree is read once in a process, however often NCCL starts the plugin.
 Result<platform::Site> site_of(const Host& host, const LoadedSettings& loaded) {
   const Settings& settings = host.settings;
@@ -172,6 +162,16 @@ Status settle(Host& host, const LoadedSettings& loaded) {
 }
 
 }  // namespace
+
+std::vector<platform::Nic> nics_of(const ofi::Provider& provider) {
+  std::vector<platform::Nic> nics;
+  for (const ofi::Interface& interface : provider.interfaces) {
+    platform::locate(
+        nics.emplace_back(platform::Nic{interface.name, "", interface.speed_mbps, interface.has_ip_address,
+                                        interface.is_loopback, interface.pci_address, interface.efa_generation}));
+  }
+  return nics;
+}
 
 Result<Host> discover() {
   const LoadedSettings loaded = load_settings(environment::entries());

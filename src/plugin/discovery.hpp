@@ -23,6 +23,8 @@ struct Host {
   int pointer_kinds = nccl::kPointerHost;  // Those that can be registered, as NCCL is told.
 };
 
+std::vector<platform::Nic> nics_of(const ofi::Provider& provider);
+
 // Also narrows NCCL_PROTO, sets the platform's defaults and logs what it found. A failure has been logged as loudly as
 // it deserves.
 Result<Host> discover();

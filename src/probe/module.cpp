@@ -1,8 +1,9 @@
 #include "config.h"
+#include "probe/host.hpp"
 #include "probe/selftest.hpp"
 
 extern "C" [[gnu::visibility("default")]] const railyard::probe::Probe* railyard_probe() {
   using namespace railyard::probe;
-  static constexpr Probe kProbe{PACKAGE_VERSION, selftest};
+  static constexpr Probe kProbe{PACKAGE_VERSION, selftest, try_rails, lay_out};
   return &kProbe;
 }

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "base/result.hpp"
+#include "platform/devices.hpp"
 
 namespace railyard::probe {
 
@@ -19,9 +19,19 @@ struct Finding {
 };
 using Findings = std::vector<Finding>;
 
+struct Layout {
+  platform::Machine machine;
+  std::vector<platform::Nic> nics;
+  std::vector<platform::DevicePlan> devices;
+  std::vector<std::string> notes;
+};
+
 struct Probe {
   const char* version;
   Findings (*selftest)();
+  Findings (*try_rails)();
+  // Of this host, unless an hwloc file is given. `product` is that one's instance type, if it is known.
+  Result<Layout> (*lay_out)(const std::string& file, const std::string& product);
 };
 
 inline constexpr const char* kProbeSymbol = "railyard_probe";

@@ -3,7 +3,7 @@
 # shellcheck source=tests/support/setup.sh
 . "${srcdir-}/tests/support/setup.sh"
 [ -z "$SANITIZERS" ] || finish
-if [ ! -f tests/unit/job_test.o ]; then
+if [ ! -x tests/unit/unit_tests ]; then
   skip "the unit tests were not built: install GoogleTest" "the broken variants"
   finish
 fi
@@ -28,7 +28,7 @@ change replayer.hpp 's/if (!connection.has_parted()) streams_.reject/if (IS(rele
 # It comes first in the link, so its definitions replace those of the libraries.
 # shellcheck disable=SC2086
 ${CXX:-g++} -std=c++20 -include cstdlib -include string_view '-DIS(name)=(std::getenv("VARIANT") == std::string_view(#name))' \
-  -I"$work" -I"$top/src" -I"$top/tests" "$top/tests/sim/node.cpp" tests/unit/job_test.o \
+  -I"$work" -I"$top/src" -I"$top/tests" "$top/tests/sim/node.cpp" "$top/tests/unit/job_test.cpp" \
   tests/libcheck.a tests/libsim.a src/libcore.a -lgmock -lgtest -o "$work/jobs" || exit
 
 run_jobs() { VARIANT=$1 RAILYARD_SEEDS=$2 "$work/jobs" --gtest_filter='Jobs.WithFailoverOutliveEvery*'; }

@@ -60,6 +60,7 @@ Stream::Clock::duration abort_one(const Channel& channel, std::span<std::byte> b
 }
 
 void abort_all(const std::function<void(Child&)>& just_before) {
+  const Variable none_shared("OFI_NCCL_ENGINES_PER_DEVICE", "8");
   Child peer(flood);
   std::vector buffers(kThreads, std::vector<std::byte>((kInFlight + 1) * kSize));
   with_link([&](Scope& scope, Net&, const Link& link) {

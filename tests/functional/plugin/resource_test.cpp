@@ -52,7 +52,10 @@ TEST(Resources, StayFlatOverTenThousandConnections) {
   with_net([&](Scope& outer, Net& from) {
     Net& to = open_net(outer);
     const auto cycle = [&](int times) {
-      for (; times > 0; --times) Scope::run([&](Scope& scope) { exchange(link_locally(scope, from, to), script); });
+      for (; times > 0; --times) {
+        Scope::run([&](Scope& scope) { exchange(link_locally(scope, from, to), script); });
+        take_log();
+      }
     };
     cycle(100);
     const Usage before = current_usage();

@@ -1,0 +1,17 @@
+// Finding libraries as NCCL would, from this process's environment.
+#pragma once
+
+#include "nccl/net.hpp"
+#include "probe/probe.hpp"
+
+namespace railyard::cli {
+
+using NetTable = nccl::Net<12>;
+
+// Null unless NCCL would load Railyard.
+const NetTable* find_plugin(probe::Findings& findings);
+
+// The releases and files of libfabric, NCCL and CUDA's driver.
+void name_libraries(probe::Findings& findings);
+
+}  // namespace railyard::cli

@@ -1,0 +1,68 @@
+#!/bin/sh
+# `railyard doctor` in broken set-ups, `topo` and `env`.
+# shellcheck source=tests/support/setup.sh
+. "${srcdir-}/tests/support/setup.sh"
+unset FI_PROVIDER OFI_NCCL_DEVICES NCCL_NET
+if [ -n "$no_other" ] || [ ! -x softefa ] || [ ! -x railyard ]; then
+  skip "${no_other:-they were not built: install libibverbs-dev and CLI11}" "the tools"
+  finish
+fi
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+
+# on OPTIONS [NAME=VALUE...] COMMAND...
+on() {
+  options=$1
+  shift
+  # shellcheck disable=SC2086
+  LD_LIBRARY_PATH=$RAILYARD_OTHER_LIBFABRIC timeout 120 ./softefa $options "$top/scripts/loopback.sh" env "$@"
+}
+# finds WHAT PATTERN OPTIONS [NAME=VALUE...] [COMMAND...]
+finds() {
+  what=$1 cause=$2
+  shift 2
+  check "doctor: $what" fails_with "failure +$cause.*will not run well" on "$@" ./railyard doctor
+}
+warns() {
+  what=$1 cause=$2
+  shift 2
+  check "doctor: $what" passes_with "warning +$cause.*will use EFA" on "$@" ./railyard doctor
+}
+
+check "doctor: a sound host" passes_with "ok +plugin.*libfabric +2.6 from.*provider efa-direct.*ok +gpudirect.*each of 8.*will use EFA" \
+  on "--gpu p6-b200" OFI_NCCL_REQUIRE_EFA=1 ./railyard doctor
+[ -z "$SANITIZERS" ] || finish
+
+echo >"$work/empty.c"
+cc -shared -o "$work/libnccl-net.so" "$work/empty.c"
+cp "$work/libnccl-net.so" "$work/libnccl-tuner-other.so"
+mkdir "$work/broken" && : >"$work/broken/libfabric.so.1"
+finds "off the path" 'plugin +NCCL would find no "railyard" or "libnccl-net-railyard.so"' g5 NCCL_NET_PLUGIN=railyard
+finds "turned off" "plugin +NCCL_NET_PLUGIN=none" g5 NCCL_NET_PLUGIN=none
+finds "shadowed" "plugin +another plugin shadows Railyard: NCCL would load $work" g5 -u NCCL_NET_PLUGIN LD_LIBRARY_PATH="$work"
+finds "libfabric does not load" "plugin .*is there but does not load: .*libfabric.so.1" g5 LD_LIBRARY_PATH="$work/broken"
+finds "another network" 'settings +NCCL_NET="Socket" chooses another' g5 NCCL_NET=Socket
+finds "a bad value" "start +.*OFI_NCCL_CQ_SIZE" g5 OFI_NCCL_CQ_SIZE=many
+finds "tcp is chosen" "start +.*provider tcp.*not EFA" g5 FI_PROVIDER=tcp OFI_NCCL_DEVICES=lo
+finds "efa is left out" "start +FI_PROVIDER=.\^efa. leaves out efa" g5 FI_PROVIDER=^efa
+finds "a filter leaves no NIC" "start +FI_EFA_IFACE=.none. names no EFA" g5 FI_EFA_IFACE=none OFI_NCCL_REQUIRE_EFA=1
+# shellcheck disable=SC2016
+finds "no driver" "start +.*no driver is bound" g5 FI_EFA_IFACE=none sh -c 'rm "$SYSFS_PATH"/devices/pci/*/driver && exec "$@"' -
+finds "a protocol that would give wrong data" "start +.*NCCL_PROTO" p4d NCCL_PROTO=LL128
+finds "a tuner profile is missing" "start +.*none.toml" g5 OFI_NCCL_TUNER_PROFILE="$work/none.toml"
+finds "a dead NIC" "rails +rdmap[0-9s]+: .*NIC rejected the request" "--fault=dead:1 p6-b200"
+finds "a closed security group" "rails +.*security group" "--fault=drop-all p6-b200"
+finds "too little locked memory" "rails +.*ulimit -l" "--fault=locked-memory:1m p6-b200"
+warns "a misspelt setting" "start +.*OFI_NCCL_FAILOVER" g5 OFI_NCCL_FALOVER=1
+warns "another tuner" "tuner +.*libnccl-tuner-other.so" g5 NCCL_TUNER_PLUGIN="$work/libnccl-tuner-other.so"
+warns "no GPUDirect" "gpudirect +no GPUDirect RDMA.*built with CUDA" "--gpu p4d"
+check "doctor: JSON" fails_with '"ok": false.*"check": "plugin",.*"verdict": "failure"' on g5 NCCL_NET_PLUGIN=none ./railyard doctor --json
+
+check "topo draws this host" passes_with "switch .*GPU .*NIC [0-9a-f:.]+ rdmap[0-9s]+: device 7, rail 1.*device 7: rdmap[0-9s]+ \+ rdmap" on p5en ./railyard topo
+check_unless "$([ -e "${RAILYARD_DATA-}/hwloc/p5.48xl.xml" ] || echo "RAILYARD_DATA has no hwloc/p5.48xl.xml")" "topo draws a real p5" \
+  passes_with '"device": 7,.*"rail": 3' ./railyard topo --json "${RAILYARD_DATA-}/hwloc/p5.48xl.xml"
+check "topo names a file that is not hwloc's" fails_with "empty.c" ./railyard topo "$work/empty.c"
+check "env gives values and their sources" passes_with "OFI_NCCL_PEER_TIMEOUT +30 +default.OFI_NCCL_FAILOVER +yes +environment" \
+  env OFI_NCCL_FAILOVER=" yes" ./railyard env
+check "env refuses a bad value" fails_with '"value": "soon".*railyard: .*OFI_NCCL_PEER_TIMEOUT' env OFI_NCCL_PEER_TIMEOUT=soon ./railyard env --json
+finish
