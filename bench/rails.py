@@ -30,7 +30,8 @@ def compare_on_two_rails(options: argparse.Namespace, plugins: Sequence[Contende
     contenders = [Contender("bare fi_writedata"), *plugins]
     with capped_hosts(rails, options.rate) as hosts:
         print_heading(contenders)
-        print_rows(take_turns(contenders, options.rounds, lambda one: {figure: stream_rate(options, hosts, rails, one)}))
+        samples = take_turns(contenders, options.rounds, lambda one: {figure: stream_rate(options, hosts, rails, one)})
+        print_rows(samples)
 
 
 def compare_with_a_slow_rail(options: argparse.Namespace, plugins: Sequence[Contender]) -> None:
@@ -78,7 +79,7 @@ def compare_failover(options: argparse.Namespace, plugins: Sequence[Contender]) 
             command = net_bench(options, kind, size, count)
             return run_pair([command, command], one.environment(local_network(options)))
 
-        figures = {f"One-way latency, {size_name(size)} (us)": seconds("latency", size, 10000) * 1e6 for size in (8, 65536)}
+        figures = {f"One-way latency, {size_name(n)} (us)": seconds("latency", n, 10000) * 1e6 for n in (8, 65536)}
         return {"Stream, 1 MiB, loopback (MB/s)": MIB / seconds("stream", MIB, 2000) / 1e6, **figures}
 
     print_rows(take_turns([off, on], options.rounds, uncapped))

@@ -23,7 +23,7 @@ const char* name_of(probe::Finding::Verdict verdict) {
 
 // An installation may be moved. In a build folder everything is side by side.
 std::filesystem::path library_folder() {
-  const auto own = std::filesystem::read_symlink("/proc/self/exe").parent_path();
+  auto own = std::filesystem::read_symlink("/proc/self/exe").parent_path();
   if (exists(own / kModule)) return own;
   return (own / std::filesystem::path(RAILYARD_LIBDIR).lexically_relative(RAILYARD_BINDIR)).lexically_normal();
 }

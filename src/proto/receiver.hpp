@@ -259,7 +259,7 @@ class Receiver {
     Slot* const first = connection.unadvertised;
     const bool posted = streams_.post(connection, wire::Type::report, [&](std::byte* at, std::uint16_t& count) {
       at = wire::put(at, wire::Report{connection.eager_seen, connection.eager_delivered, connection.pieces_landed,
-                                      connection.into_gpu});
+                                      connection.into_gpu ? 1U : 0U});
       if (!advertises) return at;
       for (Slot* slot = first; grants_.grant(connection, *slot, connection.peer->rails);) {
         slot->advert_number = connection.adverts_sent++;

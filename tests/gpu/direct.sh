@@ -57,7 +57,7 @@ protocols() {
   for protocol in Simple LL LL128; do
     for flush in 0 1; do
       check "$protocol, NCCL_NET_FORCE_FLUSH=$flush" directly "all-to-all: right" \
-        p5 NCCL_PROTO=$protocol NCCL_NET_FORCE_FLUSH=$flush "$collectives" --up-to 32m
+        p5 NCCL_PROTO="$protocol" NCCL_NET_FORCE_FLUSH="$flush" "$collectives" --up-to 32m
     done
   done
   check "p5en, up to 256 MiB" directly "all-to-all: right" p5en "$collectives"
@@ -81,7 +81,7 @@ failover() {
   for protocol in Simple LL LL128; do
     # shellcheck disable=SC2016
     check "$protocol outlives a NIC that dies and returns" directly "has failed.*back in use.*all-reduces are right" \
-      p5 OFI_NCCL_FAILOVER=1 OFI_NCCL_DEVICES=rdmap67s0+rdmap68s0+rdmap69s0+rdmap70s0 NCCL_PROTO=$protocol \
+      p5 OFI_NCCL_FAILOVER=1 OFI_NCCL_DEVICES=rdmap67s0+rdmap68s0+rdmap69s0+rdmap70s0 NCCL_PROTO="$protocol" \
       NCCL_NET_FORCE_FLUSH=1 sh -c '"$@" 2>&1 | while read -r line; do
         echo "$line"
         case $line in busy) "$0" fault dead:0@0.5 && "$0" fault heal:0@1.5 ;; esac
@@ -98,7 +98,7 @@ nccl_tests() {
     for way in "" "-R 1" "-G 2"; do
       wanted="Out of bounds values : 0 OK"
       # NCCL reduce-scatters through its own buffers.
-      [ -z "$way" ] || [ $test = reduce_scatter ] || wanted="$carried.*$wanted|$wanted.*$carried"
+      [ -z "$way" ] || [ "$test" = reduce_scatter ] || wanted="$carried.*$wanted|$wanted.*$carried"
       # shellcheck disable=SC2016,SC2086
       check_unless "$missing" "${test}_perf $way" directly "$wanted" p5en NCCL_TESTS_DEVICE=0 mpirun -n 2 \
         sh -c 'NCCL_HOSTID=rank-$OMPI_COMM_WORLD_RANK exec "$@"' - "$nccl_tests/${test}_perf" -b 80 -e 20M -f 8 -w 1 -n 2 $way

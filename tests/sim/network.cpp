@@ -58,7 +58,7 @@ bool Network::step() {
   return true;
 }
 
-bool Network::is_hindered(const Transfer& transfer) const {
+bool Network::is_hindered(const Transfer& transfer) {
   return transfer.from != nullptr && !transfer.is_late &&
          (transfer.from->nics[transfer.rail] != Nic::working || transfer.to->nics[transfer.rail] != Nic::working);
 }

@@ -97,7 +97,7 @@ class Network {
     Bytes as_posted;
   };
 
-  bool is_hindered(const Transfer& transfer) const;
+  static bool is_hindered(const Transfer& transfer);
   void hinder(Transfer transfer);
   static bool has_lost_its_target(const Transfer& transfer);
   void check_is_only_attempt(const Transfer& write) const;

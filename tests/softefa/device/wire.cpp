@@ -11,7 +11,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr std::uint32_t kLine = 128;
+constexpr std::uint32_t kOrderedLine = 128;
 constexpr std::uint32_t kLargestPart = 256 << 10;
 constexpr unsigned kEndlessRetries = 7;
 
@@ -211,7 +211,7 @@ std::vector<Wire::Part> Wire::cut(const Work& work, bool twice) {
   std::vector<Part> parts;
   for (std::uint32_t offset = 0; offset < size; offset += parts.back().length) {
     std::uint32_t length = behaviour_.reorders ? 1 + random_() % std::min(size, kLargestPart) : kLargestPart;
-    if (behaviour_.keeps_lines_in_order) length += -(work.remote.address + offset + length) % kLine;
+    if (behaviour_.keeps_lines_in_order) length += -(work.remote.address + offset + length) % kOrderedLine;
     parts.push_back({offset, std::min(length, size - offset)});
   }
   if (twice) {
