@@ -35,7 +35,7 @@ Status OfiFabric::open(Domains& domains, const Settings& settings, std::uint32_t
   if (quirks.is_layered_tcp) longest_plain_write_ = 0;
   completes_early_ = quirks.is_tcp;
   const bool has_sink = quirks.is_direct || quirks.recovers;
-  if (has_sink) most_for_special_ = kMaxQueueRead;
+  if (has_sink || quirks.is_layered_tcp) most_for_special_ = kMaxQueueRead;
   read_count_ = static_cast<std::size_t>(settings.cq_read_count);
 
   const std::size_t default_queue_size = quirks.is_tcp ? 2 << 10 : 64 << 10;
@@ -110,13 +110,16 @@ proto::Posted OfiFabric::write_message(proto::Destination to, proto::Write& writ
 }
 
 // For `is_layered_tcp`. The immediate data follows in an empty write, which cannot be half received. One TCP stream
-// carries both, in order, and only a lack of memory can refuse the second once it has taken the first.
+// carries both, in order. That provider crashes if a connection breaks with an injected write in its queue, so the
+// second is injected only if the first has taken the last room for a write. Then only a lack of memory can refuse it.
 proto::Posted OfiFabric::write_then_notify(proto::Destination to, proto::Write& write) {
   fid_ep* const endpoint = endpoints_[write.rail].writer();
   const proto::Posted posted = write_message(to, write, 0);
   if (posted == proto::Posted::yes) {
     const std::uint64_t immediate = with_length(write.immediate, write.length);
-    if (fi_inject_writedata(endpoint, write.source, 0, immediate, to, write.address, write.key) != 0) {
+    if (fi_writedata(endpoint, write.source, 0, write.descriptor, immediate, to, write.address, write.key, &notice_) !=
+            0 &&
+        fi_inject_writedata(endpoint, write.source, 0, immediate, to, write.address, write.key) != 0) {
       lost_post_ = "a write was posted, but its immediate data could not be";
     }
   }

@@ -114,7 +114,8 @@ class OfiFabric {
     return code == -FI_EAGAIN ? proto::Posted::later : proto::Posted::failed;
   }
 
-  // On efa-direct, and with failover. Each endpoint's receives are posted again as one batch, which costs one doorbell.
+  // Where some completions are not the engine's. Each endpoint's receives are posted again as one batch, which costs
+  // one doorbell.
   template <class Handler>
   [[gnu::noinline, gnu::flatten]] std::size_t take_direct(unsigned rail, std::span<const fi_cq_data_entry> entries,
                                                           Handler& handler) {
@@ -128,7 +129,7 @@ class OfiFabric {
       if (is_write) handler.on_immediate(rail, static_cast<std::uint32_t>(entry.data), written_length(entry));
       if (sink_receives_[rail].owns(entry.op_context)) {
         repost(rail, entry.op_context, &entry != last[1]);
-      } else if (!is_write) {
+      } else if (!is_write && entry.op_context != &notice_) {
         handler.on_completion(*static_cast<proto::Operation*>(entry.op_context), entry.len, &entry != last[0]);
       }
     }
@@ -152,7 +153,7 @@ class OfiFabric {
     }
     if (sink_receives_[rail].owns(failure->context)) {
       repost(rail, failure->context, false);
-    } else if (failure->context != nullptr) {
+    } else if (failure->context != nullptr && failure->context != &notice_) {
       handler.on_error(*static_cast<proto::Operation*>(failure->context), failure->mishap);
     }
     return 1;
@@ -177,6 +178,7 @@ class OfiFabric {
   std::size_t longest_plain_write_ = SIZE_MAX;
   ssize_t most_for_special_ = 0;  // A read of the queue that returns no more than this leaves the plain path.
   bool completes_early_ = false;  // Unless told otherwise, once a write is in a socket's buffer.
+  fi_context2 notice_{};          // The context of every empty write. The provider does not use it.
   const char* lost_post_ = nullptr;
   ssize_t last_failure_ = 0;
   std::size_t read_count_ = 0;

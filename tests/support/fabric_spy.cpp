@@ -11,6 +11,7 @@
 #include <map>
 #include <mutex>
 #include <thread>
+#include <utility>
 
 #include "wire/packet.hpp"
 
@@ -92,9 +93,16 @@ void watch(fid_ep& endpoint) {
     };
   });
   patch<fi_ops_rma>(endpoint.rma, [](fi_ops_rma& ops) {
+    // Under ofi_rxm alone, a write has no immediate data, and an empty one follows it with that.
+    static thread_local bool notice_is_due = false;
+    ops.writemsg = [](fid_ep* from, const fi_msg_rma* write, std::uint64_t flags) {
+      note_post(*write->desc != nullptr && write->context != nullptr && write->msg_iov->iov_len > 0);
+      notice_is_due = (flags & FI_REMOTE_CQ_DATA) == 0;
+      return real(from->rma).writemsg(from, write, flags);
+    };
     ops.writedata = [](fid_ep* from, const void* data, std::size_t size, void* descriptor, std::uint64_t immediate,
                        fi_addr_t to, std::uint64_t address, std::uint64_t key, void* context) {
-      note_post(descriptor != nullptr && context != nullptr && size > 0);
+      note_post(descriptor != nullptr && context != nullptr && (std::exchange(notice_is_due, false) || size > 0));
       return real(from->rma).writedata(from, data, size, descriptor, immediate, to, address, key, context);
     };
   });
