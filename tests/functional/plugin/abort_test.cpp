@@ -29,9 +29,10 @@ void flood(const Channel& channel) {
       receivers.emplace_back(scope, link.receive, Script().add({{kSize}}, kInFlight));
     }
     channel.meet();
+    const auto has_failed = [](auto& side) { return failure_of([&] { side.step(); }) != "no failure"; };
     await("the end", [&] {
-      for (Sending& sending : senders) failure_of([&] { sending.step(); });
-      for (Receiving& receiving : receivers) failure_of([&] { receiving.step(); });
+      senders.remove_if(has_failed);
+      receivers.remove_if(has_failed);
       return false;
     });
   });
