@@ -18,6 +18,8 @@ EXTRA_DIST = LICENSE README.md autogen.sh docs scripts
 PHONY_TARGETS =
 
 include src/Makefile.inc
+include src/cli/Makefile.inc
+include packaging/Makefile.inc
 include tests/Makefile.inc
 include tests/gpu/Makefile.inc
 include tests/softefa/Makefile.inc

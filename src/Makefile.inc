@@ -107,63 +107,6 @@ railyard_alias_so_LINK = $(CXX) $(LDFLAGS) -shared -nostdlib -Wl,-soname,libnccl
 railyard_alias_so_LDADD = libnccl-net-railyard.so
 railyard_alias_so_DEPENDENCIES = libnccl-net-railyard.so
 
-if COMPAT_LINKS
-COMPAT_NAMES = libnccl-net.so libnccl-net-ofi.so libnccl-net-aws-ofi.so libnccl-tuner-ofi.so \
-  libnccl-tuner-aws-ofi.so libnccl-ofi-tuner.so
-endif
-PLUGIN_LINKS = libnccl-tuner-railyard.so $(COMPAT_NAMES)
-
-# A name that another plugin has in this folder stays that plugin's.
-install-exec-hook:
-	@cd "$(DESTDIR)$(libdir)" && for name in $(PLUGIN_LINKS); do \
-	  if test ! -e $$name && test ! -L $$name; then $(LN_S) $(PLUGIN) $$name || exit 1; \
-	  elif test "`readlink $$name`" != $(PLUGIN); then \
-	    echo "note: $(libdir)/$$name is another library and was left alone. Set NCCL_NET_PLUGIN=railyard."; \
-	  fi; \
-	done
-
-uninstall-hook:
-	@for name in $(PLUGIN_LINKS); do \
-	  link="$(DESTDIR)$(libdir)/$$name"; \
-	  if test "`readlink "$$link"`" = $(PLUGIN); then rm -f "$$link"; fi; \
-	done
-
-noinst_LIBRARIES += src/liblearn.a
-src_liblearn_a_SOURCES = \
-  src/learn/evidence.cpp src/learn/evidence.hpp \
-  src/learn/fit.cpp src/learn/fit.hpp \
-  src/learn/test_log.cpp src/learn/test_log.hpp
-
-if HAVE_CLI11
-bin_PROGRAMS += railyard
-railyard_SOURCES = \
-  src/cli/commands.hpp \
-  src/cli/doctor.cpp \
-  src/cli/env.cpp \
-  src/cli/launch.cpp src/cli/launch.hpp \
-  src/cli/lookup.cpp src/cli/lookup.hpp \
-  src/cli/main.cpp \
-  src/cli/report.cpp src/cli/report.hpp \
-  src/cli/selftest.cpp \
-  src/cli/topo.cpp \
-  src/cli/tune_explain.cpp \
-  src/cli/tune_fit.cpp \
-  src/cli/tune_sweep.cpp \
-  src/cli/winner_map.cpp src/cli/winner_map.hpp
-railyard_LDADD = src/liblearn.a src/libcore.a -ldl
-
-execplugin_PROGRAMS += railyard-probe.so
-railyard_probe_so_SOURCES = \
-  src/plugin/declining.cpp src/plugin/discovery.cpp src/plugin/tuning.cpp \
-  src/probe/host.cpp src/probe/host.hpp \
-  src/probe/module.cpp \
-  src/probe/probe.hpp \
-  src/probe/selftest.cpp src/probe/selftest.hpp \
-  src/probe/station.cpp src/probe/station.hpp
-railyard_probe_so_LDFLAGS = -shared
-railyard_probe_so_LDADD = src/libofi.a src/libcore.a $(LIBFABRIC_LIBS) $(HWLOC_LIBS) -ldl
-endif
-
 noinst_PROGRAMS += src/settings_page
 src_settings_page_SOURCES = src/base/settings_page.cpp
 src_settings_page_LDADD = src/libcore.a

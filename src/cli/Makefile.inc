@@ -1,0 +1,36 @@
+# The `railyard` command, and the modules that only it uses.
+noinst_LIBRARIES += src/liblearn.a
+src_liblearn_a_SOURCES = \
+  src/learn/evidence.cpp src/learn/evidence.hpp \
+  src/learn/fit.cpp src/learn/fit.hpp \
+  src/learn/test_log.cpp src/learn/test_log.hpp
+
+if HAVE_CLI11
+bin_PROGRAMS += railyard
+railyard_SOURCES = \
+  src/cli/commands.hpp \
+  src/cli/doctor.cpp \
+  src/cli/env.cpp \
+  src/cli/launch.cpp src/cli/launch.hpp \
+  src/cli/lookup.cpp src/cli/lookup.hpp \
+  src/cli/main.cpp \
+  src/cli/report.cpp src/cli/report.hpp \
+  src/cli/selftest.cpp \
+  src/cli/topo.cpp \
+  src/cli/tune_explain.cpp \
+  src/cli/tune_fit.cpp \
+  src/cli/tune_sweep.cpp \
+  src/cli/winner_map.cpp src/cli/winner_map.hpp
+railyard_LDADD = src/liblearn.a src/libcore.a -ldl
+
+execplugin_PROGRAMS += railyard-probe.so
+railyard_probe_so_SOURCES = \
+  src/plugin/declining.cpp src/plugin/discovery.cpp src/plugin/tuning.cpp \
+  src/probe/host.cpp src/probe/host.hpp \
+  src/probe/module.cpp \
+  src/probe/probe.hpp \
+  src/probe/selftest.cpp src/probe/selftest.hpp \
+  src/probe/station.cpp src/probe/station.hpp
+railyard_probe_so_LDFLAGS = -shared
+railyard_probe_so_LDADD = src/libofi.a src/libcore.a $(LIBFABRIC_LIBS) $(HWLOC_LIBS) -ldl
+endif
