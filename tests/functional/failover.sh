@@ -8,18 +8,16 @@ if [ -n "$no_other" ] || [ ! -x softefa ] || [ ! -x $tests ]; then
   skip "${no_other:-they were not built: install libibverbs-dev and GoogleTest}" "all tests of failover"
   finish
 fi
-on_efa() { LD_LIBRARY_PATH=$RAILYARD_OTHER_LIBFABRIC timeout 600 ./softefa "$@"; }
-on_two_hosts() { timeout 600 "$top/scripts/two-hosts.sh" env "$@"; }
 
-add_tally on_efa p5 $tests --gtest_filter='Failover.*:EfaFailover.*'
-add_tally on_efa --gpu p5 $tests --gtest_filter='GpuFailover.*'
+add_tally on_softefa p5 $tests --gtest_filter='Failover.*:EfaFailover.*'
+add_tally on_softefa --gpu p5 $tests --gtest_filter='GpuFailover.*'
 selftest="./railyard selftest -o tests/functional/selftest.json"
 # shellcheck disable=SC2086
-check "the assumptions hold on softefa" passes_with "ok +A1.*ok +A2.*ok +A3.*ok +A4" on_efa --gpu --fault=twice:all p5 $selftest
+check "the assumptions hold on softefa" passes_with "ok +A1.*ok +A2.*ok +A3.*ok +A4" on_softefa --gpu --fault=twice:all p5 $selftest
 [ -z "$SANITIZERS" ] || finish
 # shellcheck disable=SC2086
 check "a NIC that breaks them is found out" fails_with "failure +A1.*failure +A2.*failure +A4" \
-  on_efa --gpu --fault=lag:all --fault=ghost:all p5en $selftest
+  on_softefa --gpu --fault=lag:all --fault=ghost:all p5en $selftest
 
 if on_two_hosts true; then
   add_tally on_two_hosts LD_LIBRARY_PATH="$RAILYARD_OTHER_LIBFABRIC" $tests --gtest_filter='Failover.*:TcpFailover.*'
@@ -28,6 +26,6 @@ else
   skip "network namespaces cannot be made: allow unprivileged user namespaces, or run as root" "failover on tcp"
 fi
 general='Peers.*:Aborts.*:Resources.TheD*-Peers.ThatExited*'
-add_tally on_efa p5en env OFI_NCCL_FAILOVER=1 $tests --gtest_filter="$general"
+add_tally on_softefa p5en OFI_NCCL_FAILOVER=1 $tests --gtest_filter="$general"
 add_tally on_other_libfabric OFI_NCCL_FAILOVER=1 OFI_NCCL_DEVICES=lo+lo $tests --gtest_filter="$general"
 finish

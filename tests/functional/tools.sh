@@ -10,27 +10,20 @@ fi
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
-# on OPTIONS [NAME=VALUE...] COMMAND...
-on() {
-  options=$1
-  shift
-  # shellcheck disable=SC2086
-  LD_LIBRARY_PATH=$RAILYARD_OTHER_LIBFABRIC timeout 120 ./softefa $options "$top/scripts/loopback.sh" env "$@"
-}
-# finds WHAT PATTERN OPTIONS [NAME=VALUE...] [COMMAND...]
+# finds WHAT PATTERN [--OPTION...] PLATFORM [NAME=VALUE...] [COMMAND...]
 finds() {
   what=$1 cause=$2
   shift 2
-  check "doctor: $what" fails_with "failure +$cause.*will not run well" on "$@" ./railyard doctor
+  check "doctor: $what" fails_with "failure +$cause.*will not run well" on_softefa "$@" ./railyard doctor
 }
 warns() {
   what=$1 cause=$2
   shift 2
-  check "doctor: $what" passes_with "warning +$cause.*will use EFA" on "$@" ./railyard doctor
+  check "doctor: $what" passes_with "warning +$cause.*will use EFA" on_softefa "$@" ./railyard doctor
 }
 
 check "doctor: a sound host" passes_with "ok +plugin.*libfabric +2.6 from.*provider efa-direct.*ok +gpudirect.*each of 8.*will use EFA" \
-  on "--gpu p6-b200" OFI_NCCL_REQUIRE_EFA=1 ./railyard doctor
+  on_softefa --gpu p6-b200 OFI_NCCL_REQUIRE_EFA=1 ./railyard doctor
 [ -z "$SANITIZERS" ] || finish
 
 echo >"$work/empty.c"
@@ -50,15 +43,15 @@ finds "a filter leaves no NIC" "start +FI_EFA_IFACE=.none. names no EFA" g5 FI_E
 finds "no driver" "start +.*no driver is bound" g5 FI_EFA_IFACE=none sh -c 'rm "$SYSFS_PATH"/devices/pci/*/driver && exec "$@"' -
 finds "a protocol that would give wrong data" "start +.*NCCL_PROTO" p4d NCCL_PROTO=LL128
 finds "a tuner profile is missing" "start +.*none.toml" g5 OFI_NCCL_TUNER_PROFILE="$work/none.toml"
-finds "a dead NIC" "rails +rdmap[0-9s]+: .*NIC rejected the request" "--fault=dead:1 p6-b200"
-finds "a closed security group" "rails +.*security group" "--fault=drop-all p6-b200"
-finds "too little locked memory" "rails +.*ulimit -l" "--fault=locked-memory:1m p6-b200"
+finds "a dead NIC" "rails +rdmap[0-9s]+: .*NIC rejected the request" --fault=dead:1 p6-b200
+finds "a closed security group" "rails +.*security group" --fault=drop-all p6-b200
+finds "too little locked memory" "rails +.*ulimit -l" --fault=locked-memory:1m p6-b200
 warns "a misspelt setting" "start +.*OFI_NCCL_FAILOVER" g5 OFI_NCCL_FALOVER=1
 warns "another tuner" "tuner +.*libnccl-tuner-other.so" g5 NCCL_TUNER_PLUGIN="$work/libnccl-tuner-other.so"
-warns "no GPUDirect" "gpudirect +no GPUDirect RDMA.*built with CUDA" "--gpu p4d"
-check "doctor: JSON" fails_with '"ok": false.*"check": "plugin",.*"verdict": "failure"' on g5 NCCL_NET_PLUGIN=none ./railyard doctor --json
+warns "no GPUDirect" "gpudirect +no GPUDirect RDMA.*built with CUDA" --gpu p4d
+check "doctor: JSON" fails_with '"ok": false.*"check": "plugin",.*"verdict": "failure"' on_softefa g5 NCCL_NET_PLUGIN=none ./railyard doctor --json
 
-check "topo draws this host" passes_with "switch .*GPU .*NIC [0-9a-f:.]+ rdmap[0-9s]+: device 7, rail 1.*device 7: rdmap[0-9s]+ \+ rdmap" on p5en ./railyard topo
+check "topo draws this host" passes_with "switch .*GPU .*NIC [0-9a-f:.]+ rdmap[0-9s]+: device 7, rail 1.*device 7: rdmap[0-9s]+ \+ rdmap" on_softefa p5en ./railyard topo
 check_unless "$([ -e "${RAILYARD_DATA-}/hwloc/p5.48xl.xml" ] || echo "RAILYARD_DATA has no hwloc/p5.48xl.xml")" "topo draws a real p5" \
   passes_with '"device": 7,.*"rail": 3' ./railyard topo --json "${RAILYARD_DATA-}/hwloc/p5.48xl.xml"
 check "topo names a file that is not hwloc's" fails_with "empty.c" ./railyard topo "$work/empty.c"

@@ -17,3 +17,19 @@ export LSAN_OPTIONS="suppressions=$top/tests/support/lsan.supp:print_suppression
 # on_loopback [NAME=VALUE...] COMMAND...
 on_loopback() { timeout 600 "$top/scripts/loopback.sh" env "$@"; }
 on_other_libfabric() { on_loopback LD_LIBRARY_PATH="$RAILYARD_OTHER_LIBFABRIC" "$@"; }
+
+# on_softefa [--OPTION...] PLATFORM [NAME=VALUE...] COMMAND...
+on_softefa() { on_softefa_with "$RAILYARD_OTHER_LIBFABRIC" "$@"; }
+# The same, after the lib folder of a libfabric.
+on_softefa_with() (
+  libfabric=$1 options=
+  shift
+  while [ "${1#-}" != "$1" ]; do options="$options $1" && shift; done
+  platform=$1
+  shift
+  # shellcheck disable=SC2086
+  LD_LIBRARY_PATH=$libfabric timeout 600 ./softefa $options "$platform" "$top/scripts/loopback.sh" env "$@"
+)
+
+# on_two_hosts [NAME=VALUE...] COMMAND...
+on_two_hosts() { timeout 600 "$top/scripts/two-hosts.sh" env "$@"; }
