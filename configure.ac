@@ -12,6 +12,7 @@ AC_PROG_CXX
 AM_PROG_AR
 AC_PROG_RANLIB
 AC_PROG_LN_S
+AC_CHECK_TOOL([OBJCOPY], [objcopy], [objcopy])
 
 CXX="$CXX -std=c++20"
 AC_MSG_CHECKING([for C++20])
@@ -30,6 +31,7 @@ AS_CASE([$enable_sanitizers],
   [RAILYARD_FLAGS="$RAILYARD_FLAGS -fsanitize=$enable_sanitizers -fno-sanitize-recover=all -fno-omit-frame-pointer"
    SANITIZERS=$enable_sanitizers])
 AC_SUBST([SANITIZERS])
+AM_CONDITIONAL([SANITIZED], [test -n "$SANITIZERS"])
 dnl Most loops of the data path run once. Hoisting out of them, or packing its stores into vectors, costs more
 dnl instructions than it saves.
 for flag in -fno-tree-slp-vectorize -fno-move-loop-invariants -fno-tree-loop-im -fno-tree-pre -fno-gcse; do
@@ -44,6 +46,7 @@ AC_ARG_ENABLE([compat-links],
   [AS_HELP_STRING([--disable-compat-links], [do not install libnccl-net.so and aws-ofi-nccl's other names as links])])
 AM_CONDITIONAL([COMPAT_LINKS], [test "$enable_compat_links" != no])
 
+RAILYARD_USUAL_PLACE([libfabric], [/opt/amazon/efa], [rdma/fabric.h])
 RAILYARD_PACKAGE([libfabric], [LIBFABRIC], [rdma/fabric.h], [-lfabric],
   [static_assert(FI_VERSION(FI_MAJOR_VERSION, FI_MINOR_VERSION) >= FI_VERSION(1, 17)); return fi_version();],
   [the plugin needs 1.17 or later])
@@ -59,13 +62,14 @@ RAILYARD_PACKAGE([verbs], [VERBS], [infiniband/verbs.h], [], [return IBV_FORK_UN
   [rdma-core's headers, 35 or later, for softefa])
 
 AC_ARG_VAR([MPIRUN], [Open MPI's launcher, for the functional tests])
+RAILYARD_USUAL_PLACE([mpi], [/opt/amazon/openmpi], [mpi.h])
 RAILYARD_PACKAGE([mpi], [MPI], [mpi.h], [-lmpi], [return MPI_Finalize();], [Open MPI, for the functional tests],
   [MPI_CPPFLAGS=`mpicc --showme:compile 2>/dev/null | sed 's/^-I/-isystem /; s/ -I/ -isystem /g'`
    MPI_LIBS=`mpicc --showme:link 2>/dev/null`],
   [-DOMPI_SKIP_MPICXX])
 AC_PATH_PROG([MPIRUN], [mpirun], [mpirun], [$with_mpi/bin:$PATH])
 
-AS_IF([test "${with_cuda-yes}" = yes && test -f /usr/local/cuda/include/cuda_runtime_api.h], [with_cuda=/usr/local/cuda])
+RAILYARD_USUAL_PLACE([cuda], [/usr/local/cuda], [cuda_runtime_api.h])
 RAILYARD_PACKAGE([cuda], [CUDA], [cuda_runtime_api.h], [-lcudart], [return cudaDeviceSynchronize();],
   [for the GPU tests; the plugin does not link it])
 

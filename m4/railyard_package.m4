@@ -39,3 +39,9 @@ AC_DEFUN([RAILYARD_PACKAGE], [
   AC_SUBST([$2_LIBS])
   AM_CONDITIONAL([HAVE_$2], [test "$have_$1" = yes])
 ])
+
+# RAILYARD_USUAL_PLACE(name, folder, header)
+#
+# Stands for --with-name=folder where the header is there and no other place was given.
+AC_DEFUN([RAILYARD_USUAL_PLACE],
+  [AS_IF([test "${with_$1-yes}" = yes && test "$cross_compiling" = no && test -f $2/include/$3], [with_$1=$2])])

@@ -14,7 +14,54 @@ install-exec-hook:
 	done
 
 uninstall-hook:
+	@rm -f $(addprefix "$(DESTDIR)$(pkglibexecdir)"/,$(notdir $(MPI_TESTS)))
 	@for name in $(PLUGIN_LINKS); do \
 	  link="$(DESTDIR)$(libdir)/$$name"; \
 	  if test "`readlink "$$link"`" = $(PLUGIN); then rm -f "$$link"; fi; \
 	done
+
+# They have a folder of their own, since aws-ofi-nccl puts programs of the same names in bin/.
+MPI_TESTS = $(addprefix tests/functional/,$(addsuffix $(EXEEXT),nccl_connection nccl_message_transfer ring))
+BUILT_MPI_TESTS = $(filter $(MPI_TESTS),$(noinst_PROGRAMS))
+NEED_MPI_TESTS = $(if $(BUILT_MPI_TESTS),,$(error The functional tests need Open MPI and CLI11. Install libopenmpi-dev \
+  and libcli11-dev, or give --with-mpi=DIR, and configure again))
+PHONY_TARGETS += install-tests
+install-tests: $(BUILT_MPI_TESTS)
+	@$(NEED_MPI_TESTS)$(MKDIR_P) "$(DESTDIR)$(pkglibexecdir)"
+	$(INSTALL_PROGRAM) $(MPI_TESTS) "$(DESTDIR)$(pkglibexecdir)"
+	$(INSTALL_SCRIPT) $(srcdir)/scripts/loopback.sh "$(DESTDIR)$(pkglibexecdir)"
+
+installcheck-local: $(BUILT_MPI_TESTS)
+	$(NEED_MPI_TESTS)LD_LIBRARY_PATH="$(libdir)$${LD_LIBRARY_PATH:+:$$LD_LIBRARY_PATH}" NCCL_NET_PLUGIN=railyard \
+	  $(srcdir)/scripts/loopback.sh $(MPIRUN) -n 2 tests/functional/nccl_message_transfer --quick
+
+# A package is this folder's objects, linked once more under other names so that the build's own programs stay as they
+# are. It looks for libfabric where AWS's EFA installer puts it, before the distribution's.
+RELINK_FLAGS = $(LDFLAGS) -Wl,--enable-new-dtags,-rpath,/opt/amazon/efa/lib:/opt/amazon/efa/lib64 -Wl,-z,relro,-z,now
+PACKAGED = $(bin_PROGRAMS) $(execplugin_PROGRAMS) $(execsoftefa_PROGRAMS) $(BUILT_MPI_TESTS)
+PHONY_TARGETS += deb tarball
+deb: RELINK = LDFLAGS='$(RELINK_FLAGS)'
+tarball: RELINK = LDFLAGS='$(RELINK_FLAGS) -static-libstdc++ -Wl,--exclude-libs,ALL -Wl,--gc-sections' \
+  HWLOC_LIBS=packaging/libhwloc.a
+tarball: packaging/libhwloc.a
+deb tarball: $(PACKAGED)
+	@test "$(bindir) $(libdir) $(libexecdir)" = "$(prefix)/bin $(prefix)/lib $(prefix)/libexec" || \
+	  { echo "A package has its own folders. Configure again with no folder but --prefix." >&2; exit 1; }
+	@rm -rf packaging/$@ $(PACKAGED:=.for-$@)
+	@$(MAKE) -s install-exec $(if $(BUILT_MPI_TESTS),install-tests) DESTDIR="$(abs_builddir)/packaging/$@" \
+	  EXEEXT=.for-$@ $(RELINK)
+	@CXX='$(CXX) $(LIBFABRIC_CPPFLAGS)' OBJCOPY='$(OBJCOPY)' $(srcdir)/packaging/pack.sh $@ $(VERSION) "packaging/$@$(prefix)"
+	@rm -rf packaging/$@ $(PACKAGED:=.for-$@)
+
+HWLOC_ARCHIVE = $(firstword $(wildcard $(patsubst -L%,%/libhwloc.a,$(filter -L%,$(HWLOC_LIBS) $(LDFLAGS))) \
+  $(shell $(CXX) -print-file-name=libhwloc.a)))
+EXTRA_LIBRARIES = packaging/libhwloc.a
+packaging_libhwloc_a_SOURCES = packaging/static_hwloc.cpp
+packaging_libhwloc_a_AR = $(OBJCOPY) \
+  $(foreach name,stdout stderr program_invocation_name dlopen,--redefine-sym $(name)=hwloc_own_$(name)) \
+  $(or $(HWLOC_ARCHIVE),$(error There is no libhwloc.a. Install libhwloc-dev, or give --with-hwloc=DIR for an hwloc \
+  built with --enable-static)) $@ && $(AR) r
+
+TESTS += tests/functional/packages.sh
+EXTRA_DIST += packaging/pack.sh tests/functional/packages.sh
+MOSTLYCLEANFILES = packaging/libhwloc.a railyard_*.deb railyard-*-linux-*.tar.gz

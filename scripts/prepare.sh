@@ -1,14 +1,28 @@
 #!/bin/sh
 # Installs what the build and the tests need, and configures a build folder if that has not been done:
-#   scripts/prepare.sh FOLDER [OPTIONS OF CONFIGURE]
+#   scripts/prepare.sh [--no-tests] FOLDER [OPTIONS OF CONFIGURE]
 set -eu
 top=$(cd "$(dirname "$0")/.." && pwd)
+packages="autoconf automake g++ make libhwloc-dev libibverbs-dev libcli11-dev libtomlplusplus-dev nlohmann-json3-dev"
+# What AWS's EFA installer has brought is used as it is.
+[ -d /opt/amazon/efa/include ] || packages="$packages libfabric-dev"
+if [ "${1-}" = --no-tests ]; then
+  shift
+else
+  packages="$packages libgmock-dev libgtest-dev"
+  [ -d /opt/amazon/openmpi/include ] || packages="$packages libopenmpi-dev openmpi-bin"
+fi
 folder=${1:?give a build folder}
 shift
 
-"$top/scripts/packages.sh" autoconf automake g++ make libfabric-dev libhwloc-dev libibverbs-dev libopenmpi-dev \
-  openmpi-bin libcli11-dev libgmock-dev libgtest-dev libtomlplusplus-dev nlohmann-json3-dev
+# shellcheck disable=SC2086
+"$top/scripts/packages.sh" $packages
 [ -x "$top/configure" ] || "$top/autogen.sh"
 mkdir -p "$folder"
 cd "$folder"
-if [ ! -f Makefile ] || [ $# -gt 0 ]; then "$top/configure" --quiet "$@"; fi
+if [ -f Makefile ] && { [ $# = 0 ] || [ "$*" = "$(cat options 2>/dev/null)" ]; }; then exit 0; fi
+# make does not see that options have changed.
+[ ! -f Makefile ] || make -s clean >/dev/null
+rm -f options
+"$top/configure" --quiet "$@"
+printf '%s\n' "$*" >options
