@@ -23,20 +23,22 @@ include packaging/Makefile.inc
 include tests/Makefile.inc
 include tests/gpu/Makefile.inc
 include tests/softefa/Makefile.inc
+# With a sanitizer, code that runs once is not worth optimising, and what only times things is not worth building.
+if SANITIZED
+src/base/%.o src/learn/%.o src/platform/%.o src/probe/%.o src/tuner/%.o: CXXFLAGS += -O0
+else
 include bench/Makefile.inc
+endif
 
-# For scripts/lint.sh. Most of clang-tidy's time goes on system headers, so it reads each folder as one file. Its
-# analyser follows includes only from a file with such a name, and would spend minutes on GoogleTest's macros.
+PHONY_TARGETS += check-programs
+check-programs: all-am $(check_PROGRAMS)
+
+# For scripts/lint.sh.
 TIDY_FILES = $(sort $(filter %.cpp,$(SOURCES)) $(FUZZ_TARGETS))
 PHONY_TARGETS += tidy
 tidy: $(addprefix tidy/,$(addsuffix UnifiedSource.cpp,$(sort $(dir $(TIDY_FILES)))))
 tidy/%UnifiedSource.cpp:
-	@$(MKDIR_P) $(@D)
-	@printf '#undef main\n#define main main_%s  // NOLINT\n#undef LLVMFuzzerTestOneInput\n#define LLVMFuzzerTestOneInput fuzz_%s  // NOLINT\n#include "$(abs_srcdir)/$*%s.cpp"\n' \
-	  $(foreach file,$(TIDY_FILES),$(if $(filter $*,$(dir $(file))),$(basename $(notdir $(file) $(file) $(file))))) >$@
-	@clang-tidy --quiet --config-file=$(srcdir)/.clang-tidy $(if $(filter tests/%,$*),'--checks=-clang-analyzer-*') $@ -- \
-	  -std=c++20 $(DEFAULT_INCLUDES) $(AM_CPPFLAGS) $(MPI_CPPFLAGS) $(NCCL_CPPFLAGS) \
-	  -Xclang -analyzer-config -Xclang max-nodes=20000 -fsized-deallocation \
-	  -fno-caret-diagnostics; status=$$?; rm $@; exit $$status
+	@$(srcdir)/scripts/tidy.sh $@ '$(foreach file,$(TIDY_FILES),$(if $(filter $*,$(dir $(file))),$(basename $(notdir $(file)))))' \
+	  $(DEFAULT_INCLUDES) $(AM_CPPFLAGS) $(MPI_CPPFLAGS) $(NCCL_CPPFLAGS)
 
 .PHONY: $(PHONY_TARGETS)

@@ -1,0 +1,33 @@
+#!/bin/sh
+# For `make tidy`: clang-tidy on some files of one folder.
+#   scripts/tidy.sh FOLDER/UnifiedSource.cpp 'NAME...' FLAG...
+# Most of its time goes on system headers. So it reads the files as one, and is release 22, which does not search those.
+# Its analyser follows includes only from a file with that name.
+set -eu
+top=$(cd "$(dirname "$0")/.." && pwd)
+unified=$1 names=$2
+shift 2
+folder=$(dirname "${unified#tidy/}")
+mkdir -p "$(dirname "$unified")"
+trap 'rm "$unified"' EXIT
+for name in $names; do
+  printf '#undef %s\n#define %s %s  // NOLINT\n' main main "main_$name" LLVMFuzzerTestOneInput LLVMFuzzerTestOneInput "fuzz_$name"
+  echo "#include \"$top/$folder/$name.cpp\""
+done >"$unified"
+set -- --quiet --config-file="$top/.clang-tidy" "$unified" -- -std=c++20 -Wall -Wextra "$@" -fsized-deallocation \
+  -Xclang -analyzer-config -Xclang max-nodes=20000 -fno-caret-diagnostics
+
+status=0
+case $folder in
+# The analyser would spend minutes on GoogleTest's macros.
+tests/*) set -- '--checks=-clang-analyzer-*' "$@" ;;
+# In release 22 this check walks every path through the engine, for minutes. The distribution's takes seconds.
+src/plugin)
+  clang-tidy '--checks=-*,bugprone-exception-escape' "$@" || status=1
+  set -- --checks=-bugprone-exception-escape "$@"
+  ;;
+esac
+found=$(clang-tidy-22 --warnings-as-errors=-readability-redundant-member-init "$@") || status=1
+# That check now also objects to a member declared with {}, which g++ wants of one that designated initialisers omit.
+! printf '%s\n' "$found" | sed -zE 's/[^\n]*redundant-member-init]\n[^\n]*\{\};[^\n]*\n( +\|[^\n]*\n)*//g' | grep . || status=1
+exit $status
