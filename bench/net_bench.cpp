@@ -53,16 +53,17 @@ void measure(auto& link, const Options& options) {
 
 // Registers `count` live regions again, in a scattered order. The time is that of the `regMr` calls alone.
 void time_lookups(test::Scope& scope, test::Comm comm, const Options& options) {
-  constexpr std::size_t kPage = 4096;
+  constexpr std::size_t kRegion = 4096;
   constexpr std::size_t kPrime = 1000003;
   comm.memory = options.on_gpu ? test::Memory::gpu : test::Memory::host;
   const int type = options.on_gpu ? nccl::kPointerCuda : nccl::kPointerHost;
-  const std::span bytes = test::Region(scope, comm, options.count * kPage).bytes;
-  for (std::size_t at = 0; at < bytes.size(); at += kPage) test::register_bytes(scope, comm, bytes.subspan(at, kPage));
+  const std::span bytes = test::Region(scope, comm, options.count * kRegion).bytes;
+  for (std::size_t at = 0; at < bytes.size(); at += kRegion)
+    test::register_bytes(scope, comm, bytes.subspan(at, kRegion));
   const double seconds = test::seconds_each(100 * options.count, [&](std::size_t count) {
     for (void* memory = nullptr; count > 0; --count) {
-      std::byte* data = &bytes[count * kPrime % options.count * kPage];
-      test::check(comm.net->register_memory(comm.pointer, data, kPage, memory, type), "regMr");
+      std::byte* data = &bytes[count * kPrime % options.count * kRegion];
+      test::check(comm.net->register_memory(comm.pointer, data, kRegion, memory, type), "regMr");
     }
   });
   std::printf("%.0f ns for a lookup among %zu regions\n", seconds * 1e9, options.count);

@@ -12,6 +12,9 @@ src_libcore_a_SOURCES = \
   src/base/spinlock.hpp \
   src/base/text.cpp src/base/text.hpp \
   src/base/thread.cpp src/base/thread.hpp \
+  src/counters/board.cpp src/counters/board.hpp \
+  src/counters/layout.hpp \
+  src/counters/reader.cpp src/counters/reader.hpp \
   src/platform/devices.cpp src/platform/devices.hpp \
   src/platform/grouping.cpp src/platform/grouping.hpp \
   src/platform/instances.cpp src/platform/instances.hpp \
@@ -59,6 +62,7 @@ src_libcore_a_SOURCES = \
 noinst_LIBRARIES += src/libofi.a
 src_libofi_a_SOURCES = \
   src/gpu/cuda.cpp src/gpu/cuda.hpp \
+  src/gpu/nvtx.cpp src/gpu/nvtx.hpp \
   src/ofi/domains.cpp src/ofi/domains.hpp \
   src/ofi/efa.cpp src/ofi/efa.hpp \
   src/ofi/efa_sink.hpp \

@@ -30,6 +30,7 @@ check_PROGRAMS += tests/unit/unit_tests
 TESTS += tests/unit/unit_tests
 tests_unit_unit_tests_SOURCES = \
   tests/softefa/device/model.cpp \
+  tests/unit/counters_test.cpp \
   tests/unit/failover_test.cpp \
   tests/unit/handshake_test.cpp \
   tests/unit/job_test.cpp \
@@ -43,7 +44,7 @@ tests_unit_unit_tests_SOURCES = \
   tests/unit/topology_test.cpp \
   tests/unit/tuner_test.cpp \
   tests/unit/wire_test.cpp
-tests_unit_unit_tests_LDADD = tests/libcheck.a tests/libsim.a src/liblearn.a src/libcore.a $(HWLOC_LIBS) $(GTEST_LIBS)
+tests_unit_unit_tests_LDADD = tests/libcheck.a tests/libsim.a src/liblearn.a $(SUPPORT_LIBS) $(HWLOC_LIBS) $(GTEST_LIBS)
 
 check_PROGRAMS += tests/functional/plugin_tests
 tests_functional_plugin_tests_SOURCES = \
@@ -65,9 +66,13 @@ tests_functional_plugin_tests_LDFLAGS = -rdynamic
 tests_functional_plugin_tests_LDADD = tests/libcheck.a $(SUPPORT_LIBS) $(GTEST_LIBS)
 endif
 
+check_PROGRAMS += tests/functional/fake_profiler.so
+tests_functional_fake_profiler_so_SOURCES = tests/functional/fake_profiler.cpp
+tests_functional_fake_profiler_so_LDFLAGS = -shared
+
 # Each says so, and counts as skipped, if what it needs was not built.
 SHELL_TESTS = tests/functional/efa.sh tests/functional/failover.sh tests/functional/plugin.sh tests/functional/mpi.sh \
-  tests/functional/install.sh tests/functional/tools.sh tests/functional/tune.sh \
+  tests/functional/install.sh tests/functional/nvtx.sh tests/functional/tools.sh tests/functional/tune.sh \
   tests/fuzz/run.sh tests/model/run.sh tests/sim/variants.sh
 TESTS += $(SHELL_TESTS)
 EXTRA_DIST += $(SHELL_TESTS) tests/functional/fake_all_reduce_perf tests/support/lsan.supp tests/support/setup.sh tests/support/tally.sh

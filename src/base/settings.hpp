@@ -25,6 +25,8 @@ struct Settings {
   double peer_timeout{};
   bool failover{};
   bool abort_on_error{};
+  bool counters{};
+  bool nvtx{};
   bool mr_cache_disable{};
   bool disable_dmabuf{};
   bool flush_disable{};

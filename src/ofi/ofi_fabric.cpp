@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cerrno>
 
+#include "base/log.hpp"
 #include "wire/immediate.hpp"
 
 namespace railyard::ofi {
@@ -39,7 +40,7 @@ Status OfiFabric::open(Domains& domains, const Settings& settings, std::uint32_t
   read_count_ = static_cast<std::size_t>(settings.cq_read_count);
 
   const std::size_t default_queue_size = quirks.is_tcp ? 2 << 10 : 64 << 10;
-  const std::size_t queue_size = settings.cq_size > 0 ? settings.cq_size : default_queue_size;
+  std::size_t queue_size = settings.cq_size > 0 ? settings.cq_size : default_queue_size;
   // EFA does not guard a queue from overrun. The efa fabric keeps receives of its own posted.
   constexpr std::size_t kSinkReceives = 512;
   constexpr std::size_t kLeastImmediates = 1024;
@@ -50,8 +51,10 @@ Status OfiFabric::open(Domains& domains, const Settings& settings, std::uint32_t
       (quirks.is_direct ? 2 * traits_.transmit_depth + traits_.posted_receives + sink_receives
                         : traits_.transmit_depth + info.rx_attr->size);
   if (!quirks.is_tcp && queue_size < own_completions + kLeastImmediates) {
-    return make_error(Fault::usage, "OFI_NCCL_CQ_SIZE=", queue_size, " could be overrun. Give at least ",
-                      own_completions + kLeastImmediates, ", or unset it");
+    const std::size_t least = own_completions + kLeastImmediates;
+    const std::size_t asked = std::exchange(queue_size, std::max(default_queue_size, least));
+    log::warn(concat("OFI_NCCL_CQ_SIZE=", asked, " could be overrun, so ", queue_size, " is used. Give at least ",
+                     least, ", or unset it"));
   }
   traits_.immediate_budget =
       quirks.is_tcp || quirks.writes_use_receives ? wire::kMaxSlots : queue_size - own_completions;

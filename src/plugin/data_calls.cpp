@@ -1,5 +1,8 @@
 // The calls of NCCL's progress thread. Each takes its engine's lock once, and allocates nothing in steady state.
+#include <cstdio>
+
 #include "gpu/cuda.hpp"
+#include "gpu/nvtx.hpp"
 #include "plugin/net_calls.hpp"
 
 namespace railyard::plugin {
@@ -43,6 +46,37 @@ proto::Buffer make_buffer(void* data, std::size_t size, int tag, void* memory) {
   return report("test", {Fault::argument, "the request is null. Repeat an isend or irecv that returned none"});
 }
 
+[[gnu::cold, gnu::noinline]] void begin_range(proto::Request& request, const char* what, std::size_t bytes) {
+  const proto::Connection& connection = *request.connection;
+  std::array<char, 256> text;
+  std::snprintf(text.data(), text.size(), "%s %s on %s", what, connection.peer->name.c_str(),
+                static_cast<LockedEngine*>(connection.user)->traced_as());
+  request.mark = nvtx::begin(text.data(), bytes);
+  request.is_marked = 1;
+}
+
+// Under the engine's lock.
+proto::Request* traced(const Comm& comm, proto::Request* request, const char* what, std::size_t bytes) {
+  if (comm.engine->traced_as() != nullptr && request != nullptr) [[unlikely]] {
+    begin_range(*request, what, bytes);
+  }
+  return request;
+}
+
+void end_range(proto::Request& request) {
+  if (std::exchange(request.is_marked, 0) != 0) nvtx::end(request.mark);
+}
+
+[[gnu::cold, gnu::noinline]] nccl::Result report_failure(proto::Request& request) {
+  end_range(request);
+  return report("test", *request.connection->error);
+}
+
+[[gnu::noinline]] void finish_group_or_range(proto::Request& request, int* sizes) {
+  if (sizes != nullptr) std::copy_n(request.sizes.begin(), request.count, sizes);
+  end_range(request);
+}
+
 nccl::Result receive(Comm& comm, std::span<proto::Buffer> buffers, void** data, const std::size_t* sizes,
                      const int* tags, void** memories, void** request) {
   for (std::size_t i = 0; i < buffers.size(); ++i) {
@@ -52,7 +86,8 @@ nccl::Result receive(Comm& comm, std::span<proto::Buffer> buffers, void** data, 
     }
   }
   auto& connection = static_cast<proto::ReceiveConnection&>(*comm.connection);
-  *request = comm.engine->access()->receive(connection, buffers);
+  const auto engine = comm.engine->access();
+  *request = traced(comm, engine->receive(connection, buffers), "receive from", buffers[0].size);
   return nccl::Result::success;
 }
 
@@ -84,7 +119,7 @@ nccl::Result receive(Comm& comm, std::span<proto::Buffer> buffers, void** data, 
 
   auto& connection = static_cast<proto::SendConnection&>(*sender->connection);
   const auto engine = sender->engine->access();
-  *request = engine->send(connection, message);
+  *request = traced(*sender, engine->send(connection, message), "send to", size);
   if (*request == nullptr && connection.error) [[unlikely]] {
     return report("isend", *connection.error);
   }
@@ -129,7 +164,9 @@ nccl::Result iflush(void* comm, int count, void** data, int* sizes, void** memor
     if (!is_registered(*receiver, buffer)) [[unlikely]] {
       return refuse_unregistered("iflush", *receiver, data[i], sizes[i], region);
     }
-    *request = receiver->engine->access()->flush(static_cast<proto::ReceiveConnection&>(*receiver->connection), buffer);
+    auto& connection = static_cast<proto::ReceiveConnection&>(*receiver->connection);
+    const auto engine = receiver->engine->access();
+    *request = traced(*receiver, engine->flush(connection, buffer), "flush after", sizes[i]);
     break;
   }
   return nccl::Result::success;
@@ -147,13 +184,14 @@ nccl::Result iflush(void* comm, int count, void** data, int* sizes, void** memor
   if (awaited.pending != 0) {
     engine->poll();
     if (awaited.has_failed()) [[unlikely]] {
-      return report("test", *awaited.connection->error);
+      return report_failure(awaited);
     }
     if (awaited.pending != 0) return nccl::Result::success;
   }
-  if (sizes != nullptr) {
+  if (awaited.count != 1 || awaited.is_marked != 0) [[unlikely]] {
+    finish_group_or_range(awaited, sizes);
+  } else if (sizes != nullptr) {
     sizes[0] = awaited.sizes[0];
-    for (unsigned i = awaited.count; --i > 0;) sizes[i] = awaited.sizes[i];
   }
   engine->finish(awaited);
   *done = 1;

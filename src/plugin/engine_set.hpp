@@ -63,6 +63,7 @@ class EngineSet {
   std::mutex mutex_;
   std::vector<std::shared_ptr<Registrar>> shared_registrars_;
   std::vector<std::shared_ptr<proto::Outages>> outages_;  // By device.
+  const std::shared_ptr<counters::Board> board_ = std::make_shared<counters::Board>();
   std::vector<Entry> entries_;
   Engines attended_;  // The helper's own copy, kept for its capacity.
   Helper helper_;

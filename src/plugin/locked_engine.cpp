@@ -2,21 +2,19 @@
 
 #include <unistd.h>
 
-#include <random>
+#include <cerrno>
 #include <thread>
+
+#include "gpu/nvtx.hpp"
 
 namespace railyard::plugin {
 namespace {
 
 using namespace std::chrono_literals;
 
-proto::Config make_config(const Host& host) {
+proto::Config completed(proto::Config config, const Host& host) {
   const Settings& settings = host.settings;
-  std::random_device entropy;
-
-  proto::Config config;
   config.host = concat(host.name.substr(0, 48), " (pid ", getpid(), ")");
-  config.seed = std::uniform_int_distribution<std::uint64_t>()(entropy);
   config.tuning = host.tuning->hash;
   config.eager_limit = ofi::OfiFabric::eager_limit(settings, host.provider.quirks);
   config.min_stripe = static_cast<std::size_t>(settings.min_stripe_size);
@@ -29,12 +27,13 @@ proto::Config make_config(const Host& host) {
 LockedEngine::LockedEngine(std::shared_ptr<Registrar> registrar)
     : registrar_(std::move(registrar)), domains_(registrar_->domains.get()), process_(getpid()) {}
 
-Status LockedEngine::open(const Host& host, std::shared_ptr<proto::Outages> outages) {
+Status LockedEngine::open(const Host& host, proto::Config config) {
   if (Status opened = fabric_.open(*registrar_->domains, host.settings, host.provider.fabric_id); !opened)
     return opened;
-  proto::Config config = make_config(host);
-  config.outages = std::move(outages);
-  engine_.emplace(fabric_, std::move(config));
+  if (getentropy(&config.seed, sizeof config.seed) != 0)
+    return make_error(Fault::system, "the kernel gives no random numbers for ids: ", describe_errno(errno));
+  if (host.settings.nvtx && nvtx::attach()) traced_as_ = host.devices[config.device].name.c_str();
+  engine_.emplace(fabric_, completed(std::move(config), host));
   engine_->poll();
   return {};
 }

@@ -47,13 +47,16 @@ class LockedEngine {
   static constexpr proto::Time kPatience = std::chrono::milliseconds(500);
 
   explicit LockedEngine(std::shared_ptr<Registrar> registrar);
-  Status open(const Host& host, std::shared_ptr<proto::Outages> outages);
+  // It fills in the rest of `config` from the settings.
+  Status open(const Host& host, proto::Config config);
   // Releases all that is the engine's alone. It must have been shut down.
   Status close();
 
   Access access() { return Access(*this); }
   Spinlock& lock() { return lock_; }
   const ofi::Domains* domains() const { return domains_; }
+  // The device's name for NVTX ranges, or null if none are made.
+  const char* traced_as() const { return traced_as_; }
   // A forked child sees its parent's engines, and must leave them alone.
   bool is_inherited() const;
 
@@ -101,6 +104,7 @@ class LockedEngine {
   std::atomic<bool> stirred_{false};
   const std::shared_ptr<Registrar> registrar_;
   const ofi::Domains* const domains_;
+  const char* traced_as_ = nullptr;
   ofi::OfiFabric fabric_;
   std::optional<Engine> engine_;
   const pid_t process_;

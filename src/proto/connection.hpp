@@ -32,9 +32,11 @@ struct Request {
 
   Connection* connection = nullptr;  // Null while it is free.
   unsigned pending = 0;              // Pieces of a send, or buffers of a receive. 0 once it is complete.
-  unsigned count = 0;                // Of sizes.
+  std::uint16_t count = 0;           // Of sizes.
+  std::uint16_t is_marked = 0;       // The engine's user has put something in `mark`.
   unsigned errands = 0;              // What of `pending` needs nothing more of the peer.
   std::array<int, kMaxGroup> sizes{};
+  std::uint64_t mark = 0;
   Request* next_free = nullptr;
 
   bool has_failed() const { return (pending & kFailed) != 0; }
@@ -78,6 +80,12 @@ struct Connection : Link<Due>, Link<Backlog> {
   // Whether the two ends have nothing more to tell each other.
   bool has_parted() const { return peer == nullptr || peer->lost || (bye_sent && bye_received); }
 
+  void attach(Peer& to, unsigned rail) {
+    peer = &to;
+    home = &to.control(rail % to.rails);
+    counts = &to.row->counts;
+  }
+
   const Role role;
   bool greeted = false;  // Our hello or welcome is posted.
   bool refused = false;  // The two greetings do not fit together.
@@ -90,8 +98,9 @@ struct Connection : Link<Due>, Link<Backlog> {
   std::uint32_t expected_sequence = wire::kFirstSerial;
   std::uint64_t id = 0;
   std::uint64_t remote_id = 0;
-  Peer* peer = nullptr;  // Null while it listens.
-  Path* home = nullptr;  // Carries its packets.
+  Peer* peer = nullptr;                    // Null while it listens.
+  Path* home = nullptr;                    // Carries its packets.
+  counters::PeerCounts* counts = nullptr;  // Its peer's.
   void* user = nullptr;
   List<Stored> early;
   // Why it carries no new messages, be that an orderly close.

@@ -24,7 +24,7 @@ class Engine {
   Engine(F& fabric, Config config)
       : config_(std::move(config)),
         streams_(fabric, config_),
-        peers_(port()),
+        peers_(port(), config_),
         writer_(streams_, config_),
         sender_(streams_, writer_),
         loopback_(streams_, config_),
@@ -176,6 +176,7 @@ class Engine {
     connections_.sending.for_each([&](SendConnection& connection) { writer_.abandon_writes(connection); });
     connections_.receiving.for_each([&](ReceiveConnection& connection) { receiver_.close_slots(connection); });
     serve_due();
+    peers_.for_each([](Peer& peer) { peer.row->state = {.rails = peer.row->state.rails, .is_lost = !!peer.lost}; });
     return closed;
   }
   bool is_shut_down() const { return shut_down_.has_value(); }
@@ -201,16 +202,18 @@ class Engine {
   }
 
   void on_immediate(unsigned rail, std::uint32_t immediate, std::size_t written_bytes) {
-    receiver_.on_immediate(1U << rail, {immediate}, written_bytes);
+    receiver_.on_immediate(rail, {immediate}, written_bytes);
   }
 
   [[gnu::cold, gnu::noinline]] void on_error(Operation& operation, const Mishap& mishap) {
     if (operation.kind == Operation::Kind::write) {
       auto& piece = static_cast<Piece&>(operation);
+      port().count_error(*piece.path);
       return piece.is_posted ? recovery_.replayer().on_error(piece, mishap) : writer_.on_error(piece, mishap.text);
     }
     if (operation.kind == Operation::Kind::errand) return loopback_.on_error(static_cast<Errand&>(operation), mishap);
     auto& packet = static_cast<Packet&>(operation);
+    if (operation.kind != Operation::Kind::receive) port().count_error(*packet.path);
     if (operation.kind == Operation::Kind::gather) {
       sender_.on_gather_error(static_cast<Piece&>(port().retire_gather(packet)), mishap.text);
     } else if (operation.kind == Operation::Kind::send) {

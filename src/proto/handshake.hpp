@@ -64,12 +64,11 @@ class Handshake {
     const Result<Peer*> peer = peers_.acquire(handle.engine, std::span(handle.addresses).first(handle.rails));
     if (!peer)
       return make_error(Fault::remote, config_.host, " cannot reach peer ", handle.host, ": ", peer.error().text);
-    if (!(*peer)->has_greeted) (*peer)->name = handle.host;
+    if (!(*peer)->has_greeted) (*peer)->call(handle.host);
     SendConnection& connection = connections_.sending.add(random_());
-    connection.peer = *peer;
+    connection.attach(**peer, connects_++);
     connection.remote_id = handle.listener;
     connection.listener_version = handle.version;
-    connection.home = &connection.peer->control(connects_++ % connection.peer->rails);
     streams_.due().include(connection);
     return &connection;
   }
@@ -123,7 +122,7 @@ class Handshake {
     const auto welcome = wire::get<wire::Greeting>(body.data());
     connection.welcomed = true;
     connection.remote_id = welcome.connection;
-    connection.peer->name = host_of(welcome);
+    connection.peer->call(host_of(welcome));
     connection.peer->has_greeted = true;
     if (!agrees(connection, welcome)) return;
     connection.eager_limit = welcome.eager_window == 0 ? -1 : std::min(config_.eager_limit, welcome.eager_limit);
@@ -168,13 +167,12 @@ class Handshake {
       streams_.fail(connection, peer.error());
       return false;
     }
-    connection.peer = *peer;
-    connection.peer->name = host_of(hello);
+    connection.attach(**peer, hello.home_rail);
+    connection.peer->call(host_of(hello));
     connection.peer->has_greeted = true;
     // With failover the hello came from another endpoint than the one that is answered.
     for (Path& path : connection.peer->controls()) path.reached |= !traits().recovers;
     connection.remote_id = hello.connection;
-    connection.home = &connection.peer->control(hello.home_rail % connection.peer->rails);
     ++connection.expected_sequence;
     streams_.due().include(connection);
     const Status added = peers_.add_sinks(*connection.peer, hello);

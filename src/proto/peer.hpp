@@ -10,9 +10,12 @@
 #include <vector>
 
 #include "base/list.hpp"
+#include "counters/layout.hpp"
 #include "proto/meter.hpp"
 
 namespace railyard::proto {
+
+static_assert(wire::kMaxRails == counters::kMostRails);
 
 struct Peer;
 
@@ -21,6 +24,7 @@ struct Path {
   Peer* peer = nullptr;  // Null until its address is inserted.
   std::uint8_t rail = 0;
   Destination destination = 0;
+  counters::RailCounts* counts = nullptr;
   std::size_t queued_bytes = 0;  // Of writes that were given to this path and have not completed.
   unsigned writes_in_flight = 0;
   unsigned packets_in_flight = 0;
@@ -46,7 +50,7 @@ struct Path {
 
 // With failover, what is known of one rail to a peer.
 struct RailHealth {
-  enum class State : std::uint8_t { up, suspect, down };
+  using State = counters::Health;
 
   State state = State::up;
   bool progressed = false;    // A piece has landed since the last tick.
@@ -70,6 +74,9 @@ struct Peer : Link<>, Link<RailHealth> {
   unsigned rails = 0;  // Those that both ends have.
   unsigned connections = 0;
   unsigned idle_surveys = 0;
+  counters::Row* row = nullptr;
+  Time longest_wait{};  // Of its connections, in the survey that is under way.
+  counters::Wait waits_for{};
   std::string name;
   bool has_greeted = false;   // Until then its name is from a handle, and may be cut short.
   std::optional<Error> lost;  // Set for good: a new connection to the same engine gets a new Peer.
@@ -86,6 +93,8 @@ struct Peer : Link<>, Link<RailHealth> {
   std::string last_error;
   std::array<RailHealth, wire::kMaxRails> health;
   std::vector<std::pair<unsigned, wire::Address>> former_sinks;  // And their rails. Writes may still name them.
+
+  void call(const std::string& text) { counters::set_text(row->name, name = text); }
 
   unsigned usable() const { return ((1U << rails) - 1) & ~shunned; }
   // Just the next if none is usable.

@@ -12,13 +12,19 @@ namespace railyard::proto {
 template <Fabric F>
 class PeerTable {
  public:
-  explicit PeerTable(Port<F>& port) : port_(port) {}
+  PeerTable(Port<F>& port, const Config& config) : port_(port), config_(config) {}
+  PeerTable(const PeerTable&) = delete;
+  PeerTable& operator=(const PeerTable&) = delete;
+  ~PeerTable() {
+    for_each([&](Peer& peer) { give_back_row(peer); });
+  }
 
   // Counts one more connection to `engine`, whose rails have these addresses.
   Result<Peer*> acquire(std::uint64_t engine, std::span<const wire::Address> addresses) {
     Peer* peer = find(engine);
     if (peer == nullptr) {
       const auto entry = peers_.emplace(std::piecewise_construct, std::tuple(engine), std::tuple());
+      entry->second.row = &config_.board->take(config_.device);
       if (Status status = insert(entry->second, addresses); !status) {
         remove(entry->second);
         peers_.erase(entry);
@@ -28,6 +34,7 @@ class PeerTable {
     }
     ++peer->connections;
     peer->idle_surveys = 0;
+    publish(*peer);
     return peer;
   }
 
@@ -67,12 +74,27 @@ class PeerTable {
       Peer& peer = entry->second;
       for (Path& sink : peer.sinks()) sink.meter.relent();
       remove_former_sinks(peer);
+      publish(peer);
+      peer.row->state.waited_seconds = std::exchange(peer.longest_wait, {}) / std::chrono::seconds(1);
+      peer.row->state.waits_for = std::exchange(peer.waits_for, {});
       if (peer.connections == 0 && !peer.has_posts_in_flight() && ++peer.idle_surveys >= kIdleSurveys) {
         remove(peer);
         entry = peers_.erase(entry);
       } else {
         ++entry;
       }
+    }
+  }
+
+  // Brings the peer's row up to date, except for its waits.
+  static void publish(Peer& peer) {
+    counters::PeerState& state = peer.row->state;
+    state.connections = peer.connections;
+    state.rails = static_cast<std::uint8_t>(peer.rails);
+    state.is_lost = peer.lost ? 1 : 0;
+    for (unsigned rail = 0; rail < peer.rails; ++rail) {
+      state.queued_bytes[rail] = peer.sink(rail).queued_bytes + peer.control(rail).queued_bytes;
+      state.health[rail] = peer.health[rail].state;
     }
   }
 
@@ -106,6 +128,7 @@ class PeerTable {
     path.peer = &peer;
     path.rail = static_cast<std::uint8_t>(rail);
     path.destination = *destination;
+    path.counts = &peer.row->counts.rails[rail];
     path.address = address;
     return {};
   }
@@ -116,6 +139,12 @@ class PeerTable {
       if (path.peer != nullptr) remove(path.rail, path.address);
     }
     remove_former_sinks(peer);
+    give_back_row(peer);
+  }
+
+  void give_back_row(Peer& peer) const {
+    publish(peer);
+    config_.board->give_back(*peer.row);
   }
 
   void remove_former_sinks(Peer& peer) {
@@ -131,6 +160,7 @@ class PeerTable {
   }
 
   Port<F>& port_;
+  const Config& config_;
   std::unordered_multimap<std::uint64_t, Peer> peers_;
 };
 

@@ -74,6 +74,7 @@ class Port {
       return false;
     }
     ++path.writes_in_flight;
+    path.counts->bytes_sent += write.length;
     return true;
   }
 
@@ -100,6 +101,9 @@ class Port {
     packet.path->is_failing = false;
     retire(packet);
   }
+
+  // What is cancelled by closing an endpoint here is no fault of the rail's.
+  void count_error(const Path& path) const { path.counts->errors += alarms_.is_excused(path.rail) ? 0 : 1; }
 
   [[gnu::cold]] void on_send_error(Packet& packet, const Mishap& mishap) {
     Path& path = *packet.path;
@@ -166,6 +170,7 @@ class Port {
     Peer& peer = *path.peer;
     if (peer.lost) return;
     peer.lost = failure(path, what);
+    peer.row->state.is_lost = 1;
     for (Path& each : peer.paths) {
       each.clear = false;
       each.resume_round = kNever;
@@ -244,6 +249,7 @@ class Port {
   }
 
   [[gnu::cold, gnu::noinline]] bool note_outcome(Path& path, Posted posted) {
+    if (posted == Posted::failed) count_error(path);
     if (posted == Posted::yes) {
       path.clear = path.reached = true;
       path.probe_due = false;

@@ -174,6 +174,7 @@ class RailWatch {
     health.rounds = 0;
     health.restart_after = kLeastHoldOff;
     alarms_.shun(peer, rail);
+    ++peer.control(rail).counts->outages;
     peer.control(rail).reached = false;
     if (peer.in_flight_on(rail) > 0) alarms_.ask(Part::writer, rail);
     if ((*config_.outages)[rail]++ > 0) return;

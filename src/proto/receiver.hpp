@@ -53,6 +53,8 @@ class Receiver {
       return;
     }
     ++connection.eager_seen;
+    ++connection.counts->messages_received;
+    connection.home->counts->bytes_received += payload.size();
     if (Slot* slot = match(connection, eager)) {
       deliver(connection, payload, slot->buffer, *slot->request, *slot->size);
       close_slot(connection, *slot);
@@ -63,8 +65,8 @@ class Receiver {
     if (has_news(connection)) streams_.due().include(connection);
   }
 
-  // `rails` has a bit for the one that brought the bytes, if there are any.
-  void on_immediate(unsigned rails, wire::Immediate immediate, std::size_t length) {
+  // An empty message counts as a write of nothing, which needs no flush and no word of its landing.
+  void on_immediate(unsigned rail, wire::Immediate immediate, std::size_t length, bool is_write = true) {
     Slot* slot = find_advertised(immediate);
     if (slot == nullptr) [[unlikely]] {
       return loopback_.on_immediate(immediate);
@@ -77,10 +79,12 @@ class Receiver {
     if (!immediate.is_whole_message() && !add_piece(connection, *slot, immediate)) return;
     *slot->size = static_cast<int>(landed);
     ++connection.pieces_landed;
-    connection.unflushed_rails |= rails;
-    if (streams_.recovers() && rails != 0) note_landing(connection, *slot, immediate);
+    connection.counts->rails[rail].bytes_received += length;
+    if (is_write) connection.unflushed_rails |= 1U << rail;
+    if (streams_.recovers() && is_write) note_landing(connection, *slot, immediate);
     if (slot->piece_mask == 0) {
       if (slot->buffer.memory != nullptr) slot->buffer.memory->count_received(landed);
+      ++connection.counts->messages_received;
       --slot->request->pending;
       close_slot(connection, *slot);
     }
@@ -210,7 +214,7 @@ class Receiver {
         [[unlikely]] {
       return streams_.reject(connection, "an empty message names no open receive");
     }
-    on_immediate(0, target, 0);
+    on_immediate(0, target, 0, false);
   }
 
   void deliver(ReceiveConnection& connection, Bytes payload, const Buffer& buffer, Request& request, int& size) {

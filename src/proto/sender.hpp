@@ -134,7 +134,9 @@ class Sender {
       if (message.size > 0) std::memcpy(at, message.data, message.size);
       return at + message.size;
     });
-    return posted ? &open_request(connection, message, 0) : nullptr;
+    if (!posted) return nullptr;
+    connection.home->counts->bytes_sent += message.size;
+    return &open_request(connection, message, 0);
   }
 
   // The NIC fetches the payload, so the request lasts until the packet's completion, as for a write.
@@ -147,6 +149,7 @@ class Sender {
       writer_.release(piece);
       return nullptr;
     }
+    path.counts->bytes_sent += message.size;
     ++path.writes_in_flight;
     ++connection.writes_in_flight;
     return piece.request = &open_request(connection, message, 1);
@@ -155,6 +158,7 @@ class Sender {
   Request& open_request(SendConnection& connection, const Buffer& message, unsigned pieces) {
     Request& request = streams_.open_request(connection, pieces, 1);
     request.sizes[0] = static_cast<int>(message.size);
+    ++connection.counts->messages_sent;
     if (message.size > 0) message.memory->count_sent(message.size);
     return request;
   }

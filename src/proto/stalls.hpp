@@ -18,18 +18,24 @@ class Stalls {
   // Each connection is surveyed once in every `period`.
   void survey(SendConnection& connection, Time period) const {
     const bool has_pieces = connection.holds_memory() || !connection.stalled.empty() || !connection.unsettled.empty();
-    const bool waits = has_pieces || connection.declined || !connection.ready;
-    if (!is_news(connection, waits, connection.pieces_posted + connection.next_sequence, period)) return;
-    if (!connection.ready) return tell(connection, *connection.home, "an answer to its connect from ");
-    if (!has_pieces) return tell(connection, *connection.home, "a receive that matches its send to be posted by ");
+    const Wait wait = !connection.ready     ? Wait::connect
+                      : has_pieces          ? Wait::delivery
+                      : connection.declined ? Wait::receive
+                                            : Wait::nothing;
+    if (!is_news(connection, wait, connection.pieces_posted + connection.next_sequence, period)) return;
+    if (wait == Wait::connect) return tell(connection, *connection.home, "an answer to its connect from ");
+    if (wait == Wait::receive)
+      return tell(connection, *connection.home, "a receive that matches its send to be posted by ");
     const Path& fullest = *std::ranges::max_element(connection.peer->paths, {}, &Path::queued_bytes);
     tell(connection, fullest, concat(fullest.queued_bytes, " bytes that it has sent to arrive at "));
   }
 
   void survey(ReceiveConnection& connection, Time period) const {
-    if (!is_news(connection, !connection.slots.empty() || connection.errands > 0, connection.arrivals(), period))
-      return;
-    if (connection.slots.empty())
+    const Wait wait = !connection.slots.empty() ? Wait::message
+                      : connection.errands > 0  ? Wait::own_nic
+                                                : Wait::nothing;
+    if (!is_news(connection, wait, connection.arrivals(), period)) return;
+    if (wait == Wait::own_nic)
       return tell(connection, *connection.home, "its own NIC to deliver or flush in GPU memory a message from ");
     const Slot& slot = connection.slots.front();
     const std::string begun = *slot.size > 0 ? concat("; ", *slot.size, " have come") : "";
@@ -39,14 +45,21 @@ class Stalls {
   }
 
  private:
-  bool is_news(Connection& connection, bool waits, std::uint32_t progress, Time period) const {
+  using Wait = counters::Wait;
+
+  bool is_news(Connection& connection, Wait wait, std::uint32_t progress, Time period) const {
     const bool has_moved = std::exchange(connection.surveyed_progress, progress) != progress;
-    if (!waits || has_moved || connection.error) {
+    if (wait == Wait::nothing || has_moved || connection.error) {
       connection.still_for = {};
       return false;
     }
     const auto before = connection.still_for / patience_;
     const auto after = (connection.still_for += period) / patience_;
+    if (Peer& peer = *connection.peer; connection.still_for > peer.longest_wait) {
+      peer.longest_wait = connection.still_for;
+      peer.waits_for = wait;
+    }
+    if (before == 0 && after > 0) ++connection.counts->stalls;
     return std::bit_width(static_cast<std::uint64_t>(after)) > std::bit_width(static_cast<std::uint64_t>(before));
   }
 

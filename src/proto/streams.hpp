@@ -86,7 +86,8 @@ class Streams {
     Request& request = requests_.acquire();
     request.connection = &connection;
     request.pending = pending;
-    request.count = count;
+    request.count = static_cast<std::uint16_t>(count);
+    request.is_marked = 0;
     ++connection.open_requests;
     return request;
   }
@@ -115,6 +116,7 @@ class Streams {
 
   // Ends the connection and every request that still needs the peer. Returns whether there was one.
   [[gnu::cold]] bool fail(Connection& connection, const Error& why, wire::Reason reason = wire::Reason::failed) {
+    const bool is_news = !connection.error;
     end(connection, why, reason);
     bool any = false;
     for_each_request(connection, [&](Request& request) {
@@ -122,6 +124,8 @@ class Streams {
       request.fail();
       any = true;
     });
+    // An orderly close is a failure only if it cuts a request short.
+    if (is_news && connection.peer != nullptr && (any || reason != wire::Reason::closed)) ++connection.counts->failures;
     return any;
   }
 

@@ -33,6 +33,7 @@ Job::Job(std::uint64_t seed, Trouble trouble, Coverage& coverage, Failover failo
   trouble_at_ = kStep * random_.below(random_.one_of({50, 500, 3000}));
   if (recovers_) {
     std::vector<SimFabric*> fabrics;
+    fabrics.reserve(nodes_.size());
     for (const auto& node : nodes_) fabrics.push_back(&node->fabric);
     // On tcp a paused peer whose connection is reset cannot be told from a killed one.
     faults_.emplace(network_, fabrics,

@@ -3,11 +3,20 @@
 #include "support/pattern.hpp"
 
 namespace railyard::sim {
+namespace {
+
+proto::Config config_of(const Pair::Setup& setup, std::uint64_t seed, std::uint64_t tuning) {
+  proto::Config config = small_config(seed, tuning);
+  config.board = setup.board;
+  return config;
+}
+
+}  // namespace
 
 Pair::Pair(const Setup& setup)
     : network(setup.seed, setup.weather),
-      sender(network, setup.sender, small_config(2 * setup.seed, setup.senders_tuning)),
-      receiver(network, setup.receiver, small_config(2 * setup.seed + 1)),
+      sender(network, setup.sender, config_of(setup, 2 * setup.seed, setup.senders_tuning)),
+      receiver(network, setup.receiver, config_of(setup, 2 * setup.seed + 1, 0)),
       source(kArena),
       target(kArena),
       source_memory_(sender.fabric.register_memory(source)),

@@ -15,6 +15,7 @@ class Pair {
     SimFabric::Shape sender{};
     SimFabric::Shape receiver{};
     std::uint64_t senders_tuning = 0;
+    std::shared_ptr<counters::Board> board = std::make_shared<counters::Board>();
   };
 
   // The receiver is listening. The sender has not called.

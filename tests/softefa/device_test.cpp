@@ -257,9 +257,9 @@ TEST(Device, TakesAReceiveForImmediateDataUnlessBothEndsDoWithout) {
 TEST(Device, ReordersOperationsAndTheirBytes) {
   Ports ports;
   auto& [a, b] = ports;
-  std::vector<std::uint32_t> order;
+  std::vector<std::uint32_t> order(Port::kDepth);
   for (unsigned number = 0; number < Port::kDepth; ++number) a.post(Verb::write, 8, number);
-  for (unsigned number = 0; number < Port::kDepth; ++number) order.push_back((a.wait(), b.wait().immediate));
+  for (std::uint32_t& next : order) next = (a.wait(), b.wait().immediate);
   EXPECT_FALSE(std::ranges::is_sorted(order));
 
   test::await("a write whose end comes before its start", [&] {

@@ -1,0 +1,118 @@
+#include "counters/board.hpp"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cerrno>
+
+#include "base/log.hpp"
+
+namespace railyard::counters {
+namespace {
+
+Error failure(const char* what) { return make_error(Fault::system, "cannot ", what, ": ", describe_errno(errno)); }
+
+}  // namespace
+
+Board::~Board() {
+  for (Row* block : blocks_) munmap(block, kBlockBytes);
+  if (descriptor_ >= 0) close(descriptor_);
+}
+
+Status Board::publish(std::string_view host, std::string_view provider) {
+  const std::lock_guard lock(mutex_);
+  descriptor_ = memfd_create(kMemoryName, MFD_CLOEXEC | MFD_ALLOW_SEALING);
+  if (descriptor_ < 0) return failure("make memory to share");
+  // Memory that shrinks would crash whoever has it mapped.
+  if (fchmod(descriptor_, S_IRUSR) != 0 || fcntl(descriptor_, F_ADD_SEALS, F_SEAL_SHRINK) != 0)
+    return failure("protect shared memory");
+  if (Status added = add_block(); !added) return added;
+  header_ = new (blocks_.front()) Header;
+  set_text(header_->host, host);
+  set_text(header_->provider, provider);
+  std::atomic_ref(header_->process).store(getpid(), std::memory_order_release);
+  return {};
+}
+
+Status Board::add_block() {
+  const std::size_t offset = blocks_.size() * kBlockBytes;
+  if (blocks_.size() * kBlockRows >= kMostRows) return make_error(Fault::system, "there are too many peers");
+  // Past this limit the kernel ends the process, where it might return an error.
+  if (rlimit limit{}; getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur < offset + kBlockBytes)
+    return make_error(Fault::system, "files are limited to ", limit.rlim_cur, " bytes. Raise `ulimit -f`");
+  if (ftruncate(descriptor_, static_cast<off_t>(offset + kBlockBytes)) != 0) return failure("grow shared memory");
+  void* block = mmap(nullptr, kBlockBytes, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor_, static_cast<off_t>(offset));
+  if (block == MAP_FAILED) return failure("map shared memory");
+  blocks_.push_back(static_cast<Row*>(block));
+  return {};
+}
+
+Row& Board::new_row(Row::Kind kind, std::uint32_t device) {
+  if (free_.empty() && header_ != nullptr && !is_full_) {
+    const std::size_t place = header_->rows + 1;
+    if (const Status room = place < blocks_.size() * kBlockRows ? Status{} : add_block(); room) {
+      free_.push_back(new (blocks_.back() + place % kBlockRows) Row);
+      std::atomic_ref(header_->rows).store(place, std::memory_order_release);
+    } else {
+      is_full_ = true;
+      log::warn("`railyard top` will not show all peers: " + room.error().text);
+    }
+  }
+  if (free_.empty()) free_.push_back(&unpublished_.emplace_back());
+  Row& row = *free_.back();
+  free_.pop_back();
+  row.device = device;
+  std::atomic_ref(row.kind).store(kind, std::memory_order_release);
+  return row;
+}
+
+Row& Board::device_row(std::uint32_t device) {
+  Row*& row = devices_[device];
+  if (row == nullptr) row = &new_row(Row::Kind::device, device);
+  return *row;
+}
+
+void Board::add_device(std::uint32_t device, const std::vector<std::string>& rails) {
+  const std::lock_guard lock(mutex_);
+  set_text(device_row(device).name, join(rails, "+"));
+}
+
+Row& Board::take(std::uint32_t device) {
+  const std::lock_guard lock(mutex_);
+  return new_row(Row::Kind::peer, device);
+}
+
+// A peer stays in view for long after its last connection, which is when people look for it.
+void Board::give_back(Row& row) {
+  const std::lock_guard lock(mutex_);
+  const auto twin = std::ranges::find_if(
+      former_peers_, [&](const Row* former) { return former->device == row.device && former->name == row.name; });
+  if (twin != former_peers_.end()) {
+    move_counts(**twin, row);
+    former_peers_.erase(twin);
+  } else if (former_peers_.size() == kMostFormerPeers) {
+    move_counts(*former_peers_.front(), device_row(former_peers_.front()->device));
+    former_peers_.erase(former_peers_.begin());
+  }
+  row.state = {.rails = row.state.rails, .is_lost = row.state.is_lost};
+  row.kind = Row::Kind::former_peer;
+  former_peers_.push_back(&row);
+}
+
+void Board::move_counts(Row& from, Row& to) {
+  const auto mark = [&] {
+    if (header_ != nullptr) std::atomic_ref(header_->changes).fetch_add(1, std::memory_order_acq_rel);
+  };
+  mark();
+  to.counts += from.counts;
+  from = {};
+  mark();
+  free_.push_back(&from);
+}
+
+}  // namespace railyard::counters
