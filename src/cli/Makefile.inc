@@ -8,12 +8,20 @@ src_liblearn_a_SOURCES = \
 if HAVE_CLI11
 bin_PROGRAMS += railyard
 railyard_SOURCES = \
+  src/cli/bench.cpp src/cli/bench.hpp \
+  src/cli/bench_leader.cpp \
+  src/cli/bench_member.cpp \
+  src/cli/bench_plan.cpp \
+  src/cli/bench_verdict.cpp \
+  src/cli/channel.cpp src/cli/channel.hpp \
   src/cli/commands.hpp \
   src/cli/doctor.cpp \
   src/cli/env.cpp \
   src/cli/launch.cpp src/cli/launch.hpp \
   src/cli/lookup.cpp src/cli/lookup.hpp \
   src/cli/main.cpp \
+  src/cli/output.cpp src/cli/output.hpp \
+  src/cli/ranks.cpp src/cli/ranks.hpp \
   src/cli/report.cpp src/cli/report.hpp \
   src/cli/selftest.cpp \
   src/cli/topo.cpp \
@@ -26,6 +34,7 @@ railyard_LDADD = src/liblearn.a src/libcore.a -ldl
 execplugin_PROGRAMS += railyard-probe.so
 railyard_probe_so_SOURCES = \
   src/plugin/declining.cpp src/plugin/discovery.cpp src/plugin/tuning.cpp \
+  src/probe/gauge.cpp src/probe/gauge.hpp \
   src/probe/host.cpp src/probe/host.hpp \
   src/probe/module.cpp \
   src/probe/probe.hpp \
@@ -34,3 +43,6 @@ railyard_probe_so_SOURCES = \
 railyard_probe_so_LDFLAGS = -shared
 railyard_probe_so_LDADD = src/libofi.a src/libcore.a $(LIBFABRIC_LIBS) $(HWLOC_LIBS) -ldl
 endif
+
+TESTS += tests/functional/bench.sh
+EXTRA_DIST += tests/functional/bench.sh

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -11,6 +12,7 @@
 namespace railyard::cli {
 
 struct SweepOptions {
+  bool json = false;
   std::vector<std::string> command;
   std::string folder = "sweep";
   std::vector<int> channels;
@@ -20,6 +22,7 @@ struct SweepOptions {
 Status tune_sweep(const SweepOptions& options);
 
 struct FitOptions {
+  bool json = false;
   std::vector<std::string> logs;
   std::string output;
   std::string product;
@@ -28,6 +31,7 @@ struct FitOptions {
 Status tune_fit(const FitOptions& options);
 
 struct ExplainOptions {
+  bool json = false;
   std::string profile;
   std::string product;
   std::size_t nodes = 0;
@@ -39,8 +43,10 @@ struct ExplainOptions {
 };
 Status tune_explain(const ExplainOptions& options);
 
-Status doctor(bool json);
-Status env(bool json);
+// The file that each variable came from, for those that were not in the environment.
+using Origins = std::map<std::string, std::string>;
+Status doctor(const Origins& origins, bool json);
+Status env(const Origins& origins, bool json);
 
 struct TopoOptions {
   bool json = false;
@@ -54,5 +60,19 @@ struct SelftestOptions {
   std::string output = "railyard-selftest.json";
 };
 Status selftest(const SelftestOptions& options);
+
+struct BenchOptions {
+  bool json = false;
+  std::string server;
+  bool listens = false;
+  int port = 18770;
+  std::size_t hosts = 0;  // As the launcher says, or else 2.
+  double seconds = 0.25;
+  double timeout_seconds = 3;
+  double wait_seconds = 60;
+  double slow_below = 0.7;
+  double least_gbps = 0;
+};
+Status run_bench(const BenchOptions& options);
 
 }  // namespace railyard::cli

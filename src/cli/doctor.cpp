@@ -1,11 +1,9 @@
 // `railyard doctor`: whether NCCL will use EFA here. It loads and starts the plugin as NCCL would.
-#include <fcntl.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
 #include <cstdarg>
 #include <cstdio>
-#include <nlohmann/json.hpp>
 
 #include "base/environment.hpp"
 #include "base/settings.hpp"
@@ -19,27 +17,11 @@ namespace {
 using probe::Findings;
 using Verdict = probe::Finding::Verdict;
 
-// The findings say all that the plugin would put on standard error. libfabric's own log is wanted if it is asked for.
-class Hush {
- public:
-  Hush() {
-    if (environment::get("FI_LOG_LEVEL")) return;
-    const int nowhere = open("/dev/null", O_WRONLY | O_CLOEXEC);
-    dup2(nowhere, STDERR_FILENO);
-    close(nowhere);
-  }
-  Hush(const Hush&) = delete;
-  Hush& operator=(const Hush&) = delete;
-  ~Hush() {
-    dup2(saved_, STDERR_FILENO);
-    close(saved_);
-  }
-
- private:
-  int saved_ = dup(STDERR_FILENO);
+struct LogLine {
+  bool is_warning;
+  std::string text;
 };
-
-Findings* log_goes_to = nullptr;
+std::vector<LogLine> plugin_log;
 
 // NOLINTNEXTLINE(cert-dcl50-cpp): this is NCCL's logger.
 [[gnu::format(printf, 5, 6)]] void take_log(nccl::LogLevel level, unsigned long /*subsystems*/, const char* /*file*/,
@@ -49,25 +31,26 @@ Findings* log_goes_to = nullptr;
   va_start(arguments, format);
   std::vsnprintf(buffer.data(), buffer.size(), format, arguments);
   va_end(arguments);
-  std::string text = buffer.data();
-  text.erase(0, text.find(' ') + 1);
-  const bool is_warning = level == nccl::LogLevel::warn;
-  if (text.starts_with("cannot start: ") || text.starts_with("declining: ")) {
-    log_goes_to->push_back({"start", Verdict::failure, text.substr(text.find(": ") + 2)});
-  } else if (text.find("GPUDirect RDMA") != std::string::npos) {
-    log_goes_to->push_back({"gpudirect",
-                            is_warning                ? Verdict::warning
-                            : text.starts_with("no ") ? Verdict::skipped
-                                                      : Verdict::ok,
-                            text});
-  } else if (is_warning || text.starts_with("Railyard ")) {
-    const bool is_not_efa = !is_warning && text.find(", provider efa") == std::string::npos;
-    log_goes_to->push_back({"start",
-                            is_warning   ? Verdict::warning
-                            : is_not_efa ? Verdict::failure
-                                         : Verdict::ok,
-                            text + (is_not_efa ? ". That is not EFA: unset FI_PROVIDER" : "")});
+  const std::string text = buffer.data();
+  plugin_log.push_back({level == nccl::LogLevel::warn, text.substr(text.find(' ') + 1)});
+}
+
+// Verdicts come from what the plugin returns, and from the level of each line. Wording only chooses what is shown.
+void explain_start(bool has_started, bool reaches_gpu, Findings& findings) {
+  std::string cause = "the plugin does not say why";
+  if (!has_started && !plugin_log.empty()) {
+    cause = plugin_log.back().text;
+    plugin_log.pop_back();
   }
+  for (const auto& [is_warning, text] : plugin_log) {
+    if (text.find("GPUDirect RDMA") != std::string::npos) {
+      const Verdict unless_warned = reaches_gpu ? Verdict::ok : Verdict::skipped;
+      findings.push_back({"gpudirect", is_warning ? Verdict::warning : unless_warned, text});
+    } else if (is_warning || text.starts_with("Railyard ")) {
+      findings.push_back({"start", is_warning ? Verdict::warning : Verdict::ok, text});
+    }
+  }
+  if (!has_started) findings.push_back({"start", Verdict::failure, cause});
 }
 
 // False if it does not start.
@@ -77,12 +60,16 @@ bool start(const NetTable& table, Findings& findings) {
     findings.push_back({"settings", Verdict::failure,
                         concat("NCCL_NET=\"", *network, "\" chooses another network. Set it to Libfabric")});
   }
-  log_goes_to = &findings;
   void* context = nullptr;
   nccl::CommConfig config{};
-  if (table.init(&context, 1, &config, take_log, nullptr) != nccl::Result::success) return false;
-  table.finalize(context);
-  return true;
+  nccl::NetProperties<12> first{};
+  const bool has_started = table.init(&context, 1, &config, take_log, nullptr) == nccl::Result::success;
+  if (has_started) {
+    table.get_properties(0, &first);
+    table.finalize(context);
+  }
+  explain_start(has_started, first.pointer_support != nccl::kPointerHost, findings);
+  return has_started;
 }
 
 void check_settings(Findings& findings, bool plugin_will) {
@@ -96,9 +83,6 @@ void check_settings(Findings& findings, bool plugin_will) {
                         "if the plugin cannot start on some host, NCCL falls back to sockets. Set NCCL_NET=Libfabric "
                         "to make that an error"});
   }
-  // These would end this process.
-  if (loaded.values.require_efa) environment::set("OFI_NCCL_REQUIRE_EFA", "0");
-  if (loaded.values.abort_on_error) environment::set("OFI_NCCL_ABORT_ON_ERROR", "0");
 }
 
 void check_limits(Findings& findings) {
@@ -120,25 +104,29 @@ void check_limits(Findings& findings) {
                                             "container --ulimit memlock=-1")});
 }
 
-Findings examine() {
+void examine(Findings& findings) {
   const Hush hush;
-  Findings findings;
   const NetTable* const table = find_plugin(findings);
   name_libraries(findings);
   check_settings(findings, table != nullptr);
   check_limits(findings);
-  if (table == nullptr || !start(*table, findings)) return findings;
+  keep_failures_from_ending_the_process();
+  if (table == nullptr || !start(*table, findings)) return;
   const auto probe = load_probe();
   const Findings rails = probe ? (*probe)->try_rails() : Findings{{"rails", Verdict::failure, probe.error().text}};
   findings.insert(findings.end(), rails.begin(), rails.end());
-  return findings;
 }
 
 }  // namespace
 
-Status doctor(bool json) {
-  const Findings findings = examine();
-  json ? static_cast<void>(std::fputs(text_of(json_of(findings)).c_str(), stdout)) : print(findings);
+Status doctor(const Origins& origins, bool json) {
+  Findings findings;
+  std::map<std::string, std::vector<std::string>> names_by_file;
+  for (const auto& [name, file] : origins) names_by_file[file].push_back(name);
+  for (const auto& [file, names] : names_by_file)
+    findings.push_back({"settings", Verdict::ok, concat(file, " sets ", join(names, ", "))});
+  examine(findings);
+  print(findings, json);
   if (has_failure(findings)) return make_error(Fault::system, "NCCL will not run well on EFA here");
   if (!json) std::puts("NCCL will use EFA here.");
   return {};

@@ -1,31 +1,41 @@
 // `railyard env`: each setting, its value, and where that came from.
 #include <cstdio>
-#include <nlohmann/json.hpp>
 
 #include "base/environment.hpp"
 #include "base/settings.hpp"
 #include "cli/commands.hpp"
-#include "cli/report.hpp"
+#include "cli/output.hpp"
 
 namespace railyard::cli {
 
-Status env(bool json) {
+Status env(const Origins& origins, bool json) {
   const LoadedSettings loaded = load_settings(environment::entries());
-  Json settings = Json::array();
+  Json::Array settings;
+  std::vector<std::vector<std::string>> rows;
   for (const Setting& setting : all_settings()) {
     const std::string name = concat(kSettingPrefix, setting.name);
-    const auto given = environment::get(name.c_str());
-    const std::string value = given ? std::string(trim(*given)) : std::string(setting.default_value);
-    const char* const source = given ? "environment" : "default";
-    settings.push_back({{"name", name}, {"value", value}, {"source", source}, {"has_effect", setting.has_effect()}});
-    if (!json && (given || setting.has_effect())) {
-      std::printf("%-52s %-12s %s%s\n", name.c_str(), value.empty() ? "\"\"" : printable(value).c_str(), source,
-                  setting.has_effect() ? "" : ", with no effect in Railyard");
+    std::string value(setting.default_value);
+    std::string source = "default";
+    for (const std::string& entry : environment::entries()) {
+      const std::string given = entry.substr(0, entry.find('='));
+      if (!same_ignoring_case(given, name) || given == entry) continue;
+      value = trim(std::string_view(entry).substr(given.size() + 1));
+      source = origins.contains(given) ? origins.at(given) : "environment";
     }
+    // A value out of range may have been brought within it.
+    for (const std::string& change : loaded.changed) {
+      if (change.starts_with(name + "=")) value = change.substr(name.size() + 1);
+    }
+    settings.emplace_back(
+        Json::Object{{"name", name}, {"value", value}, {"source", source}, {"has_effect", setting.has_effect()}});
+    if (source != "default" || setting.has_effect())
+      rows.push_back({name, value.empty() ? "\"\"" : value,
+                      source + (setting.has_effect() ? "" : ", with no effect in Railyard")});
   }
-  if (json) std::fputs(text_of({{"settings", settings}, {"warnings", loaded.warnings}}).c_str(), stdout);
+  json ? print(Json::Object{{"settings", settings}, {"warnings", loaded.warnings}})
+       : static_cast<void>(std::fputs(table("lll", rows).c_str(), stdout));
   std::fflush(stdout);
-  for (const std::string& warning : loaded.warnings) std::fprintf(stderr, "railyard: %s\n", warning.c_str());
+  for (const std::string& warning : loaded.warnings) std::fprintf(stderr, "railyard: %s\n", plain(warning).c_str());
   return loaded.status;
 }
 

@@ -1,12 +1,16 @@
 // Finding libraries as NCCL would, from this process's environment.
 #pragma once
 
+#include "cli/commands.hpp"
 #include "nccl/net.hpp"
 #include "probe/probe.hpp"
 
 namespace railyard::cli {
 
 using NetTable = nccl::Net<12>;
+
+// Adds the variables of NCCL's configuration files to the environment, as NCCL does before it loads a plugin.
+Origins read_nccl_files();
 
 // Null unless NCCL would load Railyard.
 const NetTable* find_plugin(probe::Findings& findings);

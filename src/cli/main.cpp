@@ -3,6 +3,9 @@
 #include <cstdio>
 
 #include "cli/commands.hpp"
+#include "cli/lookup.hpp"
+#include "cli/output.hpp"
+#include "cli/ranks.hpp"
 #include "config.h"
 #include "tuner/builtin.hpp"
 
@@ -19,6 +22,7 @@ void add_term(CLI::App& app, const char* option, Target& target, const std::stri
     if (!term) throw CLI::ValidationError(option, concat("\"", printable(text), "\" is not one of ", names));
     target = *term;
   };
+  // NOLINTNEXTLINE(clang-analyzer-cplusplus.NewDeleteLeaks): it loses track of the copy of a std::function.
   app.add_option_function<std::string>(option, set, help)->type_name("NAME");
 }
 
@@ -37,26 +41,41 @@ CLI::Option* add_product(CLI::App& app, std::string& product, const std::string&
       });
 }
 
-CLI::App* add_sweep(CLI::App& tune, SweepOptions& options) {
-  CLI::App& app = *tune.add_subcommand("sweep", "Run an nccl-tests command under each algorithm and protocol");
-  app.footer(
-      "Example: railyard tune sweep -- srun -N 4 --ntasks-per-node 8 all_reduce_perf -b 8 -e 8G -f 2\n"
-      "Run it again to resume: finished runs are kept.");
+CLI::App& add_tool(CLI::App& parent, const char* name, const char* purpose, bool& json, const char* footer) {
+  CLI::App& app = *parent.add_subcommand(name, purpose);
+  app.add_flag("--json", json, "Print JSON");
+  app.footer(footer);
+  return app;
+}
+
+// CLI::Range lets "nan" through.
+void add_number(CLI::App& app, const char* option, double& target, const char* help, double least, double most) {
+  app.add_option(option, target, help)->capture_default_str()->check([=](const std::string& text) {
+    const double number = parse_number<double>(text).value_or(-1);
+    return number >= least && number <= most ? "" : concat("\"", text, "\" is not a number from ", least, " to ", most);
+  });
+}
+
+CLI::App& add_sweep(CLI::App& tune, SweepOptions& options) {
+  CLI::App& app =
+      add_tool(tune, "sweep", "Run an nccl-tests command under each algorithm and protocol", options.json,
+               "Example: railyard tune sweep -- srun -N 4 --ntasks-per-node 8 all_reduce_perf -b 8 -e 8G -f 2\n"
+               "Run it again to resume: finished runs are kept. The exit status is 1 if no forced run works.");
   app.add_option("command", options.command, "The launch command, after --")->required();
   app.add_option("-d,--dir", options.folder, "The folder for the logs")->capture_default_str();
   app.add_option("--channels", options.channels, "Also try these limits on channels, such as 1,2,4")
       ->delimiter(',')
       ->allow_extra_args(false)
       ->check(CLI::Range(1, tuner::kMostChannels));
-  app.add_option("--timeout", options.timeout_seconds, "Seconds until a run is stopped")
-      ->capture_default_str()
-      ->check(CLI::Range(0.1, 1e6));
+  add_number(app, "--timeout", options.timeout_seconds, "Seconds until a run is stopped", 0.1, 1e6);
   add_term<tuner::Collective>(app, "--collective", options.collective, "What the command times, if it does not say");
-  return &app;
+  return app;
 }
 
-CLI::App* add_fit(CLI::App& tune, FitOptions& options) {
-  CLI::App& app = *tune.add_subcommand("fit", "Fit the model to nccl-tests output, and write a profile");
+CLI::App& add_fit(CLI::App& tune, FitOptions& options) {
+  CLI::App& app =
+      add_tool(tune, "fit", "Fit the model to nccl-tests output, and write a profile", options.json,
+               "Example: railyard tune fit sweep -o cluster.toml\nThe exit status is 1 if no profile is written.");
   app.add_option("logs", options.logs, "Logs, or folders of *.log files")->required();
   app.add_option("-o,--output", options.output, "The profile to write. One that is there keeps its pins")->required();
   add_product(app, options.product, "Start from a built-in profile, which then covers what was not measured");
@@ -65,11 +84,13 @@ CLI::App* add_fit(CLI::App& tune, FitOptions& options) {
   add_term<tuner::Collective>(app, "--collective", options.hints.collective, "What was timed" + when);
   add_term<tuner::Algorithm>(app, "--algorithm", options.hints.algorithm, "What NCCL_ALGO was" + when);
   add_term<tuner::Protocol>(app, "--protocol", options.hints.protocol, "What NCCL_PROTO was" + when);
-  return &app;
+  return app;
 }
 
-CLI::App* add_explain(CLI::App& tune, ExplainOptions& options) {
-  CLI::App& app = *tune.add_subcommand("explain", "Print each candidate's cost, and draw the winners");
+CLI::App& add_explain(CLI::App& tune, ExplainOptions& options) {
+  CLI::App& app = add_tool(
+      tune, "explain", "Print each candidate's cost, and draw the winners", options.json,
+      "Example: railyard tune explain --product p5 --nodes 16 --size 1M\nThe exit status is 1 if there is no profile.");
   app.add_option("--profile", options.profile, "A profile (default: the one that a job here would use)")
       ->type_name("FILE")
       ->excludes(add_product(app, options.product, "A built-in profile"));
@@ -90,19 +111,13 @@ CLI::App* add_explain(CLI::App& tune, ExplainOptions& options) {
   app.add_option("--pipelined", options.pipelined, "Operations in one launch, for each channel")
       ->check(CLI::Range(1, 1 << 20));
   app.add_option("--svg", options.svg, "Draw the winners over size and node count")->type_name("FILE");
-  return &app;
-}
-
-CLI::App& add_tool(CLI::App& railyard, const char* name, const char* purpose, bool& json, const char* footer) {
-  CLI::App& app = *railyard.add_subcommand(name, purpose);
-  app.add_flag("--json", json, "Print JSON");
-  app.footer(footer);
   return app;
 }
 
 CLI::App& add_topo(CLI::App& railyard, TopoOptions& options) {
   CLI::App& app = add_tool(railyard, "topo", "Draw GPUs, switches, NICs and the devices that they form", options.json,
-                           "Example: lstopo --whole-io p5.xml && railyard topo p5.xml --product p5.48xlarge");
+                           "Example: lstopo --whole-io p5.xml && railyard topo p5.xml --product p5.48xlarge\n"
+                           "The exit status is 1 if the file or this host cannot be read.");
   CLI::Option* file = app.add_option("file", options.file, "An hwloc XML file (default: this host)");
   app.add_option("--product", options.product, "The file's instance type")->needs(file);
   return app;
@@ -116,40 +131,89 @@ CLI::App& add_selftest(CLI::App& railyard, SelftestOptions& options) {
   return app;
 }
 
-}  // namespace
-}  // namespace railyard::cli
+CLI::App& add_bench(CLI::App& railyard, BenchOptions& options) {
+  CLI::App& app =
+      add_tool(railyard, "bench", "Measure each rail between hosts, and point out the slow one", options.json,
+               "Example: srun -N 4 railyard bench\n"
+               "         mpirun -H a,b,c railyard bench a\n"
+               "         railyard bench --listen    on a, and on b:    railyard bench a\n"
+               "The leader's options hold for all. The exit status is 1 if a rail or host is slow, dead or missing.");
+  CLI::Option* server = app.add_option("host", options.server, "The host that leads: any of those that take part");
+  app.add_flag("--listen", options.listens, "Lead, whatever name the others have for this host")->excludes(server);
+  app.add_option("--port", options.port, "The leader's TCP port")->capture_default_str()->check(CLI::Range(1, 65535));
+  app.add_option("--hosts", options.hosts, "How many take part, with no launcher (default: 2)")
+      ->check(CLI::Range(std::size_t{2}, kMostRanks));
+  add_number(app, "--seconds", options.seconds, "Time for each rail in each direction", 0.01, 3600);
+  add_number(app, "--timeout", options.timeout_seconds, "Further seconds until a rail counts as dead", 0.1, 3600);
+  add_number(app, "--wait", options.wait_seconds, "Seconds for all hosts to come", 0.1, 86400);
+  add_number(app, "--slow-below", options.slow_below, "The share of the other rails' bandwidth that is too little", 0,
+             1);
+  add_number(app, "--min-gbps", options.least_gbps, "A rail below this many Gb/s is slow too", 0, 1e6);
+  return app;
+}
 
-int main(int argc, char** argv) try {
-  using namespace railyard::cli;
-  SweepOptions sweep;
-  FitOptions fit;
-  ExplainOptions explain;
+int run(int argc, char** argv) {
   CLI::App app("Tools for Railyard, an NCCL network and tuner plugin for AWS EFA.", "railyard");
   app.set_version_flag("--version", "Railyard " PACKAGE_VERSION);
+  app.footer("Example: railyard doctor\nThe exit status is 0 if all is well, 1 if not, and 2 for a bad command line.");
   app.require_subcommand(1);
-  railyard::Status status;
+  std::function<Status()> command;
+  const bool* wants_json = nullptr;
+  const auto on = [&](CLI::App& tool, const bool& json, const std::function<Status()>& action) {
+    tool.callback([&, action, json = &json] {
+      command = action;
+      wants_json = json;
+    });
+  };
+
+  Origins origins;
   bool json = false;
   TopoOptions topology;
   SelftestOptions self;
-  add_tool(app, "doctor", "Say whether NCCL will use EFA here, and if not, why", json,
-           "Example: srun railyard doctor\nRun it in the job's environment. The exit status is 1 if a check fails.")
-      .callback([&] { status = doctor(json); });
-  add_topo(app, topology).callback([&] { status = topo(topology); });
-  add_tool(app, "env", "List each setting, its value, and where that came from", json,
-           "Example: OFI_NCCL_FAILOVER=1 railyard env\nThe exit status is 1 if a value is bad.")
-      .callback([&] { status = env(json); });
-  add_selftest(app, self).callback([&] { status = selftest(self); });
-  CLI::App& tune =
-      *app.add_subcommand("tune", "Teach the tuner a cluster, and see what it chooses")->require_subcommand(1);
-  add_sweep(tune, sweep)->callback([&] { status = tune_sweep(sweep); });
-  add_fit(tune, fit)->callback([&] { status = tune_fit(fit); });
-  add_explain(tune, explain)->callback([&] { status = tune_explain(explain); });
-  CLI11_PARSE(app, argc, argv);
+  BenchOptions bench;
+  on(add_tool(app, "doctor", "Say whether NCCL will use EFA here, and if not, why", json,
+              "Example: srun railyard doctor\nRun it in the job's environment. The exit status is 1 if a check fails."),
+     json, [&] { return doctor(origins, json); });
+  on(add_topo(app, topology), topology.json, [&] { return topo(topology); });
+  on(add_tool(app, "env", "List each setting, its value, and where that came from", json,
+              "Example: OFI_NCCL_FAILOVER=1 railyard env\nThe exit status is 1 if a value is bad."),
+     json, [&] { return env(origins, json); });
+  on(add_bench(app, bench), bench.json, [&] { return run_bench(bench); });
+  on(add_selftest(app, self), self.json, [&] { return selftest(self); });
 
-  std::fflush(stdout);
-  if (!status) std::fprintf(stderr, "railyard: %s\n", status.error().text.c_str());
-  return status ? 0 : 1;
-} catch (const std::exception& error) {
+  SweepOptions sweep;
+  FitOptions fit;
+  ExplainOptions explain;
+  CLI::App& tune = *app.add_subcommand("tune", "Teach the tuner a cluster, and see what it chooses");
+  tune.require_subcommand(1)->footer("Example: railyard tune explain --product p5");
+  on(add_sweep(tune, sweep), sweep.json, [&] { return tune_sweep(sweep); });
+  on(add_fit(tune, fit), fit.json, [&] { return tune_fit(fit); });
+  on(add_explain(tune, explain), explain.json, [&] { return tune_explain(explain); });
+
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::Success& success) {
+    return app.exit(success);
+  } catch (const CLI::ParseError& error) {
+    const bool has_none = app.get_subcommands().empty() && argc > 1;
+    return conclude(
+        make_error(Fault::argument, has_none ? concat("there is no subcommand \"", argv[1], "\"") : error.what(),
+                   ". See --help"),
+        false);
+  }
+  // A sweep's own command reads them on each host.
+  if (!tune.got_subcommand("sweep")) origins = read_nccl_files();
+  try {
+    return conclude(command(), *wants_json);
+  } catch (const std::exception& error) {
+    return conclude(make_error(Fault::system, error.what()), *wants_json);
+  }
+}
+
+}  // namespace
+}  // namespace railyard::cli
+
+int main(int argc, char** argv) try { return railyard::cli::run(argc, argv); } catch (const std::exception& error) {
   std::fprintf(stderr, "railyard: %s\n", error.what());
   return 1;
 }

@@ -1,12 +1,15 @@
 #include "cli/report.hpp"
 
 #include <dlfcn.h>
+#include <fcntl.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
 #include <cstdio>
-#include <nlohmann/json.hpp>
 
+#include "base/environment.hpp"
+#include "base/settings.hpp"
 #include "config.h"
 
 namespace railyard::cli {
@@ -43,22 +46,43 @@ Result<const probe::Probe*> load_probe() {
   return probe;
 }
 
+Hush::Hush() : saved_(dup(STDERR_FILENO)) {
+  if (environment::get("FI_LOG_LEVEL")) return;
+  const int nowhere = open("/dev/null", O_WRONLY | O_CLOEXEC);
+  dup2(nowhere, STDERR_FILENO);
+  close(nowhere);
+}
+
+Hush::~Hush() {
+  dup2(saved_, STDERR_FILENO);
+  close(saved_);
+}
+
+void keep_failures_from_ending_the_process() {
+  const Settings settings = load_settings(environment::entries()).values;
+  if (settings.require_efa) environment::set("OFI_NCCL_REQUIRE_EFA", "0");
+  if (settings.abort_on_error) environment::set("OFI_NCCL_ABORT_ON_ERROR", "0");
+}
+
 bool has_failure(const probe::Findings& findings) {
   return std::ranges::count(findings, probe::Finding::Verdict::failure, &probe::Finding::verdict) > 0;
 }
 
-Json json_of(const probe::Findings& findings) {
-  Json checks = Json::array();
+Json::Object json_of(const probe::Findings& findings) {
+  Json::Array checks;
   for (const auto& [check, verdict, text] : findings)
-    checks.push_back({{"check", check}, {"verdict", name_of(verdict)}, {"text", text}});
+    checks.emplace_back(Json::Object{{"check", check}, {"verdict", name_of(verdict)}, {"text", text}});
   return {{"version", PACKAGE_VERSION}, {"ok", !has_failure(findings)}, {"checks", checks}};
 }
 
-std::string text_of(const Json& json) { return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n"; }
+std::string text_of(const probe::Findings& findings) {
+  std::vector<std::vector<std::string>> rows;
+  for (const auto& [check, verdict, text] : findings) rows.push_back({name_of(verdict), check, text});
+  return table("lll", rows);
+}
 
-void print(const probe::Findings& findings) {
-  for (const auto& [check, verdict, text] : findings)
-    std::printf("%-8s %-14s %s\n", name_of(verdict), check.c_str(), printable(text).c_str());
+void print(const probe::Findings& findings, bool json) {
+  json ? print(json_of(findings)) : static_cast<void>(std::fputs(text_of(findings).c_str(), stdout));
 }
 
 }  // namespace railyard::cli

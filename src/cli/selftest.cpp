@@ -1,5 +1,4 @@
 #include <cstdio>
-#include <nlohmann/json.hpp>
 
 #include "base/files.hpp"
 #include "cli/commands.hpp"
@@ -11,9 +10,8 @@ Status selftest(const SelftestOptions& options) {
   const auto probe = load_probe();
   if (!probe) return probe.error();
   const probe::Findings findings = (*probe)->selftest();
-  const std::string report = text_of(json_of(findings));
-  options.json ? static_cast<void>(std::fputs(report.c_str(), stdout)) : print(findings);
-  if (Status written = replace_file(options.output, report); !written) return written;
+  print(findings, options.json);
+  if (Status written = replace_file(options.output, text_of(json_of(findings))); !written) return written;
   std::fflush(stdout);
   std::fprintf(stderr, "railyard: the report is in %s. Please send it to us if this host has EFA\n",
                options.output.c_str());

@@ -5,6 +5,7 @@
 #include "base/environment.hpp"
 #include "base/files.hpp"
 #include "cli/commands.hpp"
+#include "cli/output.hpp"
 #include "cli/winner_map.hpp"
 #include "platform/sysfs.hpp"
 #include "tuner/selection.hpp"
@@ -65,18 +66,50 @@ void print_one_size(const tuner::Tuner& tuner, tuner::Job job, const tuner::Quer
   std::printf("  Best: %s\n", outcome(best_of_all(tuner, job, query)).c_str());
 }
 
-void print_many_sizes(const tuner::Tuner& tuner, tuner::Job job, tuner::Query query) {
-  std::vector<std::size_t> columns;
-  std::printf("\nTimes in us; * is from measurements.\n%9s", "size");
+std::vector<std::uint64_t> many_sizes() {
+  std::vector<std::uint64_t> sizes;
+  for (std::uint64_t bytes = 16; bytes <= 16ULL << 30; bytes *= 4) sizes.push_back(bytes);
+  return sizes;
+}
+
+// The candidates that the job can run and that are safe.
+std::vector<std::size_t> candidates_for(const tuner::Tuner& tuner, tuner::Job job, tuner::Collective collective) {
+  std::vector<std::size_t> usable;
   for (std::size_t at = 0; at < kCandidates.size(); ++at) {
-    if (!implements(kCandidates[at], query.collective) || !suits(kCandidates[at], job) ||
-        !tuner.is_safe(kCandidates[at]))
-      continue;
-    columns.push_back(at);
-    std::printf(" %12s ", kCandidates[at].text().c_str());
+    if (implements(kCandidates[at], collective) && suits(kCandidates[at], job) && tuner.is_safe(kCandidates[at]))
+      usable.push_back(at);
   }
+  return usable;
+}
+
+Json size_as_json(const tuner::Tuner& tuner, tuner::Job job, const tuner::Query& query) {
+  const auto with_names = [](std::size_t at, Json::Object fields) {
+    fields.insert(fields.begin(),
+                  {{"algorithm", name(kCandidates[at].algorithm)}, {"protocol", name(kCandidates[at].protocol)}});
+    return Json(std::move(fields));
+  };
+  const tuner::Costs costs = tuner.costs(query);
+  Json::Array candidates;
+  for (const std::size_t at : candidates_for(tuner, job, query.collective)) {
+    if (tuner::has(costs.known, at))
+      candidates.push_back(
+          with_names(at, {{"us", double{costs.us[at]}}, {"measured", tuner::has(costs.measured, at)}}));
+  }
+  const tuner::Decision best = best_of_all(tuner, job, query);
+  const Json::Object how{{"pinned", best.reason == tuner::Decision::Reason::pinned},
+                         {"channels", best.channels == 0 ? Json() : Json(best.channels)}};
+  return Json::Object{{"bytes", query.bytes},
+                      {"candidates", candidates},
+                      {"best", best.choice < kCandidates.size() ? with_names(best.choice, how) : Json()}};
+}
+
+void print_many_sizes(const tuner::Tuner& tuner, tuner::Job job, tuner::Query query) {
+  const std::vector<std::size_t> columns = candidates_for(tuner, job, query.collective);
+  std::printf("\nTimes in us; * is from measurements.\n%9s", "size");
+  for (const std::size_t at : columns) std::printf(" %12s ", kCandidates[at].text().c_str());
   std::printf(" best\n");
-  for (query.bytes = 16; query.bytes <= 16ULL << 30; query.bytes *= 4) {
+  for (const std::uint64_t bytes : many_sizes()) {
+    query.bytes = bytes;
     const tuner::Costs costs = tuner.costs(query);
     std::printf("%9s", size_text(query.bytes).c_str());
     for (const std::size_t at : columns) {
@@ -99,6 +132,23 @@ Status tune_explain(const ExplainOptions& options) {
   const tuner::Job job = job_for(options, *selection->profile);
   const tuner::Tuner tuner(&*selection->profile, job, selection->ordering);
   const std::string source = concat(hash_text(selection->hash), " (", selection->source, ")");
+  if (!options.svg.empty()) {
+    const WinnerMap map{*selection->profile, selection->ordering, source, job, options.collective, options.pipelined};
+    if (Status written = replace_file(options.svg, map.svg()); !written) return written;
+  }
+  if (options.json) {
+    Json::Array sizes;
+    for (const std::uint64_t bytes : options.sizes.empty() ? many_sizes() : options.sizes)
+      sizes.push_back(size_as_json(tuner, job, {options.collective, bytes, options.pipelined}));
+    print(Json::Object{{"ok", true},
+                       {"profile", hash_text(selection->hash)},
+                       {"source", selection->source},
+                       {"collective", name(options.collective)},
+                       {"nodes", job.nodes},
+                       {"ranks", job.ranks},
+                       {"sizes", sizes}});
+    return {};
+  }
   std::printf("%s, %s, profile %s\n", name(options.collective), job.text().c_str(), source.c_str());
 
   if (job.nodes == 1) {
@@ -112,9 +162,7 @@ Status tune_explain(const ExplainOptions& options) {
         "are\nmeasured, and otherwise %.1f times. NCCL may also have ruled it out.\n",
         tuner::kMeasuredMargin, tuner::kEstimatedMargin);
   }
-  if (options.svg.empty()) return {};
-  const WinnerMap map{*selection->profile, selection->ordering, source, job, options.collective, options.pipelined};
-  return replace_file(options.svg, map.svg());
+  return {};
 }
 
 }  // namespace railyard::cli

@@ -5,6 +5,7 @@
 
 #include "base/files.hpp"
 #include "cli/commands.hpp"
+#include "cli/output.hpp"
 #include "learn/fit.hpp"
 #include "tuner/builtin.hpp"
 #include "tuner/profile_file.hpp"
@@ -58,6 +59,24 @@ void print_scores(const std::vector<learn::Score>& scores) {
   }
 }
 
+Json::Array scores_as_json(const std::vector<learn::Score>& scores) {
+  const auto ratios = [](const learn::Errors& errors) {
+    return Json(Json::Object{{"median", errors.median}, {"worst", errors.worst}});
+  };
+  Json::Array list;
+  for (const auto& [series, forced, fitted, left_out] : scores) {
+    list.emplace_back(Json::Object{{"collective", name(series.collective)},
+                                   {"nodes", series.job.nodes},
+                                   {"ranks", series.job.ranks},
+                                   {"algorithm", forced ? Json(name(series.candidate.algorithm)) : Json()},
+                                   {"protocol", forced ? Json(name(series.candidate.protocol)) : Json()},
+                                   {"sizes", series.points.size()},
+                                   {"fitted", ratios(fitted)},
+                                   {"left_out", left_out ? ratios(*left_out) : Json()}});
+  }
+  return list;
+}
+
 }  // namespace
 
 Status tune_fit(const FitOptions& options) {
@@ -79,15 +98,26 @@ Status tune_fit(const FitOptions& options) {
   if (const auto readable = tuner::parse_profile(text, options.output); !readable) return readable.error();
   if (Status written = replace_file(options.output, text); !written) return written;
 
-  print_scores(learn::score(*evidence, start));
+  const std::vector<learn::Score> scores = learn::score(*evidence, start);
+  const std::string hash = hash_text(tuner::profile_hash(profile));
+  if (options.json) {
+    print(Json::Object{{"ok", true},
+                       {"file", options.output},
+                       {"profile", hash},
+                       {"pins", pins->size()},
+                       {"series", scores_as_json(scores)},
+                       {"warnings", evidence->warnings}});
+    return {};
+  }
+  print_scores(scores);
   if (evidence->forced.empty()) {
     std::printf(
         "No log names its algorithm and protocol, so the model is only scaled as a whole. `railyard tune sweep` "
         "measures each.\n");
   }
   if (!pins->empty()) std::printf("Kept %zu of your pins.\n", pins->size());
-  std::printf("Profile %s is in %s. Name it in OFI_NCCL_TUNER_PROFILE on every host.\n",
-              hash_text(tuner::profile_hash(profile)).c_str(), printable(options.output).c_str());
+  std::printf("Profile %s is in %s. Name it in OFI_NCCL_TUNER_PROFILE on every host.\n", hash.c_str(),
+              printable(options.output).c_str());
   return {};
 }
 

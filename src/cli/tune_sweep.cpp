@@ -8,6 +8,7 @@
 #include "base/files.hpp"
 #include "cli/commands.hpp"
 #include "cli/launch.hpp"
+#include "cli/output.hpp"
 
 namespace railyard::cli {
 namespace {
@@ -43,7 +44,7 @@ std::vector<Trial> forced_trials(tuner::Collective collective, const learn::Run&
 
 class Sweep {
  public:
-  explicit Sweep(const SweepOptions& options) : options_(options) {}
+  explicit Sweep(const SweepOptions& options) : options_(options), progress_(options.json ? stderr : stdout) {}
 
   // A folder holds the logs of one command, or resuming would mix two jobs.
   Status claim_folder() const {
@@ -62,10 +63,11 @@ class Sweep {
   }
 
   // Whether the trial has a log now.
-  Result<bool> run(Trial trial, const std::string& position) const {
+  Result<bool> run(Trial trial, const std::string& position) {
     const std::string title = concat(position, " ", trial.label, ": ");
     if (fs::exists(log_of(trial.stem))) {
-      std::printf("%sdone before\n", title.c_str());
+      std::fprintf(progress_, "%sdone before\n", title.c_str());
+      note(trial, log_of(trial.stem), "");
       return true;
     }
     // A tuner would measure its own opinion.
@@ -80,11 +82,11 @@ class Sweep {
       const auto log = learn::read_test_log(draft);
       return concat(log ? log->runs.back().rows.size() : 0, " sizes in ", seconds.count(), " s");
     };
-    const bool redraws = isatty(STDOUT_FILENO) != 0;
+    const bool redraws = isatty(fileno(progress_)) != 0;
     const auto show = [&](const std::string& text, bool first) {
-      if (redraws || first) std::printf("%s%s", redraws ? "\r\x1b[K" : "", title.c_str());
-      std::printf("%s", text.c_str());
-      std::fflush(stdout);
+      if (redraws || first) std::fprintf(progress_, "%s%s", redraws ? "\r\x1b[K" : "", title.c_str());
+      std::fputs(text.c_str(), progress_);
+      std::fflush(progress_);
     };
     show("", true);
     Result<std::string> failure =
@@ -101,17 +103,25 @@ class Sweep {
     const std::string failed = path_of(trial.stem, ".failed");
     show(failure->empty() ? progress() + "\n" : concat("failed: ", *failure, ". See ", printable(failed), "\n"), false);
     fs::remove(failed);
-    fs::rename(draft, failure->empty() ? log_of(trial.stem) : failed);
+    const std::string kept = failure->empty() ? log_of(trial.stem) : failed;
+    fs::rename(draft, kept);
+    note(trial, kept, *failure);
     return failure->empty();
   }
 
   std::string log_of(const std::string& stem) const { return path_of(stem, ".log"); }
+  const Json::Array& runs() const { return runs_; }
 
  private:
   static constexpr std::string_view kFellBack = "the plugin refused to start";
 
   std::string path_of(const std::string& stem, const char* ending) const {
     return fs::path(options_.folder) / (stem + ending);
+  }
+
+  void note(const Trial& trial, const std::string& log, const std::string& failure) {
+    runs_.emplace_back(
+        Json::Object{{"name", trial.stem}, {"log", log}, {"error", failure.empty() ? Json() : Json(failure)}});
   }
 
   static std::string flaw_in(const std::string& file) {
@@ -121,12 +131,14 @@ class Sweep {
   }
 
   const SweepOptions& options_;
+  std::FILE* progress_;
+  Json::Array runs_;
 };
 
 }  // namespace
 
 Status tune_sweep(const SweepOptions& options) {
-  const Sweep sweep(options);
+  Sweep sweep(options);
   if (Status claimed = sweep.claim_folder(); !claimed) return claimed;
 
   // The first run shows that the command works, and what it times.
@@ -149,6 +161,11 @@ Status tune_sweep(const SweepOptions& options) {
     done += *ran ? 1 : 0;
   }
   if (done == 0) return make_error(Fault::usage, "no run with NCCL_ALGO and NCCL_PROTO set has worked");
+  if (options.json) {
+    print(
+        Json::Object{{"ok", true}, {"dir", options.folder}, {"collective", name(*collective)}, {"runs", sweep.runs()}});
+    return {};
+  }
   if (done < trials.size()) {
     std::printf("%zu failed, as those do that this cluster cannot run. Running this again retries them.\n",
                 trials.size() - done);

@@ -60,7 +60,7 @@ double misfit(const Profile& profile, const Series& series, bool forced) {
   double sum = 0;
   for (const tuner::Point& point : series.points) {
     const double error = std::log(predict(profile, series, forced, point.bytes) / point.us);
-    sum += 2 * kKnee * (std::hypot(error, kKnee) - kKnee);
+    sum += 2 * kKnee * (std::sqrt(error * error + kKnee * kKnee) - kKnee);
   }
   return sum;
 }

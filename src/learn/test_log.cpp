@@ -46,10 +46,10 @@ std::string word_after(const Words& words, std::string_view key) {
 
 // A row as far as it has come. nccl-tests prints it in three parts, and NCCL's own lines can fall between them.
 struct Draft {
-  std::size_t line;
-  std::uint64_t bytes;
-  std::uint64_t count;
-  const DataType* type;
+  std::size_t line = 0;
+  std::uint64_t bytes = 0;
+  std::uint64_t count = 0;
+  const DataType* type = nullptr;
   std::string operation;
   Words fields;
 };

@@ -1,11 +1,9 @@
 #include "probe/host.hpp"
 
 #include <algorithm>
-#include <set>
 
 #include "base/environment.hpp"
 #include "platform/grouping.hpp"
-#include "plugin/discovery.hpp"
 #include "probe/station.hpp"
 
 namespace railyard::probe {
@@ -54,11 +52,25 @@ Result<Layout> lay_out_file(const std::string& file, const std::string& product)
 
 }  // namespace
 
+std::vector<std::size_t> nics_in_use(const plugin::Host& host) {
+  std::vector<std::size_t> nics;
+  for (const platform::DevicePlan& device : host.devices) {
+    for (const std::size_t nic : device.rails) {
+      if (std::ranges::count(nics, nic) == 0) nics.push_back(nic);
+    }
+  }
+  return nics;
+}
+
 Findings try_rails() {
   const Result<plugin::Host> host = plugin::discover();
   if (!host) return {{"rails", Verdict::failure, host.error().text}};
-  std::set<std::size_t> nics;
-  for (const platform::DevicePlan& device : host->devices) nics.insert(device.rails.begin(), device.rails.end());
+  if (!host->provider.quirks.is_efa) {
+    return {
+        {"rails", Verdict::failure,
+         concat("the plugin would use the provider ", host->provider.name, ". That is not EFA: unset FI_PROVIDER")}};
+  }
+  const std::vector<std::size_t> nics = nics_in_use(*host);
   Findings findings;
   for (const std::size_t nic : nics) {
     try {

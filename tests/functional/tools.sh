@@ -36,9 +36,9 @@ finds "shadowed" "plugin +another plugin shadows Railyard: NCCL would load $work
 finds "libfabric does not load" "plugin .*is there but does not load: .*libfabric.so.1" g5 LD_LIBRARY_PATH="$work/broken"
 finds "another network" 'settings +NCCL_NET="Socket" chooses another' g5 NCCL_NET=Socket
 finds "a bad value" "start +.*OFI_NCCL_CQ_SIZE" g5 OFI_NCCL_CQ_SIZE=many
-finds "tcp is chosen" "start +.*provider tcp.*not EFA" g5 FI_PROVIDER=tcp OFI_NCCL_DEVICES=lo
-finds "efa is left out" "start +FI_PROVIDER=.\^efa. leaves out efa" g5 FI_PROVIDER=^efa
-finds "a filter leaves no NIC" "start +FI_EFA_IFACE=.none. names no EFA" g5 FI_EFA_IFACE=none OFI_NCCL_REQUIRE_EFA=1
+finds "tcp is chosen" "rails +.*provider tcp.*not EFA" g5 FI_PROVIDER=tcp OFI_NCCL_DEVICES=lo
+finds "efa is left out" "start +cannot start: FI_PROVIDER=.\^efa. leaves out efa" g5 FI_PROVIDER=^efa
+finds "a filter leaves no NIC" "start +cannot start: FI_EFA_IFACE=.none. names no EFA" g5 FI_EFA_IFACE=none OFI_NCCL_REQUIRE_EFA=1
 # shellcheck disable=SC2016
 finds "no driver" "start +.*no driver is bound" g5 FI_EFA_IFACE=none sh -c 'rm "$SYSFS_PATH"/devices/pci/*/driver && exec "$@"' -
 finds "a protocol that would give wrong data" "start +.*NCCL_PROTO" p4d NCCL_PROTO=LL128
@@ -46,6 +46,34 @@ finds "a tuner profile is missing" "start +.*none.toml" g5 OFI_NCCL_TUNER_PROFIL
 finds "a dead NIC" "rails +rdmap[0-9s]+: .*NIC rejected the request" --fault=dead:1 p6-b200
 finds "a closed security group" "rails +.*security group" --fault=drop-all p6-b200
 finds "too little locked memory" "rails +.*ulimit -l" --fault=locked-memory:1m p6-b200
+echo NCCL_NET=Socket >"$work/nccl.conf"
+finds "another network in NCCL's file" 'settings +NCCL_NET="Socket"' g5 NCCL_CONF_FILE="$work/nccl.conf"
+
+# hidden SCRIPT COMMAND...: runs SCRIPT first, where no other process sees what it mounts.
+cat >"$work/hidden" <<'END'
+#!/bin/sh
+script=$1
+shift
+exec unshare --map-root-user --mount sh -c "$script"' && exec "$@"' - "$@"
+END
+chmod +x "$work/hidden"
+no_mounts=$("$work/hidden" "mount -t tmpfs none /dev" true 2>/dev/null || echo "namespaces cannot be made: allow them to users, or run as root")
+hwloc=$(ldd railyard-probe.so | awk '/libhwloc/ {print $3}')
+without_hwloc="mount --bind /dev/null $hwloc"
+check_unless "$no_mounts" "doctor: hwloc is missing" fails_with "failure +plugin .*does not load: [^ ]*libhwloc.*ok +libfabric" \
+  on_softefa g5 "$work/hidden" "$without_hwloc" ./railyard doctor
+check_unless "$no_mounts" "topo says that hwloc is missing" fails_with "libhwloc.*Install what is missing" \
+  on_softefa g5 "$work/hidden" "$without_hwloc" ./railyard topo
+# with_device_file MODE: doctor, as a user who is held to file modes.
+with_device_file() {
+  "$work/hidden" "mount -t tmpfs none /dev && mkdir /dev/infiniband && touch /dev/infiniband/uverbs3 && chmod $1 /dev/infiniband/*" \
+    setpriv --bounding-set=-all env NCCL_NET_PLUGIN=none ./railyard doctor
+}
+check_unless "$no_mounts" "doctor: a device file is closed to the user" fails_with \
+  "failure +devices +this user cannot open /dev/infiniband/uverbs3" with_device_file 444
+is_silent_on_devices() { fails_with memlock with_device_file 666 && ! echo "$output" | grep devices; }
+check_unless "$no_mounts" "doctor: and one that is open is not blamed" is_silent_on_devices
+
 warns "a misspelt setting" "start +.*OFI_NCCL_FAILOVER" g5 OFI_NCCL_FALOVER=1
 warns "another tuner" "tuner +.*libnccl-tuner-other.so" g5 NCCL_TUNER_PLUGIN="$work/libnccl-tuner-other.so"
 warns "no GPUDirect" "gpudirect +no GPUDirect RDMA.*built with CUDA" --gpu p4d
@@ -58,4 +86,26 @@ check "topo names a file that is not hwloc's" fails_with "empty.c" ./railyard to
 check "env gives values and their sources" passes_with "OFI_NCCL_PEER_TIMEOUT +30 +default.OFI_NCCL_FAILOVER +yes +environment" \
   env OFI_NCCL_FAILOVER=" yes" ./railyard env
 check "env refuses a bad value" fails_with '"value": "soon".*railyard: .*OFI_NCCL_PEER_TIMEOUT' env OFI_NCCL_PEER_TIMEOUT=soon ./railyard env --json
+printf '# A comment\r\nOFI_NCCL_FAILOVER=1\r\nOFI_NCCL_PEER_TIMEOUT=5\r\n' >"$work/.nccl.conf"
+check "env reads NCCL's file, and the environment wins" passes_with "TIMEOUT +7 +environment.OFI_NCCL_FAILOVER +1 +$work/.nccl.conf" \
+  env HOME="$work" OFI_NCCL_PEER_TIMEOUT=7 ./railyard env
+
+exits_with() {
+  wanted=$1
+  shift
+  "$@" >/dev/null 2>&1
+  [ $? = "$wanted" ]
+}
+subcommands() { ./railyard "$@" --help | sed -n '/^Subcommands/,/^$/s/^  \([a-z]\+\) .*/\1/p'; }
+# shellcheck disable=SC2086
+has_help_and_status() {
+  passes_with "--json.*Example: [^:]*railyard $1.*exit status" ./railyard $1 --help && exits_with 2 ./railyard $1 --no-such-option
+}
+check "--help lists the subcommands" passes_with "doctor.*bench.*tune" subcommands
+for name in $(subcommands | grep -v tune); do check "$name has help, --json and exit codes" has_help_and_status "$name"; done
+for name in $(subcommands tune); do check "tune $name has help, --json and exit codes" has_help_and_status "tune $name"; done
+check "a misspelt subcommand is named" fails_with 'no subcommand "doctr"' ./railyard doctr
+check "a number must be one" fails_with '"nan" is not a number from' ./railyard bench --seconds nan
+check "with --json an error is JSON too" fails_with '"ok": false,.*"error": "[^"]*gone.xml' ./railyard topo --json "$work/gone.xml"
+check "output that cannot be written is a failure" exits_with 1 sh -c './railyard env >/dev/full'
 finish

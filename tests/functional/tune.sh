@@ -12,7 +12,7 @@ trap 'rm -rf "$work"' EXIT
 cd "$work" || exit
 tune() { "$railyard" tune "$@"; }
 # Like mpirun towards another host, `env -i` passes on no variable.
-sweep() { tune sweep --timeout 3 -- env -i PATH="$PATH" HANG_AT_RING=hang "$top/tests/functional/fake_all_reduce_perf"; }
+sweep() { tune sweep "$@" --timeout 3 -- env -i PATH="$PATH" HANG_AT_RING=hang "$top/tests/functional/fake_all_reduce_perf"; }
 
 touch hang
 check "a sweep goes on past runs that fail, hang or fall back" passes_with \
@@ -29,6 +29,15 @@ check "the winners are the measured ones" passes_with \
 check "one size shows every candidate" passes_with "Tree LL +40\.5 us  from measurements.*Tree LL128 +no evidence.*Best: Tree LL" \
   tune explain --profile p.toml --size 1k
 check "another job is modelled" passes_with "Ring LL +[0-9.]+ us  modelled" tune explain --profile p.toml --nodes 16 --size 1M
+
+no_jq=$(command -v jq >/dev/null || echo "jq is not installed")
+check_unless "$no_jq" "a sweep reports in JSON" report_has 0 \
+  '.collective == "AllReduce" and .runs[0].log == "sweep/default.log" and any(.runs[]; .name == "NVLSTree-Simple" and .error != null)' sweep --json
+check_unless "$no_jq" "a fit reports in JSON" report_has 0 \
+  'any(.series[]; .algorithm == "Ring" and .protocol == "Simple" and .sizes == 13 and .fitted.worst < 1.2)' tune fit --json sweep -o p.toml
+check_unless "$no_jq" "costs come in JSON" report_has 0 \
+  '.ranks == 4 and (.sizes[0] | .bytes == 1024 and .best.algorithm == "Tree" and (.candidates[0] | .measured and (.us * 10 | round) == 405))' \
+  tune explain --json --profile p.toml --size 1k
 
 printf '[[pin]]\nmax_bytes = "4k"\nalgorithm = "ring"\n' >>p.toml
 check "a second fit keeps the pins" passes_with "Kept 1 of your pins" tune fit sweep/*.log -o p.toml

@@ -33,3 +33,13 @@ on_softefa_with() (
 
 # on_two_hosts [NAME=VALUE...] COMMAND...
 on_two_hosts() { timeout 600 "$top/scripts/two-hosts.sh" env "$@"; }
+
+# report_has STATUS FILTER COMMAND...: whether it exits so, having printed one JSON value that jq's FILTER is true of.
+report_has() {
+  wanted=$1 filter=$2
+  shift 2
+  report=$("$@")
+  [ $? = "$wanted" ] && [ "$(printf %s "$report" | jq -s "length == 1 and (.[0] | $filter)")" = true ] && return
+  printf '%s\n--- That should have had status %s, and: %s\n' "$report" "$wanted" "$filter"
+  return 1
+}

@@ -1,0 +1,145 @@
+#!/bin/sh
+# `railyard bench`: on tcp between two network namespaces, and between the hosts of softefa.
+# shellcheck source=tests/support/setup.sh
+. "${srcdir-}/tests/support/setup.sh"
+if [ -z "${RAILYARD_OTHER_HOST-}" ]; then
+  [ ! -x railyard ] || ! command -v jq >/dev/null || ! on_two_hosts true || exec "$top/scripts/two-hosts.sh" "$0"
+  skip "it needs CLI11, jq, and leave to make network namespaces" "railyard bench"
+  finish
+fi
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+unset SLURM_PROCID SLURM_JOB_NODELIST OMPI_COMM_WORLD_RANK PMI_RANK
+[ -n "$no_other" ] || export LD_LIBRARY_PATH="$RAILYARD_OTHER_LIBFABRIC"
+
+# The hosts meet over rail3, so that the others can be broken.
+export OFI_NCCL_DEVICES=rail0+rail1+rail2
+leader=10.77.3.1
+# This machine may be busy with other work, so the slow rails here are very slow.
+bench="./railyard bench --seconds 0.05 --slow-below 0.3"
+
+# host NAME [NAME=VALUE...] COMMAND...: the hosts are a to d. On tcp, b is in the second namespace.
+cat >"$work/host" <<'END'
+#!/bin/sh
+name=$1
+shift
+export SOFTEFA_HOST=$(($(printf %d "'$name") - 97))
+set -- unshare --uts sh -c 'printf %s "$0" >/proc/sys/kernel/hostname && exec env "$@"' "$name" "$@"
+case ${SOFTEFA_DIR-}$name in b*) exec nsenter --net="$RAILYARD_OTHER_HOST" "$@" ;; esac
+exec "$@"
+END
+chmod +x "$work/host"
+host() { timeout 100 "$work/host" "$@"; }
+# pair "A'S COMMAND" "B'S COMMAND": a's output and status. b's are left in $work/b.
+pair() {
+  # shellcheck disable=SC2086
+  { host b $2 && echo "status 0" || echo "status $?"; } >"$work/b" 2>&1 &
+  # shellcheck disable=SC2086
+  host a $1
+  pair_status=$?
+  wait $!
+  return $pair_status
+}
+cap() { tc qdisc replace dev "$1" root tbf rate "$2" burst 64kb latency 100ms; }
+for rail in rail0 rail1 rail2; do cap $rail 800mbit; done
+
+check "a server and a client measure each rail" passes_with \
+  "a +rail0 +b +rail0 [ 0-9.]+ ok.*rail2 [ 0-9.]+ ok.*not EFA.*all 3 links between 2 hosts" pair "$bench --listen" "$bench $leader"
+check "the client has the report too" passes_with "all 3 links.*status 0" cat "$work/b"
+cap rail1 40mbit
+check "a capped rail is named, at the rate of its cap" report_has 1 \
+  '.suspects == [{host: "a", rail: "rail1"}, {host: "b", rail: "rail1"}] and [.links[].state] == ["ok", "slow", "ok"] and
+   (.links[1].ends | .[0].sent_gbps < 0.043 and .[0].sent_gbps > 0.015 and .[1].sent_gbps > 0.1)' \
+  pair "$bench --json $leader" "$bench $leader"
+check "and the client fails too" passes_with "rail1 on a and rail1 on b is slow: 0.0[0-9]+ Gb/s from a to b.*status 1" cat "$work/b"
+cap rail1 800mbit
+[ -z "$SANITIZERS" ] || finish
+
+export OFI_NCCL_DEVICES=rail0
+check "--min-gbps judges a lone rail, on the system's libfabric" fails_with "is slow: .*against 2 \(--min-gbps\)" \
+  pair "LD_LIBRARY_PATH= $bench --min-gbps 2 $leader" "LD_LIBRARY_PATH= $bench $leader"
+
+: "${MPIRUN:=mpirun}"
+no_mpi=$(command -v "$MPIRUN" >/dev/null || echo "there is no mpirun: install Open MPI")
+# shellcheck disable=SC2086
+{
+  mpi() { timeout 100 "$top/scripts/loopback.sh" env -u FI_TCP_IFACE "$MPIRUN" "$@"; }
+  check_unless "$no_mpi" "under mpirun one rank for each host works, and one reports" report_has 0 '[.hosts[].name] == ["a", "b"]' \
+    mpi -n 2 "$work/host" a $bench --json $leader : -n 2 "$work/host" b $bench --json $leader
+  check_unless "$no_mpi" "mpirun on one host needs no name" passes_with "all processes are on one host.*the one link carries" \
+    mpi -n 2 $bench
+}
+check "mpirun on several hosts asks for one" fails_with "Name any one of the job's hosts" \
+  env OMPI_COMM_WORLD_RANK=1 OMPI_COMM_WORLD_SIZE=2 OMPI_COMM_WORLD_LOCAL_SIZE=1 ./railyard bench
+
+# The leader's own name is on loopback for itself, as Debian has it.
+echo "127.0.1.1 r1-gpu07" >"$work/hosts-0"
+echo "$leader r1-gpu07" >"$work/hosts-1"
+cat >"$work/task" <<'END'
+#!/bin/sh
+export SLURM_PROCID=$1 SLURM_STEP_NUM_TASKS=$2 SLURM_JOB_ID=5 SLURM_STEP_ID=$3 SLURM_STEP_NODELIST='r[1-2]-gpu[07,09-12],spare'
+shift 3
+exec unshare --mount sh -c 'mount --bind "$0" /etc/hosts && exec "$@"' "${0%/*}/hosts-$SLURM_PROCID" "$@"
+END
+chmod +x "$work/task"
+check "srun's variables are enough" passes_with "the one link carries" pair "$work/task 0 2 0 $bench" "$work/task 1 2 0 $bench"
+check "and only one rank prints" [ "$(cat "$work/b")" = "status 0" ]
+check "a rank that never comes is named, and the rest are measured" fails_with "rail0 [ 0-9.]+ ok.*2 of 3 processes.*Missing ranks: 2" \
+  pair "$work/task 0 3 0 $bench --wait 2" "$work/task 1 3 0 $bench"
+pair "$work/task 0 2 0 $bench --wait 2" "$work/task 1 2 1 $bench" >/dev/null 2>&1
+check "another job's rank is refused" passes_with "it leads another run.*--port.*status 1" cat "$work/b"
+# shellcheck disable=SC2086
+check "a leader that never comes is named" fails_with "no leader within 0.3 s .* at $leader, port 18770: Connection refused" \
+  host b $bench --wait 0.3 $leader
+
+# What a release with another protocol, and a stranger, would send.
+cat >"$work/greet" <<'END'
+#!/bin/bash
+until exec 3<>/dev/tcp/10.77.3.1/18770; do sleep 0.05; done 2>/dev/null
+exec 4<>/dev/tcp/10.77.3.1/18770
+printf 'GET / HTTP/1.0\r\n\r\n' >&4
+printf 'railyard-bench\t%s\t9.9\t\t\tnew\e[2J\tmachine\tnone\n' "$1" >&3
+cat <&3
+END
+chmod +x "$work/greet"
+check "a release that cannot take part is named, as text" fails_with 'new\\x1b\[2J has Railyard 9.9, whose bench cannot' \
+  pair "$bench $leader" "$work/greet 2"
+check "and is told so" passes_with "^refused.*Install one release" cat "$work/b"
+check "a process that falls silent is named" fails_with "new.* was lost: it has stopped answering" \
+  pair "$bench --wait 1 --timeout 0.1 $leader" "$work/greet 1"
+check "one that dies while it measures is named, and no rail is blamed" report_has 1 \
+  '.suspects == [{host: "b", rail: null}] and .links[0].state == "skipped" and (.checks[-1].text | test("process has ended"))' \
+  pair "./railyard bench --json --seconds 2 --timeout 0.5 $leader" "timeout -s KILL 2 $bench $leader"
+check "a host with no usable NIC is named" fails_with 'b cannot use its NICs: .*unknown device "rail9"' \
+  pair "$bench $leader" "OFI_NCCL_DEVICES=rail9 OFI_NCCL_REQUIRE_EFA=0 $bench $leader"
+check "hosts that cannot talk are named" fails_with "b cannot talk to a" pair "$bench $leader" "OFI_NCCL_FAILOVER=1 $bench $leader"
+
+export OFI_NCCL_DEVICES=rail0+rail1+rail2
+check "a host that lacks a rail is named, and the others keep their partners" report_has 1 \
+  '[.links[] | .state, .ends[1].rail] == ["ok", "rail0", "ok", "rail2"] and any(.checks[].text; test("b has 2 of the 3 .*lacks rail1"))' \
+  pair "$bench --json $leader" "OFI_NCCL_DEVICES=rail0+rail2 $bench $leader"
+ip route add blackhole 10.77.1.2
+check "a rail that drops all is named, and the next is measured" fails_with \
+  "rail1 [ -]+ failed.*rail2 [ 0-9.]+ ok.*rail1 on a and rail1 on b does not work" pair "$bench --timeout 1 $leader" "$bench $leader"
+
+# cluster "OTHER HOSTS" OPTION [FAULT...]: each has two rails. Any may come to lead, and a's report is printed.
+cluster() {
+  others=$1
+  each="$bench --timeout 1 --wait 20 --hosts $(echo "a $others" | wc -w) $2 localhost"
+  shift 2
+  # shellcheck disable=SC2016
+  on_softefa --fast "$@" p5en -u FI_PROVIDER OFI_NCCL_DEVICES=rdmap67s0+rdmap68s0 sh -c \
+    'for name in $2; do "$0" $name $1 >/dev/null 2>&1 & done; "$0" a $1; status=$?; wait; exit $status' "$work/host" "$each" "$others"
+}
+no_efa=${no_other:-$([ -x softefa ] || echo "softefa was not built: install libibverbs-dev")}
+even=--fault=slow:all:100
+check_unless "$no_efa" "efa: three sound hosts" report_has 0 '.suspects == [] and (.links | length) == 6 and (.hosts[0].provider | test("^efa-direct"))' \
+  cluster "b c" --json $even
+check_unless "$no_efa" "efa: a slow rail is laid at its own end" report_has 1 '.suspects == [{host: "c", rail: "rdmap68s0"}]' \
+  cluster "b c d" --json $even --fault=slow:2/1:10
+check_unless "$no_efa" "efa: a slow host is named" report_has 1 '.suspects == [{host: "b", rail: null}]' \
+  cluster "b c" --json $even --fault=slow:1/0:10 --fault=slow:1/1:10
+check_unless "$no_efa" "efa: a dead NIC and a silent one are named" report_has 1 \
+  '.suspects == [{host: "b", rail: "rdmap67s0"}, {host: "c", rail: "rdmap68s0"}]' cluster "b c" --json $even --fault=dead:1/0 --fault=silent:2/1
+check_unless "$no_efa" "efa: a closed security group is one finding" fails_with "no rail works.*security group" cluster b "" --fault=drop-all
+finish
