@@ -10,18 +10,19 @@ if [ ! -x bench/net_bench ]; then
   finish
 fi
 # Ten messages, and how often each line of the output came.
-loop() { on_loopback NCCL_DEBUG=WARN "$@" bench/net_bench loop --size 70000 --count 10 2>&1 | sort | uniq -c; }
+loop() { on_loopback "$@" bench/net_bench loop --size 70000 --count 10 2>&1 | sort | uniq -c; }
 flushes() {
-  on_other_libfabric OFI_NCCL_NVTX=1 "$profiler" ./softefa --gpu p5 tests/functional/plugin_tests \
-    --gtest_filter=Gpu.AFlushCoversEveryRailThatDelivered
+  env LD_LIBRARY_PATH="$RAILYARD_OTHER_LIBFABRIC" OFI_NCCL_NVTX=1 "$profiler" timeout 600 ./softefa --gpu p5 \
+    "$top/scripts/loopback.sh" tests/functional/plugin_tests --gtest_filter=Gpu.AFlushCoversEveryRailThatDelivered
 }
 
 check "a range for each send and receive" passes_with \
   "^ +10 Railyard: receive from $peer on lo, 524288 bytes. +10 Railyard: send to $peer on lo, 70000 bytes$" \
   loop OFI_NCCL_NVTX=1 "$profiler"
 check "none unless asked for" test -z "$(loop "$profiler" || echo failed)"
-check "a warning without a profiler" passes_with "OFI_NCCL_NVTX has no effect: no profiler.*nsys" loop OFI_NCCL_NVTX=1
+check "a warning without a profiler" passes_with "OFI_NCCL_NVTX has no effect: no profiler.*nsys" \
+  loop OFI_NCCL_NVTX=1 NCCL_DEBUG=WARN
 check "a warning for a profiler that does not load" passes_with "does not load: /nowhere.so" \
-  loop OFI_NCCL_NVTX=1 NVTX_INJECTION64_PATH=/nowhere.so
+  loop OFI_NCCL_NVTX=1 NCCL_DEBUG=WARN NVTX_INJECTION64_PATH=/nowhere.so
 check_unless "$no_other" "a range for each flush" passes_with "Railyard: flush after $peer on " flushes
 finish
