@@ -1,5 +1,6 @@
 #include "base/files.hpp"
 
+#include <link.h>
 #include <unistd.h>
 
 #include <array>
@@ -37,6 +38,25 @@ Status replace_file(const std::string& file, const std::string& contents) {
   Error error = make_error(Fault::system, printable(file), ": cannot write it: ", describe_errno(errno));
   if (!in_place) std::remove(draft.c_str());
   return error;
+}
+
+std::vector<std::string> loaded_libraries(std::string_view stem) {
+  using Paths = std::vector<std::filesystem::path>;
+  Paths all;
+  dl_iterate_phdr(
+      [](dl_phdr_info* library, std::size_t, void* paths) {
+        static_cast<Paths*>(paths)->emplace_back(library->dlpi_name);
+        return 0;
+      },
+      &all);
+  std::vector<std::string> found;
+  for (const std::filesystem::path& path : all) {
+    std::error_code ignored;
+    const std::string name = path.filename();
+    if (name.starts_with(concat(stem, ".")) || name.starts_with(concat(stem, "-")))
+      found.push_back(printable(std::filesystem::weakly_canonical(path, ignored).string()));
+  }
+  return found;
 }
 
 }  // namespace railyard

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <string>
+#include <vector>
 
 #include "base/result.hpp"
 
@@ -12,5 +13,9 @@ Result<std::string> read_file(const std::string& file, std::size_t most_bytes);
 
 // A reader sees the old contents or the new, and a failure leaves the old.
 Status replace_file(const std::string& file, const std::string& contents);
+
+// The files of this process's libraries whose names are `stem` and then a dot or a hyphen. A Python wheel may bring a
+// second copy, such as libibverbs-1a2b3c.so.1.
+std::vector<std::string> loaded_libraries(std::string_view stem);
 
 }  // namespace railyard

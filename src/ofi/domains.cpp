@@ -8,6 +8,12 @@
 namespace railyard::ofi {
 namespace {
 
+rlim_t limit_of(int resource) {
+  rlimit limit{};
+  getrlimit(resource, &limit);
+  return limit.rlim_cur;
+}
+
 // libfabric 1.20 added dmabufs and lengthened the attributes. Older headers have neither.
 int register_on_gpu(fid_domain* domain, const Range& range, std::uint64_t access, fid_mr** out) {
   constexpr std::uint64_t kByDmabuf = std::uint64_t{1} << 40;
@@ -58,12 +64,14 @@ Status Domain::close() {
 
 Error Domain::failure(const std::string& what, long code, const std::string& limit) const {
   std::string remedy = "FI_LOG_LEVEL=warn may say why";
-  if (code == -FI_EMFILE) remedy = "Raise the limit on open files (ulimit -n)";
+  if (code == -FI_EMFILE) {
+    remedy = concat("The limit on open files is ", limit_of(RLIMIT_NOFILE),
+                    " here: raise it with `ulimit -n`, or `--ulimit nofile` for a container");
+  }
   if (code == -FI_ENOMEM) {
-    rlimit locked{};
-    getrlimit(RLIMIT_MEMLOCK, &locked);
+    const rlim_t locked = limit_of(RLIMIT_MEMLOCK);
     remedy = concat("Check free memory, and the limit on locked memory, which is ",
-                    locked.rlim_cur == RLIM_INFINITY ? "unlimited" : size_text(locked.rlim_cur),
+                    locked == RLIM_INFINITY ? "unlimited" : size_text(locked),
                     " here: lift it with `ulimit -l unlimited`, or `--ulimit memlock=-1` for a container");
   }
   if (!limit.empty() && (code == -FI_ENOMEM || code == -FI_EINVAL || code == -FI_ENOSPC))

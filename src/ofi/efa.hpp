@@ -32,6 +32,8 @@ std::optional<std::string> explain(int provider_error);
 proto::Blame blame(int provider_error);
 
 // Whether it means that a peer has ended or aborted, which that peer's connections find out from a ping or a bye.
-constexpr bool is_a_peers_end(int provider_error) { return provider_error >= 7 && provider_error <= 9; }
+constexpr bool is_a_peers_end(int provider_error) {
+  return (provider_error >= 7 && provider_error <= 9) || provider_error == 14;
+}
 
 }  // namespace railyard::ofi::efa

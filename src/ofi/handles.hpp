@@ -11,6 +11,14 @@
 #include "base/log.hpp"
 #include "base/result.hpp"
 
+// A linker takes the newest version of each function, and then an older libfabric cannot load the plugin, which NCCL
+// passes over in silence. These are the versions of release 1.17, whose structures have every field that is used here.
+__asm__(
+    ".symver fi_getinfo, fi_getinfo@FABRIC_1.3\n"
+    ".symver fi_dupinfo, fi_dupinfo@FABRIC_1.3\n"
+    ".symver fi_freeinfo, fi_freeinfo@FABRIC_1.3\n"
+    ".symver fi_fabric, fi_fabric@FABRIC_1.1");
+
 namespace railyard::ofi {
 
 // `code` is what a libfabric call returned.

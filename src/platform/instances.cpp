@@ -39,6 +39,19 @@ long long network_slot_bytes(const Lookup& variable) {
   return read_as_nccl(variable("NCCL_BUFFSIZE")).value_or(4 << 20) / 8;
 }
 
+std::vector<std::string> misread_sizes(const Lookup& variable) {
+  std::vector<std::string> warnings;
+  for (const char* name : {"NCCL_BUFFSIZE", "NCCL_P2P_NET_CHUNKSIZE", kSlot, kTreeChunk}) {
+    const std::string value = variable(name).value_or("");
+    char* rest = nullptr;
+    std::strtoll(value.c_str(), &rest, 0);
+    if (trim(rest).empty()) continue;
+    warnings.push_back(concat(name, "=\"", printable(value), "\" is not a plain number, and NCCL ignores \"",
+                              printable(rest), "\". Give it in bytes"));
+  }
+  return warnings;
+}
+
 // Whichever of the two sizes the user has not set.
 Status add_nvls_sizes(const Lookup& variable, NcclDefaults& defaults) {
   constexpr long long kWanted = 512 << 10;
@@ -61,14 +74,6 @@ Status add_nvls_sizes(const Lookup& variable, NcclDefaults& defaults) {
                                        is_set(kSlot) ? "is set too" : "cannot pass an eighth of NCCL_BUFFSIZE",
                                        ". NVLSTree's chunks cannot be that large: lower the first, or raise ",
                                        is_set(kSlot) ? "the second" : "NCCL_BUFFSIZE"));
-  }
-  for (const char* name : {kSlot, kTreeChunk}) {
-    const std::string value = variable(name).value_or("");
-    char* rest = nullptr;
-    std::strtoll(value.c_str(), &rest, 0);
-    if (trim(rest).empty()) continue;
-    defaults.warnings.push_back(concat(name, "=\"", printable(value), "\" is not a plain number, and NCCL ignores \"",
-                                       printable(rest), "\". Give it in bytes"));
   }
   return {};
 }
@@ -105,7 +110,7 @@ Instance describe_instance(std::string_view product, int efa_generation) {
 }
 
 Result<NcclDefaults> nccl_defaults(const Instance& instance, const Lookup& variable) {
-  NcclDefaults defaults;
+  NcclDefaults defaults{{}, misread_sizes(variable)};
   const auto offer = [&](Instance::Trait trait, const char* name, const char* value) {
     if (instance.has(trait) && !variable(name)) defaults.variables.emplace_back(name, value);
   };

@@ -15,7 +15,9 @@ namespace {
 
 void add(Machine& machine, const hwloc_obj& object, std::size_t parent, int numa_node) {
   if (hwloc_obj_type_is_io(object.type) == 0) {
-    numa_node = hwloc_bitmap_weight(object.nodeset) == 1 ? hwloc_bitmap_first(object.nodeset) : -1;
+    // A socket's further nodes are parts of it, or memory with no processor, such as a GPU's or CXL's.
+    const bool spans_sockets = object.type == HWLOC_OBJ_MACHINE && hwloc_bitmap_weight(object.nodeset) != 1;
+    numa_node = spans_sockets ? -1 : hwloc_bitmap_first(object.nodeset);
   } else {
     PciNode& node = machine.nodes.emplace_back();
     node.parent = std::exchange(parent, machine.nodes.size() - 1);
@@ -38,7 +40,7 @@ void add(Machine& machine, const hwloc_obj& object, std::size_t parent, int numa
 
 // hwloc's own parser takes no comment, carriage return or blank before the first tag.
 std::string plain_xml(std::string text) {
-  std::erase(text, '\r');
+  std::ranges::replace(text, '\r', '\n');
   for (std::size_t at = 0, end = 0;
        (at = text.find("<!--", at)) != std::string::npos && (end = text.find("-->", at)) != std::string::npos;)
     text.erase(at, text.find('<', end) - at);

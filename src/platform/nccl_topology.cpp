@@ -105,7 +105,8 @@ Result<bool> publish_topology(const std::string& text) {
   if (!files.contains(text)) {
     const int file = memfd_create("railyard-topology", MFD_CLOEXEC);
     if (file < 0 || write(file, text.data(), text.size()) != std::ssize(text)) {
-      Error error = make_error(Fault::system, "cannot make a topology file for NCCL: ", describe_errno(errno));
+      Error error = make_error(Fault::system, "cannot make a topology file for NCCL: ", describe_errno(errno),
+                               ". Check `ulimit -n`, or name a file in NCCL_TOPO_FILE");
       close(file);
       return error;
     }

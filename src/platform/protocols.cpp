@@ -46,8 +46,10 @@ bool names_a_provider(const std::optional<std::string>& fi_provider) {
 }
 
 bool may_be_efa(const std::optional<std::string>& fi_provider) {
-  const std::string_view value = fi_provider ? std::string_view(*fi_provider) : "";
-  return value.empty() || value.starts_with('^') != is_one_of("efa", value.substr(value.starts_with('^') ? 1 : 0));
+  const std::string value = upper(fi_provider.value_or(""));
+  const bool excludes = value.starts_with('^');
+  const bool is_listed = concat(",", value.substr(excludes ? 1 : 0), ",").find(",EFA,") != std::string::npos;
+  return value.empty() || is_listed != excludes;
 }
 
 std::optional<bool> enables(const std::optional<std::string>& value, const std::string& collective,

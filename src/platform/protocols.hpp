@@ -18,6 +18,7 @@ enum class Ordering {
 // Whether FI_PROVIDER has this value because the user wants a certain provider, and not merely to exclude some.
 bool names_a_provider(const std::optional<std::string>& fi_provider);
 
+// As libfabric reads the list: in any letter case, and with spaces as part of a name.
 bool may_be_efa(const std::optional<std::string>& fi_provider);
 
 struct ProtocolSettings {

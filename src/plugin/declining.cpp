@@ -4,6 +4,7 @@
 #include <cstdlib>
 
 #include "base/environment.hpp"
+#include "base/files.hpp"
 #include "platform/instances.hpp"
 #include "platform/sysfs.hpp"
 
@@ -11,6 +12,16 @@ namespace railyard::plugin {
 namespace {
 
 using platform::EfaHardware;
+
+std::string library_of(const ofi::Provider& provider) {
+  return concat("libfabric ", provider.library_version, " (", join(loaded_libraries("libfabric"), " or "), ")");
+}
+
+std::string as_given(const std::string& fi_provider) {
+  const bool has_strays = fi_provider.find_first_of(" \t\r\n\"'") != std::string::npos;
+  return concat("FI_PROVIDER=\"", printable(fi_provider), "\"",
+                has_strays ? " (libfabric takes spaces, quotes and line ends for part of a name)" : "");
+}
 
 std::string why_no_efa(EfaHardware hardware, const std::optional<std::string>& fi_provider,
                        const std::string& library) {
@@ -25,8 +36,7 @@ std::string why_no_efa(EfaHardware hardware, const std::optional<std::string>& f
              "container; on Kubernetes, request vpc.amazonaws.com/efa";
     case EfaHardware::ready: break;
   }
-  if (fi_provider && !platform::may_be_efa(fi_provider))
-    return concat("FI_PROVIDER=\"", printable(*fi_provider), "\" leaves out efa. Unset it");
+  if (fi_provider && !platform::may_be_efa(fi_provider)) return as_given(*fi_provider) + " leaves out efa. Unset it";
   if (const auto only = environment::get("FI_EFA_IFACE")) {
     return concat("FI_EFA_IFACE=\"", printable(*only),
                   "\" names no EFA device that works. Unset it, or see `ibv_devices`");
@@ -50,11 +60,11 @@ Error refuse_to_start(const Error& error, const Settings& settings) {
 }
 
 Error decline(const std::optional<std::string>& fi_provider, const ofi::Provider& provider, const Settings& settings) {
-  const std::string library = "libfabric " + provider.library_version;
+  const std::string library = library_of(provider);
   if (platform::names_a_provider(fi_provider) && !platform::may_be_efa(fi_provider)) {
     return refuse_to_start(
-        make_error(Fault::usage, library, " has no usable device for FI_PROVIDER=\"", printable(*fi_provider),
-                   "\". `fi_info -l` lists its providers; on tcp, check FI_TCP_IFACE and the addresses"),
+        make_error(Fault::usage, library, " has no usable device for ", as_given(*fi_provider),
+                   ". `fi_info -l` lists its providers; on tcp, check FI_TCP_IFACE and the addresses"),
         settings);
   }
   if (settings.efa_fabric == "EFA-DIRECT") {
@@ -72,6 +82,13 @@ Error decline(const std::optional<std::string>& fi_provider, const ofi::Provider
   }
   log::info("declining: " + error.text);
   return error;
+}
+
+void warn_of_unused_efa(const std::optional<std::string>& fi_provider, const ofi::Provider& provider) {
+  const EfaHardware hardware = platform::efa_hardware();
+  if (hardware == EfaHardware::absent) return;
+  log::alert(concat("running on ", provider.name,
+                    ", which is far slower than EFA: ", why_no_efa(hardware, fi_provider, library_of(provider))));
 }
 
 }  // namespace railyard::plugin

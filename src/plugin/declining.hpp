@@ -16,4 +16,7 @@ Error refuse_to_start(const Error& error, const Settings& settings);
 // For a provider with no device. That is quiet only on a host that was never meant to have EFA.
 Error decline(const std::optional<std::string>& fi_provider, const ofi::Provider& provider, const Settings& settings);
 
+// For a provider other than efa. It is quiet on a host that has no EFA device.
+void warn_of_unused_efa(const std::optional<std::string>& fi_provider, const ofi::Provider& provider);
+
 }  // namespace railyard::plugin

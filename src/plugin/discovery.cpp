@@ -1,8 +1,10 @@
 #include "plugin/discovery.hpp"
 
+#include <dlfcn.h>
 #include <unistd.h>
 
 #include "base/environment.hpp"
+#include "base/files.hpp"
 #include "base/log.hpp"
 #include "base/thread.hpp"
 #include "config.h"
@@ -34,18 +36,35 @@ std::string host_name() {
   return name.data();
 }
 
+// As ncclGetVersion gives it, or 0 if this process has no NCCL that says. A framework may keep its copy out of sight.
+int nccl_release() {
+  const std::unique_ptr<void, int (*)(void*)> library(dlopen("libnccl.so.2", RTLD_LAZY | RTLD_NOLOAD), dlclose);
+  void* const function = dlsym(library ? library.get() : RTLD_DEFAULT, "ncclGetVersion");
+  int release = 0;
+  if (function != nullptr) reinterpret_cast<int (*)(int*)>(function)(&release);
+  return release;
+}
+
 // The PCI tree is read once in a process, however often NCCL starts the plugin.
-Result<platform::Site> site_of(const Host& host, const LoadedSettings& loaded) {
+platform::Site site_of(const Host& host, const LoadedSettings& loaded) {
   const Settings& settings = host.settings;
   platform::Site site;
   site.product = settings.force_product_name.empty() ? platform::product_name() : settings.force_product_name;
   site.host_id = wire::checksum(std::as_bytes(std::span(host.name)));
   if (!host.provider.quirks.is_efa && settings.force_product_name.empty()) return site;
   site.instance = platform::describe_instance(site.product, host.provider.interfaces[0].efa_generation);
+  if (!settings.force_product_name.empty() && site.instance.family.empty()) {
+    log::alert(concat("OFI_NCCL_FORCE_PRODUCT_NAME=\"", printable(site.product),
+                      "\" is of no known family, so NCCL gets general settings. Write it like p5en.48xlarge"));
+  }
   if (!host.provider.quirks.is_efa) return site;
   static const auto& machine = *new Result(platform::read_machine());
-  if (!machine) return machine.error();
-  site.machine = *machine;
+  if (machine) {
+    site.machine = *machine;
+  } else {
+    log::alert(machine.error().text +
+               ". NICs are grouped without it, which may cost speed. Mount /sys, and unset any HWLOC_ variable");
+  }
   site.skips_lonely_nics = loaded.has("SKIP_NICS_WITHOUT_ACCEL_AT_SAME_PCI_LEVEL")
                                ? settings.skip_lonely_nics
                                : site.instance.has(platform::Instance::lonely_nics);
@@ -72,6 +91,12 @@ Status apply_defaults(const platform::Instance& instance, Changes& changes) {
   for (const std::string& warning : defaults->warnings) log::alert(warning);
   for (const auto& [name, value] : defaults->variables) change(name, value, changes);
   return {};
+}
+
+// Before 2.18.5, NCCL's NVLS does not work with EFA.
+void avoid_broken_nvls(Changes& changes) {
+  const int release = nccl_release();
+  if (release > 0 && release < 21805 && !environment::get("NCCL_NVLS_ENABLE")) change("NCCL_NVLS_ENABLE", "0", changes);
 }
 
 Status describe_topology(const Host& host, const std::vector<platform::Nic>& nics, const platform::Site& site,
@@ -102,6 +127,15 @@ void settle_gpu_direct(Host& host, const platform::Instance& instance) {
                                            : "by dmabuf and by address"));
 }
 
+std::string libraries_in_use() {
+  std::vector<std::string> files;
+  for (const char* stem : {"libnccl", "libfabric", "libibverbs", "libefa", "libhwloc", "libcuda"})
+    std::ranges::copy(loaded_libraries(stem), std::back_inserter(files));
+  if (const int release = nccl_release(); release > 0)
+    files.insert(files.begin(), concat("NCCL ", release / 10000, ".", release / 100 % 100, ".", release % 100));
+  return join(files, ", ");
+}
+
 void announce(const Host& host, const LoadedSettings& loaded, const Changes& changes) {
   const ofi::Quirks& quirks = host.provider.quirks;
   log::info(concat("Railyard ", PACKAGE_VERSION, " on libfabric ", host.provider.library_version, ", provider ",
@@ -109,6 +143,7 @@ void announce(const Host& host, const LoadedSettings& loaded, const Changes& cha
                    quirks.emulates_writes ? ", writes emulated" : "",
                    host.receives_in_thread ? ", with receive threads" : "", quirks.recovers ? ", with failover" : "",
                    ", tuner profile ", hash_text(host.tuning->hash)));
+  log::info("libraries: " + libraries_in_use());
   for (std::size_t number = 0; number < host.devices.size(); ++number) {
     const platform::DevicePlan& device = host.devices[number];
     log::info(concat("device ", number, ": ", device.name, ", ", device.rails.size(),
@@ -133,10 +168,9 @@ Status settle(Host& host, const LoadedSettings& loaded) {
   }
   host.provider.quirks.recovers = settings.failover;
   if (Status examined = ofi::examine(host.provider); !examined) return examined;
-  const auto site = site_of(host, loaded);
-  if (!site) return site.error();
+  const platform::Site site = site_of(host, loaded);
   const std::vector<platform::Nic> nics = nics_of(host.provider);
-  auto devices = platform::plan_devices(nics, settings, *site);
+  auto devices = platform::plan_devices(nics, settings, site);
   if (!devices) return devices.error();
   host.devices = std::move(*devices);
   // Loaded here too, since connections may form before NCCL starts the tuner.
@@ -147,17 +181,18 @@ Status settle(Host& host, const LoadedSettings& loaded) {
   // NCCL's model is of InfiniBand. A message through the kernel's TCP stack takes about this much longer.
   constexpr double kTcpLatency = 25;
   if (settings.net_latency < 0)
-    settings.net_latency = quirks.is_efa ? site->instance.latency_us : quirks.is_tcp ? kTcpLatency : 0;
+    settings.net_latency = quirks.is_efa ? site.instance.latency_us : quirks.is_tcp ? kTcpLatency : 0;
   host.receives_in_thread = quirks.is_tcp && !quirks.is_layered_tcp && !quirks.recovers &&
                             settings.tcp_thread_min_cpus > 0 && usable_processors() >= settings.tcp_thread_min_cpus;
 
   Changes changes;
   Status status = narrow_protocols(host.provider, changes);
-  if (status) status = apply_defaults(site->instance, changes);
-  if (status && quirks.is_efa) status = describe_topology(host, nics, *site, changes);
+  if (status) status = apply_defaults(site.instance, changes);
+  if (status && quirks.is_efa) status = describe_topology(host, nics, site, changes);
   if (!status) return status;
+  if (quirks.is_efa) avoid_broken_nvls(changes);
   announce(host, loaded, changes);
-  settle_gpu_direct(host, site->instance);
+  settle_gpu_direct(host, site.instance);
   return {};
 }
 
@@ -184,6 +219,7 @@ Result<Host> discover() {
   if (provider->interfaces.empty()) return decline(fi_provider, *provider, loaded.values);
   Host host{loaded.values, std::move(*provider), host_name(), {}, {}};
   if (const Status settled = settle(host, loaded); !settled) return refuse_to_start(settled.error(), loaded.values);
+  if (!host.provider.quirks.is_efa) warn_of_unused_efa(fi_provider, host.provider);
   return host;
 }
 

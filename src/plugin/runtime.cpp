@@ -1,9 +1,18 @@
 #include "plugin/runtime.hpp"
 
+#include "base/environment.hpp"
 #include "gpu/cuda.hpp"
+#include "plugin/declining.hpp"
 #include "wire/handle.hpp"
 
 namespace railyard::plugin {
+
+Runtime::Runtime(Host host) try : host_(std::move(host)), engines_(host_) {
+} catch (const std::system_error& error) {
+  refuse_to_start(make_error(Fault::system, "no thread can be made: ", error.what(),
+                             ". Raise `ulimit -u` or the container's limit on processes, or lower `ulimit -s`"),
+                  load_settings(environment::entries()).values);
+}
 
 Status Runtime::check_device(int device) const {
   if (device >= 0 && static_cast<std::size_t>(device) < host_.devices.size()) return {};

@@ -14,7 +14,8 @@ namespace railyard::plugin {
 
 class Runtime {
  public:
-  explicit Runtime(Host host) : host_(std::move(host)), engines_(host_) {}
+  // What it throws has been logged as a failure to start.
+  explicit Runtime(Host host);
 
   const Host& host() const { return host_; }
   Status check_device(int device) const;

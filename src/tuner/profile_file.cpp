@@ -71,7 +71,7 @@ class Fields {
     const toml::node* node = needed ? &get(key) : find(key);
     if (node == nullptr) return std::nullopt;
     if (const auto term = parse<Term>(node->value_or(std::string()))) return term;
-    refuse(node->source(), key, " must be one of ", join({kNames<Term>.begin(), kNames<Term>.end()}, ", "));
+    refuse(node->source(), key, " must be one of ", names_of<Term>());
   }
 
   // The tables of each [[key]].

@@ -12,9 +12,10 @@ namespace {
 
 using platform::Ordering;
 
+// NCCL and libfabric ignore letter case, but not spaces.
 std::string value_of(const std::vector<std::string>& environment, std::string_view prefix) {
   const auto entry = std::ranges::find_if(environment, [&](const std::string& one) { return one.starts_with(prefix); });
-  return entry == environment.end() ? "" : upper(trim(entry->substr(prefix.size())));
+  return entry == environment.end() ? "" : upper(entry->substr(prefix.size()));
 }
 
 std::optional<Ordering> other_network(const std::vector<std::string>& environment) {

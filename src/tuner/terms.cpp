@@ -1,7 +1,5 @@
 #include "tuner/terms.hpp"
 
-#include "base/text.hpp"
-
 namespace railyard::tuner {
 
 std::optional<std::size_t> find_name(std::string_view text, std::span<const char* const> names) {

@@ -9,6 +9,8 @@
 #include <string>
 #include <string_view>
 
+#include "base/text.hpp"
+
 namespace railyard::tuner {
 
 enum class Collective : std::uint8_t { broadcast, reduce, all_gather, reduce_scatter, all_reduce };
@@ -32,6 +34,12 @@ template <class Term>
 constexpr const char* name(Term term) {
   const auto number = static_cast<std::size_t>(term);
   return number < kNames<Term>.size() ? kNames<Term>[number] : "unknown";
+}
+
+// Parted by commas.
+template <class Term>
+std::string names_of() {
+  return join({kNames<Term>.begin(), kNames<Term>.end()}, ", ");
 }
 
 // Letter case, spaces, hyphens and underscores do not matter.

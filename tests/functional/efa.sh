@@ -10,16 +10,6 @@ if [ -n "$no_other" ] || [ ! -x softefa ] || [ ! -x $programs/ring ] || [ ! -x $
   finish
 fi
 
-# on LIBFABRIC [OPTION...] PLATFORM [NAME=VALUE...] COMMAND...
-on() {
-  libfabric=$1 options=
-  shift
-  while [ "${1#-}" != "$1" ]; do options="$options $1" && shift; done
-  platform=$1
-  shift
-  # shellcheck disable=SC2086
-  LD_LIBRARY_PATH=$libfabric timeout 600 ./softefa $options "$platform" "$top/scripts/loopback.sh" env "$@"
-}
 new=$RAILYARD_OTHER_LIBFABRIC
 old=${RAILYARD_OLD_EFA_LIBFABRIC-}
 no_old=$([ -e "$old/libfabric.so.1" ] || echo "there is no libfabric 1.22: set RAILYARD_OLD_EFA_LIBFABRIC to its lib folder")
@@ -31,28 +21,28 @@ all_programs() {
   shift 2
   for job in "2 nccl_message_transfer" "2 nccl_connection" "3 ring"; do
     # shellcheck disable=SC2046,SC2086
-    check_unless "$why_not" "${job#* }: $*" passes_with "provider $expected.*${job#* }: passed" on "$@" $(mpi $job)
+    check_unless "$why_not" "${job#* }: $*" passes_with "provider $expected.*${job#* }: passed" on_softefa_with "$@" $(mpi $job)
   done
 }
 
 # What holds of any provider, and what only EFA has.
 general='Efa.*:Peers.*:Aborts.*:Misuse.A[SH]*:Misuse.AMal*:Misuse.Bad*:Lifecycle.K*:Lifecycle.Fin*:Lifecycle.E*:Lifecycle.Se*'
-general="$general:Lifecycle.AF*:Resources.TheD*:Resources.AFailureToOpen*:Resources.StayFlatOverInit*"
+general="$general:Lifecycle.AF*:Resources.TheD*:Resources.AFur*:Resources.ABurst*:Resources.AFailureToOpen*:Resources.StayFlatOverInit*"
 general="$general-Peers.ThatExited*" # It expects an IP address.
-add_tally on "$new" p5en $programs/plugin_tests --gtest_filter="$general"
+add_tally on_softefa p5en $programs/plugin_tests --gtest_filter="$general"
 all_programs "" "efa, in no order, writes emulated.*NCCL_PROTO=\^LL,LL128" "$new" p4d
 all_programs "" "efa-direct without unsolicited writes, in 128-byte order.*device 7: [^,]*, 4 rails" "$new" p5
-add_tally on "$new" --gpu p5 $programs/plugin_tests --gtest_filter='Gpu.*'
+add_tally on_softefa --gpu p5 $programs/plugin_tests --gtest_filter='Gpu.*'
 [ -z "$SANITIZERS" ] || finish
 
 on_gpu="GPUDirect RDMA works by dmabuf and by address.*passed"
 # shellcheck disable=SC2046
-check "nccl_message_transfer on GPU memory" passes_with "$on_gpu" on "$new" --gpu p5en $(mpi 2 nccl_message_transfer) --dmabuf
+check "nccl_message_transfer on GPU memory" passes_with "$on_gpu" on_softefa --gpu p5en $(mpi 2 nccl_message_transfer) --dmabuf
 # shellcheck disable=SC2046
-check "ring on GPU memory whose writes lag" passes_with "$on_gpu" on "$new" --gpu --fault=lag:all p6-b200 $(mpi 3 ring) --gpu
+check "ring on GPU memory whose writes lag" passes_with "$on_gpu" on_softefa --gpu --fault=lag:all p6-b200 $(mpi 3 ring) --gpu
 # shellcheck disable=SC2046
 check "a libfabric without CUDA is named" passes_with "railyard: no GPUDirect RDMA.*must be built with CUDA.*passed" \
-  on "$new" --gpu p4d $(mpi 2 nccl_connection)
+  on_softefa --gpu p4d $(mpi 2 nccl_connection)
 
 all_programs "" "efa-direct with unsolicited writes, in 128-byte order.*device 7: [^,]*, 2 rails" "$new" p5en
 all_programs "" "efa-direct with unsolicited writes.*device 7: [^,]*, 1 rail" "$new" --seed=2 p6-b200
@@ -61,27 +51,29 @@ all_programs "" "efa, in 128-byte order" "$new" p5en OFI_NCCL_EFA_FABRIC=efa
 all_programs "" "efa, in no order, writes emulated" "$new" g5
 all_programs "$no_old" "efa, in no order, writes emulated" "$old" p4d
 all_programs "$no_old" "efa, in 128-byte order" "$old" p6-b200
-add_tally on "$new" p5 $programs/plugin_tests --gtest_filter='Efa.*'
-add_tally on "$new" p4d $programs/plugin_tests --gtest_filter="$general"
+add_tally on_softefa p5 $programs/plugin_tests --gtest_filter='Efa.*'
+add_tally on_softefa p4d $programs/plugin_tests --gtest_filter="$general"
 
 transfer=$programs/nccl_message_transfer
 check "1 GiB goes as one write" passes_with passed \
-  on "$new" --fast p6-b200 OFI_NCCL_DEVICES=rdmap67s0 "$MPIRUN" -n 2 $transfer --quick --largest
+  on_softefa --fast p6-b200 OFI_NCCL_DEVICES=rdmap67s0 "$MPIRUN" -n 2 $transfer --quick --largest
 check "packets take the low-latency class, and writes do not" passes_with \
   "([0-9]+) sends \(\1 low-latency\), [1-9][0-9]* writes \(0 low-latency" \
-  on "$new" --counters p5 OFI_NCCL_DEVICES=rdmap67s0 "$MPIRUN" -n 2 $transfer --quick
+  on_softefa --counters p5 OFI_NCCL_DEVICES=rdmap67s0 "$MPIRUN" -n 2 $transfer --quick
 check "peers on different fabrics say so" fails_with "uses efa-direct with unsolicited.*uses efa, in" \
-  on "$new" p5en "$MPIRUN" -n 1 $transfer : -n 1 env OFI_NCCL_EFA_FABRIC=efa $transfer
+  on_softefa p5en "$MPIRUN" -n 1 $transfer : -n 1 env OFI_NCCL_EFA_FABRIC=efa $transfer
 check "a machine with no DMI runs, and is told the cost" passes_with "instance type cannot be read.*4 rails.*passed" \
-  on "$new" --no-dmi p5 "$MPIRUN" -n 2 $programs/nccl_connection
+  on_softefa --no-dmi p5 "$MPIRUN" -n 2 $programs/nccl_connection
+check "a machine that hwloc cannot read runs, and is told the cost" passes_with "railyard: hwloc cannot read.*4 rails.*passed" \
+  on_softefa p5 "$MPIRUN" -n 2 env HWLOC_COMPONENTS=stop $programs/nccl_connection --quick
 check "a container with few NICs runs, and is told the cost" passes_with "only 3 of the 32.*7 of 8 GPUs.*3 rails.*passed" \
-  on "$new" p5 FI_EFA_IFACE=rdmap67s0,rdmap68s0,rdmap69s0 "$MPIRUN" -n 2 $programs/nccl_connection
+  on_softefa p5 FI_EFA_IFACE=rdmap67s0,rdmap68s0,rdmap69s0 "$MPIRUN" -n 2 $programs/nccl_connection
 
 # cannot_start PATTERN [NAME=VALUE...] [COMMAND...]
 cannot_start() {
   cause=$1
   shift
-  fails_with "railyard: cannot start: [^:]*$cause" on "$new" p5 "$@" "$MPIRUN" -n 2 "$transfer"
+  fails_with "railyard: cannot start: [^:]*$cause" on_softefa p5 "$@" "$MPIRUN" -n 2 "$transfer"
 }
 check "a filter that leaves no NIC is named" cannot_start "FI_EFA_IFACE=.none. names no EFA.*falls back" FI_EFA_IFACE=none
 check "a provider list without efa is named" cannot_start "FI_PROVIDER=.\^efa. leaves out efa" FI_PROVIDER=^efa
@@ -89,6 +81,12 @@ check "a variable that would abort libfabric is named" cannot_start "FI_EFA_MTU_
 # shellcheck disable=SC2016
 check "a missing driver is named" cannot_start "no driver is bound" FI_EFA_IFACE=none \
   sh -c 'rm "$SYSFS_PATH"/devices/pci/*/driver && exec "$@"' -
+check "a line end in FI_PROVIDER is named" cannot_start "line ends for part of a name" "FI_PROVIDER=efa$(printf '\r')"
+on_tcp() { on_softefa p5 OFI_NCCL_DEVICES=lo "$@" "$MPIRUN" -n 2 $programs/nccl_connection; }
+check "tcp on a host with EFA is not silent" passes_with "railyard: running on tcp.*FI_PROVIDER=.tcp. leaves out efa" \
+  on_tcp FI_PROVIDER=tcp
+check "nor is a list of providers that comes down to tcp" passes_with "railyard: running on tcp.*FI_EFA_IFACE" \
+  on_tcp FI_PROVIDER=efa,tcp FI_EFA_IFACE=none
 check "OFI_NCCL_REQUIRE_EFA ends the process" cannot_start "not efa.*Ending the process" \
   OFI_NCCL_REQUIRE_EFA=1 FI_PROVIDER=tcp
 finish

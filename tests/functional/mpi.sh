@@ -33,6 +33,13 @@ all_programs on_other_libfabric lo
 mpi_test on_loopback lo,lo+lo 4 ring --abi 8
 mpi_test on_other_libfabric lo+lo 2 nccl_message_transfer --quick --largest
 
+# sockets moves data on a thread of its own, and shm and ofi_rxd only when they are polled.
+for provider in sockets:lo shm:shm "udp;ofi_rxd:lo"; do
+  check_unless "$no_other" "nccl_connection on ${provider%:*}" passes_with "provider ${provider%:*}.*nccl_connection: passed" \
+    on_other_libfabric FI_PROVIDER="${provider%:*}" OFI_NCCL_DEVICES="${provider#*:}" FI_SOCKETS_IFACE=lo FI_UDP_IFACE=lo \
+    "$MPIRUN" -n 2 $programs/nccl_connection --quick
+done
+
 # with_faults FAULTS PROGRAM
 with_faults() {
   on_loopback RAILYARD_FAULTS="$1" RAILYARD_WRAPPED="$NCCL_NET_PLUGIN" NCCL_NET_PLUGIN="$PWD/$programs/faulty_plugin.so" \

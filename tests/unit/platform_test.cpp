@@ -49,6 +49,12 @@ TEST(Devices, RefuseABadListWithTheRemedy) {
   EXPECT_THAT(plan({"OFI_NCCL_DEVICES=lo+lo+lo+lo+lo"}), HasSubstr("5 rails. The most is 4"));
 }
 
+TEST(Providers, AreListedAsLibfabricReadsThem) {
+  for (const char* list : {"", "efa", "EFA", "tcp,efa", "^tcp", "^ efa"}) EXPECT_TRUE(may_be_efa(list)) << list;
+  for (const char* list : {"tcp", "^efa", "^tcp,EFA", "efa\r", "tcp, efa", "efa-direct"})
+    EXPECT_FALSE(may_be_efa(list)) << list;
+}
+
 // What NCCL_PROTO becomes, or the error.
 std::string narrowed(const std::optional<std::string>& protocols, Ordering ordering) {
   const auto safe = safe_protocols({protocols, std::nullopt}, ordering, "some");

@@ -70,12 +70,16 @@ struct Host {
   std::vector<Nic> nics;
 };
 
-Host made_up(const std::string& product) {
+Host from_xml(const std::string& product, const std::string& xml) {
   const std::string file = concat(testing::TempDir(), "railyard-", getpid(), ".xml");
-  std::ofstream(file) << softefa::topology_of(softefa::model_named(product));
+  std::ofstream(file) << xml;
   Host host(product, file);
   std::remove(file.c_str());
   return host;
+}
+
+Host made_up(const std::string& product) {
+  return from_xml(product, softefa::topology_of(softefa::model_named(product)));
 }
 
 void check_the_four(const std::function<Host(const std::string&)>& host_of) {
@@ -175,6 +179,24 @@ TEST(NcclTopology, WidensAGroupsLinkAndShowsHiddenSwitches) {
   EXPECT_THAT(made_up("p4d").topology(),
               testing::ContainsRegex(
                   "\"ffff:ff:04.0\"[^\n]*\n[^\n]*70:15.0[^\n]*\n[^\n]*70:16.0[^\n]*\n[^\n]*70:17.0[^\n]*\n *</pci>"));
+}
+
+TEST(NcclTopology, KeepsSocketsApartThatAlsoHaveNodesWithNoProcessor) {
+  std::string xml = softefa::topology_of(softefa::model_named("p5"));
+  const auto nodes = [](int mask) {
+    return concat("nodeset=\"0x", std::hex, mask, "\" complete_nodeset=\"0x", mask, "\"");
+  };
+  xml.replace(xml.find(nodes(3)), nodes(3).size(), nodes(15));
+  for (const int socket : {0, 1}) {
+    const std::size_t start = xml.find(concat(R"(<object type="NUMANode" os_index=")", socket));
+    const std::size_t end = xml.find('\n', start);
+    std::string further = xml.substr(start, end - start);
+    further.replace(further.find(nodes(1 << socket)), nodes(1).size(), nodes(4 << socket));
+    further[further.find_first_of("01")] += 2;
+    xml.insert(end, further);
+    xml.replace(xml.rfind(nodes(1 << socket), start), nodes(1).size(), nodes(5 << socket));
+  }
+  EXPECT_EQ(from_xml("p5", xml).topology(), made_up("p5").topology());
 }
 
 std::string defaults_of(const char* product, int generation, std::map<std::string, std::string> users = {}) {

@@ -28,7 +28,7 @@ Decision decision_of(const Tuner& tuner, std::uint64_t bytes, const Offer& offer
   return tuner.decide(query, tuner.costs(query), offer);
 }
 
-MATCHER_P2(Is, reason, choice, "") {
+MATCHER_P2(Is, reason, choice, "") {  // NOLINT(readability-identifier-naming): as GoogleMock names matchers.
   *result_listener << arg.explanation() << ": " << arg.choice;
   return arg.reason == reason && arg.choice == std::size_t{choice};
 }

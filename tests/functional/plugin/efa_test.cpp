@@ -7,11 +7,14 @@
 
 #include "fixture.hpp"
 #include "softefa/verbs/client.hpp"
+#include "support/fabric_spy.hpp"
 
 namespace railyard::test {
 namespace {
 
 using softefa::inject;
+
+int release_of_nccl = 0;
 
 class Efa : public testing::Test {
  protected:
@@ -77,9 +80,7 @@ TEST_F(Efa, ManyBusyConnectionsDoNotOverrunAQueue) {
       senders.emplace_back(scope, link.send, script);
       receivers.emplace_back(scope, link.receive, script).step();
     }
-    await("the messages", [&] {
-      return std::ranges::count_if(senders, &Sending::step) + std::ranges::count_if(receivers, &Receiving::step) == 200;
-    });
+    finish_all(senders, receivers);
   });
 }
 
@@ -110,6 +111,30 @@ TEST_F(Efa, ALimitOnLockedMemoryIsNamedAndTheConnectionLives) {
     inject("locked-memory:1t");
     exchange(link, short_script());
   });
+}
+
+TEST_F(Efa, ALimitOnRegistrationsIsNamedAndTheConnectionLives) {
+  with_link([](Scope& scope, Net&, const Link& link) {
+    exchange(link, short_script());
+    const int registrations = fabric_spy().registrations;
+    inject("registrations:0");
+    EXPECT_THAT(failure_of([&] { const Region region(scope, link.send, 4096); }),
+                HasSubstr("The NIC holds 262144 registrations"));
+    inject("registrations:1m");
+    EXPECT_EQ(fabric_spy().registrations, registrations);
+    exchange(link, short_script());
+  });
+}
+
+TEST_F(Efa, NvlsIsTurnedOffForAnNcclInWhichItIsBroken) {
+  for (const auto& [release, given, expected] :
+       {std::tuple<int, const char*, const char*>{21803, nullptr, "0"}, {21803, "1", "1"}, {21805, nullptr, "unset"}}) {
+    const Variable nvls("NCCL_NVLS_ENABLE", given);
+    release_of_nccl = release;
+    with_net([](Scope&, Net&) { EXPECT_THAT(take_log(), HasSubstr("libraries: NCCL 2.18.")); });
+    release_of_nccl = 0;
+    EXPECT_EQ(environment::get("NCCL_NVLS_ENABLE").value_or("unset"), expected);
+  }
 }
 
 TEST_F(Efa, PayloadsPlacedTwiceAndASlowRailChangeNoByte) {
@@ -162,3 +187,9 @@ TEST_F(Efa, TheUsersTopologyWinsAndAnInheritedOneIsMadeAnew) {
 
 }  // namespace
 }  // namespace railyard::test
+
+// NOLINTNEXTLINE(readability-identifier-naming): this program stands where NCCL does.
+extern "C" [[gnu::visibility("default")]] int ncclGetVersion(int* release) {
+  *release = railyard::test::release_of_nccl;
+  return 0;
+}

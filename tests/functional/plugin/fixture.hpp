@@ -4,6 +4,7 @@
 #include <gmock/gmock.h>
 
 #include <cstdlib>
+#include <list>
 #include <optional>
 #include <string>
 
@@ -68,6 +69,13 @@ inline void* post_send(const Comm& comm, const Slot& slot) {
   return request;
 }
 
+inline void finish_all(std::list<Sending>& senders, std::list<Receiving>& receivers) {
+  await("the messages", [&] {
+    return std::ranges::count_if(senders, &Sending::step) + std::ranges::count_if(receivers, &Receiving::step) ==
+           std::ssize(senders) + std::ssize(receivers);
+  });
+}
+
 // What `body` throws.
 inline std::string failure_of(const std::function<void()>& body) {
   try {
@@ -76,6 +84,15 @@ inline std::string failure_of(const std::function<void()>& body) {
     return error.what();
   }
   return "no failure";
+}
+
+// What `body` prints on standard error.
+inline std::string stderr_of(const std::function<void()>& body) {
+  testing::internal::CaptureStderr();
+  const std::string failure = failure_of(body);
+  std::string printed = testing::internal::GetCapturedStderr();
+  EXPECT_EQ(failure, "no failure");
+  return printed;
 }
 
 // How `check` words a result.

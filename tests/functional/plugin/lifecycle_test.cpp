@@ -1,7 +1,12 @@
 // Loading, starting and ending the plugin in every order that NCCL and its users do.
 #include <dlfcn.h>
+#include <pthread.h>
+#include <rdma/fi_domain.h>
 
 #include <atomic>
+#include <filesystem>
+#include <fstream>
+#include <list>
 #include <thread>
 
 #include "fixture.hpp"
@@ -17,20 +22,50 @@ void use_once(int abi) {
   });
 }
 
-// What a failed init prints on standard error. Finalize after it must be harmless, and a later init must work.
-std::string refusal_of(const char* name, const char* value) {
+// What a failed init prints on standard error. Finalize after it must be harmless.
+std::string failed_start() {
   const auto net = Net::load();
-  testing::internal::CaptureStderr();
+  std::string printed = stderr_of([&] { EXPECT_NE(net->init(), Result::success); });
+  EXPECT_EQ(net->finalize(), Result::success);
+  return printed;
+}
+
+// The same for a variable's value. A later init must work.
+std::string refusal_of(const char* name, const char* value) {
+  std::string printed;
   {
     const Variable variable(name, value);
-    EXPECT_NE(net->init(), Result::success);
+    printed = failed_start();
   }
-  std::string printed = testing::internal::GetCapturedStderr();
   EXPECT_THAT(take_log(), HasSubstr("WARN NET/Railyard: cannot start"));
-  EXPECT_EQ(net->finalize(), Result::success);
   use_once(0);
   return printed;
 }
+
+// A host with only the files that a test gives it, and no setting that asks for a provider or a device.
+class BareHost {
+ public:
+  BareHost() { use_once(0); }  // libfabric reads FI_PROVIDER once, and so keeps to loopback.
+  BareHost(const BareHost&) = delete;
+  BareHost& operator=(const BareHost&) = delete;
+  ~BareHost() { std::filesystem::remove_all(root_); }
+
+  void put(const std::string& file, const char* text) const {
+    std::filesystem::create_directories((root_ / file).parent_path());
+    std::ofstream(root_ / file) << text;
+  }
+
+  std::string failed_start() const {
+    const Variable sysfs("SYSFS_PATH", root_.c_str());
+    const Variable provider("FI_PROVIDER", nullptr);
+    const Variable devices("OFI_NCCL_DEVICES", nullptr);
+    take_log();
+    return test::failed_start();
+  }
+
+ private:
+  const std::filesystem::path root_ = concat(testing::TempDir(), "railyard-sys-", getpid());
+};
 
 // In a child, because the versions before 11 have no call that ends the plugin.
 class EachAbi : public testing::TestWithParam<int> {};
@@ -66,6 +101,22 @@ TEST(Lifecycle, AnswersToTheNameThatNcclOpensOnceItHasForgottenOurs) {
   dlclose(ours);
 }
 
+// The name is settled when the library loads, and a death test is a new process.
+TEST(Lifecycle, AnswersToEachNameThatNcclNetHasHad) {
+  for (const auto& [wanted, name] : {std::pair{"libfabric", "Libfabric"},
+                                     {"AWS Libfabric", "AWS Libfabric"},
+                                     {"aws libfabric", "AWS Libfabric"},
+                                     {"ofi", "OFI"},
+                                     {"Socket", "Libfabric"}}) {
+    const Variable network("NCCL_NET", wanted);
+    const auto tell = [] {
+      for (int abi = kOldestAbi; abi <= kNewestAbi; ++abi) std::fputs((Net::load(abi)->name() + ";").c_str(), stderr);
+      std::_Exit(0);
+    };
+    EXPECT_EXIT(tell(), testing::ExitedWithCode(0), concat("^(", name, ";){7}$"));
+  }
+}
+
 TEST(Lifecycle, SaysWhatItRunsOnInOneBlock) {
   const Variable devices("OFI_NCCL_DEVICES", "lo+lo,LO");
   const Variable eager("OFI_NCCL_EAGER_MAX_SIZE", "4K");
@@ -74,8 +125,9 @@ TEST(Lifecycle, SaysWhatItRunsOnInOneBlock) {
     const std::string log = take_log();
     EXPECT_THAT(log, AllOf(testing::ContainsRegex("Railyard [0-9.]+ on libfabric [0-9.]+, provider [a-z]"),
                            HasSubstr("device 0: lo+lo, 2 rails"), HasSubstr("device 1: lo, 1 rail"),
-                           HasSubstr("OFI_NCCL_EAGER_MAX_SIZE=4K")));
-    EXPECT_LE(std::ranges::count(log, '\n'), 5);
+                           HasSubstr("OFI_NCCL_EAGER_MAX_SIZE=4K"),
+                           testing::ContainsRegex("libraries: .*, /[^ ]*/libfabric.so.1")));
+    EXPECT_LE(std::ranges::count(log, '\n'), 6);
     EXPECT_THAT(environment::get("NCCL_PROTO").value_or(""), testing::MatchesRegex("\\^(LL,)?LL128"));
     open_net(scope);
     EXPECT_EQ(take_log(), "");
@@ -95,11 +147,70 @@ TEST(Lifecycle, FailsInitAloudForAProtocolThatCouldTear) {
   EXPECT_THAT(refusal_of("NCCL_PROTO", "ll128"), HasSubstr("results would be wrong"));
 }
 
-TEST(Lifecycle, WarnsAloudOfAnUnknownName) {
-  const Variable typo("OFI_NCCL_DEVICE", "lo");
-  testing::internal::CaptureStderr();
+TEST(Lifecycle, FailsInitAloudWhereNoThreadCanBeMade) {
+  pthread_attr_t usual;
+  pthread_attr_t too_large;
+  pthread_getattr_default_np(&usual);
+  pthread_attr_init(&too_large);
+  pthread_attr_setstacksize(&too_large, std::size_t{1} << 60);
+  pthread_setattr_default_np(&too_large);
+  const std::string printed = failed_start();
+  pthread_setattr_default_np(&usual);
+  EXPECT_THAT(printed, AllOf(HasSubstr("cannot start: no thread can be made"), HasSubstr("ulimit -u")));
   use_once(0);
-  EXPECT_THAT(testing::internal::GetCapturedStderr(), HasSubstr("The nearest one is OFI_NCCL_DEVICES"));
+}
+
+TEST(Lifecycle, DeclinesQuietlyAndAgainWhereThereWasNeverMeantToBeEfa) {
+  const BareHost host;
+  for (int tries = 0; tries < 2; ++tries) {
+    EXPECT_EQ(host.failed_start(), "");
+    EXPECT_THAT(take_log(), testing::MatchesRegex("INFO [^\n]*declining: this host has no EFA device[^\n]*\n"));
+  }
+  use_once(0);
+}
+
+TEST(Lifecycle, DeclinesAloudAndSaysHowFarEfaHasCome) {
+  const BareHost host;
+  for (const auto& [file, text, cause] :
+       {std::tuple{"devices/virtual/dmi/id/product_name", "p5.48xlarge", "launch the instance with EFA"},
+        {"bus/pci/devices/a/vendor", "0x1d0f", "launch the instance with EFA"},
+        {"bus/pci/devices/a/device", "0xefa1", "no driver is bound"},
+        {"bus/pci/devices/a/driver", "", "libfabric [0-9.]+ .*/libfabric.so.1.* offers none"},
+        {"bus/pci/devices/a/infiniband_verbs/uverbs999", "", "/dev/infiniband is not visible"}}) {
+    host.put(file, text);
+    EXPECT_THAT(host.failed_start(), testing::MatchesRegex(concat("railyard: cannot start[^\n]*", cause, "[^\n]*\n")));
+  }
+}
+
+TEST(Lifecycle, WarnsAloudOfASettingThatWouldDoNothing) {
+  for (const auto& [name, value, warning] : {std::tuple{"OFI_NCCL_DEVICE", "lo", "The nearest one is OFI_NCCL_DEVICES"},
+                                             {"OFI_NCCL_FORCE_PRODUCT_NAME", "p5ne.48xlarge", "no known family"},
+                                             {"NCCL_BUFFSIZE", "8M", "NCCL ignores \"M\""}}) {
+    const Variable variable(name, value);
+    EXPECT_THAT(stderr_of([] { use_once(0); }), HasSubstr(warning));
+  }
+}
+
+TEST(Lifecycle, ChangesNothingOfTheProcessThatItDoesNotLog) {
+  use_once(0);  // Libraries that libfabric loads may set variables of their own.
+  const Variable protocols("NCCL_PROTO", nullptr);
+  const std::vector<std::string> variables = environment::entries();
+  const auto signals_and_processors = [] {
+    std::ifstream status("/proc/thread-self/status");
+    std::string lines;
+    for (std::string line; std::getline(status, line);) {
+      if (is_one_of(split(line, ':')[0], "SigBlk,SigIgn,SigCgt,Umask,Cpus_allowed")) lines += line;
+    }
+    return lines;
+  };
+  const std::string before = signals_and_processors();
+  with_link([&](Scope&, Net&, const Link& link) {
+    exchange(link, short_script());
+    EXPECT_THAT(signals_and_processors(), AllOf(HasSubstr("SigBlk"), before));
+    std::vector<std::string> added = environment::entries();
+    std::erase_if(added, [&](const std::string& entry) { return std::ranges::count(variables, entry) > 0; });
+    EXPECT_THAT(take_log(), HasSubstr(concat("set for NCCL: ", join(added, " "), "\n")));
+  });
 }
 
 TEST(Lifecycle, KeepsOtherCommunicatorsWorkingWhileOneEnds) {
@@ -151,6 +262,70 @@ TEST(Lifecycle, AForkedChildStartsAfreshAndLeavesItsParentAlone) {
     EXPECT_EQ(child.wait(), 0);
     exchange(link, short_script());
   });
+}
+
+TEST(Lifecycle, AForkDuringATransferSpoilsNoByte) {
+#ifdef __SANITIZE_THREAD__
+  GTEST_SKIP() << "SKIPPED: a fork during a transfer: TSan cannot follow it";
+#endif
+  with_link([](Scope& scope, Net&, const Link& link) {
+    Script script = Script().add({{1 << 20}}, 16);
+    script.depth = 2;
+    Sending sending(scope, link.send, script);
+    Receiving receiving(scope, link.receive, script);
+    std::list<Child> workers;
+    await("the messages", [&] {
+      const bool has_received = receiving.step();
+      const bool has_sent = sending.step();
+      // Each exits as a program does, which runs the destructors of the plugin and of libfabric.
+      if (workers.size() < 8) workers.emplace_back([](const Channel&) {});
+      return has_received && has_sent;
+    });
+    for (Child& worker : workers) EXPECT_EQ(worker.wait(), 0);
+    exchange(link, short_script());
+  });
+}
+
+// A handler that was registered before the plugin was loaded runs after the plugin's static objects are gone.
+TEST(Lifecycle, EndsCleanlyFromAHandlerThatRunsAtExit) {
+  const auto run = [] {
+    static std::function<void()>* last_words = nullptr;
+    std::atexit([] { (*last_words)(); });
+    with_link([](Scope&, Net& net, const Link& link) {
+      std::function<void()> close_down = [&] {
+        exchange(link, short_script());
+        check(net.close_send(link.send.pointer), "closeSend");
+        check(net.finalize(), "finalize");
+        std::fputs("closed", stderr);
+      };
+      last_words = &close_down;
+      std::exit(7);
+    });
+  };
+  EXPECT_EXIT(run(), testing::ExitedWithCode(7), "closed$");
+}
+
+// As an MPI library does.
+TEST(Lifecycle, LeavesAnotherUserOfLibfabricAloneAndExitsBesideIt) {
+  Child child([](const Channel&) {
+    const auto list = reinterpret_cast<decltype(&fi_getinfo)>(dlsym(dlopen("libfabric.so.1", RTLD_NOW), "fi_getinfo"));
+    static fi_info* info = nullptr;
+    static fid_fabric* fabric = nullptr;
+    static fid_domain* domain = nullptr;
+    if (list(FI_VERSION(1, 17), nullptr, nullptr, 0, nullptr, &info) != 0 ||
+        fi_fabric(info->fabric_attr, &fabric, nullptr) != 0 || fi_domain(fabric, info, &domain, nullptr) != 0) {
+      throw std::runtime_error("cannot open a domain");
+    }
+    use_once(0);
+    std::atexit([] {
+      if (fi_close(&domain->fid) != 0 || fi_close(&fabric->fid) != 0) std::_Exit(1);
+    });
+    with_link([](Scope&, Net&, const Link& link) {
+      exchange(link, short_script());
+      std::exit(7);
+    });
+  });
+  EXPECT_EQ(child.wait(), 7);
 }
 
 TEST(Lifecycle, ExitsCleanlyWhileAThreadIsStillCalling) {

@@ -80,10 +80,14 @@ TEST(Peers, KeepReceivingAfterTheirLastCall) {
 }
 
 TEST(Peers, ThatDieFailAWaitingReceiveButNotTheClose) {
-  with_peer(idle, [](Scope&, const Link& link, Child& peer) {
+  std::array<char, 49> host{};
+  gethostname(host.data(), host.size() - 1);
+  with_peer(idle, [&](Scope&, const Link& link, Child& peer) {
     peer.kill();
-    EXPECT_THAT(failure_of([&] { exchange(link, {}, short_script()); }),
-                AllOf(HasSubstr(returned(Result::remote_error)), HasSubstr("(pid "), Not(HasSubstr("clean-up"))));
+    EXPECT_THAT(
+        failure_of([&] { exchange(link, {}, short_script()); }),
+        AllOf(HasSubstr(returned(Result::remote_error)), HasSubstr(concat("peer ", host.data(), " (pid ")),
+              testing::ContainsRegex("process (has|seems to have|may have) ended"), Not(HasSubstr("clean-up"))));
   });
 }
 
@@ -146,6 +150,50 @@ TEST(Peers, ThatStopCannotHoldUpAnAbortOrReachItsMemoryAfterwards) {
         std::this_thread::sleep_for(300ms);
       });
   EXPECT_TRUE(is_filled_with(bytes, std::byte{0}));
+}
+
+TEST(Peers, ThatStopBeforeTheConnectBlockNoCall) {
+  Child peer([](const Channel& channel) {
+    with_net([&](Scope& scope, Net& net) {
+      Accepting accepting(scope, net, 0);
+      channel.put(accepting.handle);
+      drive("accepting", accepting);
+      Receiving receiving(scope, accepting.comm, short_script());
+      drive("receiving", receiving);
+    });
+  });
+  with_net([&](Scope& scope, Net& net) {
+    Accepting unasked(scope, net, 0);
+    Connecting connecting{scope, 0, {}, {&net}};
+    peer.channel.get(connecting.handle);
+    peer.pause();
+    for (int calls = 0; calls < 1000; ++calls) EXPECT_FALSE(connecting.step() || unasked.step());
+    peer.resume();
+    drive("connecting", connecting);
+    Sending sending(scope, connecting.comm, short_script());
+    drive("sending", sending);
+  });
+  EXPECT_EQ(peer.wait(), 0);
+}
+
+TEST(Peers, ThatAllSendToOneAreKeptApart) {
+  const auto script_of = [](std::uint64_t seed) {
+    return Script{{}, seed}.add({{64}}, 100).add({{300000}}, 10).add({{0, 4096}}, 10);
+  };
+  std::list<Child> peers;
+  for (std::uint64_t seed = 0; seed < 3; ++seed) {
+    peers.emplace_back([&](const Channel& channel) {
+      with_net([&](Scope& scope, Net& net) { exchange(link_over(scope, net, channel), script_of(seed), {}); });
+    });
+  }
+  with_net([&](Scope& scope, Net& net) {
+    std::list<Sending> none;
+    std::list<Receiving> receivers;
+    for (const Child& peer : peers)
+      receivers.emplace_back(scope, link_over(scope, net, peer.channel).receive, script_of(receivers.size()));
+    finish_all(none, receivers);
+  });
+  for (Child& peer : peers) EXPECT_EQ(peer.wait(), 0);
 }
 
 TEST(Peers, ThatExitedBeforeTheConnectFailIt) {

@@ -1,4 +1,9 @@
 // What the plugin takes from libfabric and the process, and that it gives all of it back or says why not.
+#include <sys/resource.h>
+
+#include <list>
+#include <thread>
+
 #include "fixture.hpp"
 #include "support/fabric_spy.hpp"
 #include "support/usage.hpp"
@@ -63,6 +68,92 @@ TEST(Resources, StayFlatOverTenThousandConnections) {
     cycle(10000);
     expect_flat(before);
     EXPECT_EQ(fabric_spy().objects, objects);
+  });
+}
+
+TEST(Resources, AFurtherConnectionTakesNothingFromLibfabricAndLittleMemory) {
+  with_link([](Scope& scope, Net& net, const Link& first) {
+    constexpr std::size_t kLinks = 200;
+    exchange(first, short_script());
+    const Usage before = current_usage();
+    const int objects = fabric_spy().objects;
+    for (std::size_t count = 0; count < kLinks; ++count) link_locally(scope, net, *first.receive.net);
+    EXPECT_EQ(fabric_spy().objects, objects);
+    EXPECT_EQ(current_usage().descriptors, before.descriptors);
+    EXPECT_LT(current_usage().new_bytes, before.new_bytes + kLinks * (16 << 10));
+  });
+}
+
+// Whatever shares an endpoint shares its lock. Before version 11 only its thread tells one communicator from another.
+TEST(Resources, ThreadsWithTheirOwnCommunicatorsHaveTheirOwnEndpoints) {
+  for (const int abi : {8, kNewestAbi}) {
+    Child child([abi](const Channel&) {
+      std::array<std::string, 2> failures;
+      std::atomic<int> listening{0};
+      const auto run = [&](int own) {
+        failures[own] = failure_of([&] {
+          Scope::run([&](Scope& scope) {
+            Net& net = open_net(scope, abi);
+            await("its turn", [&] { return listening == own; });
+            const int objects = fabric_spy().objects;
+            const Accepting idle(scope, net, 0);
+            const bool has_opened = fabric_spy().objects > objects;
+            ++listening;
+            await("the other thread", [&] { return listening == 2; });
+            if (!has_opened) throw std::runtime_error("it shares the other thread's endpoints");
+            const Link link = link_locally(scope, net, net);
+            for (std::uint64_t seed = 0; seed < 20; ++seed) exchange(link, short_script(seed));
+          });
+        });
+      };
+      std::thread other(run, 1);
+      run(0);
+      other.join();
+      if (failures[0] != "no failure" || failures[1] != "no failure")
+        throw std::runtime_error(failures[0] + failures[1]);
+    });
+    EXPECT_EQ(child.wait(), 0) << abi;
+  }
+}
+
+TEST(Resources, ABurstBeyondEveryQueueIsPushedBackAndLosesNothing) {
+  with_link([](Scope& scope, Net& net, const Link& idle) {
+    const Region region(scope, idle.receive, 8);
+    const Slot slot = region.slot(0, 8);
+    std::size_t room = 0;
+    for (void* request = &room; request != nullptr && room < 10000; room += request != nullptr ? 1 : 0)
+      check(idle.receive.net->irecv(idle.receive.pointer, {&slot, 1}, request), "irecv");
+    ASSERT_TRUE(room >= 32 && room < 10000) << room;
+
+    // Each receiver fills its queue before any sender starts, and each sender tries eight times as many.
+    Script script = Script().add({{8}}, 3).add({{9000}}, 4 * room).add({{8}}, 2 * room);
+    script.depth = room;
+    std::list<Sending> senders;
+    std::list<Receiving> receivers;
+    for (script.seed = 0; script.seed < 6; ++script.seed) {
+      const Link link = link_locally(scope, net, *idle.receive.net);
+      senders.emplace_back(scope, link.send, script);
+      receivers.emplace_back(scope, link.receive, script).step();
+    }
+    finish_all(senders, receivers);
+  });
+}
+
+TEST(Resources, ALimitOnOpenFilesIsNamedWithItsValue) {
+#ifdef __SANITIZE_ADDRESS__
+  GTEST_SKIP() << "SKIPPED: running out of descriptors: UBSan needs two of its own";
+#endif
+  with_link([](Scope& scope, Net&, const Link& link) {
+    exchange(link, short_script());
+    Net& further = open_net(scope);
+    rlimit usual{};
+    getrlimit(RLIMIT_NOFILE, &usual);
+    const rlimit low{3, usual.rlim_max};
+    setrlimit(RLIMIT_NOFILE, &low);
+    const std::string failure = failure_of([&] { const Accepting accepting(scope, further, 0); });
+    setrlimit(RLIMIT_NOFILE, &usual);
+    EXPECT_THAT(failure, HasSubstr("The limit on open files is 3 here"));
+    exchange(link_locally(scope, further, further), short_script());
   });
 }
 

@@ -143,6 +143,15 @@ TEST(Tuning, LogsTheHashEachCostAndTheChoice) {
   EXPECT_THAT(take_log(), HasSubstr("AllReduce 8 B: Ring Simple, predicted 500.0 us (left to NCCL"));
 }
 
+TEST(Tuning, ReadsItsProfileOnceForAllCommunicators) {
+  const Platform platform("p5");
+  const ProfileFile file("version = 1\n[[pin]]\nalgorithm = 'Ring'\nprotocol = 'Simple'");
+  const Tuner first(6, 2, 16, ignore);
+  std::remove(file.path.c_str());
+  for (std::size_t nodes = 2; nodes < 300; ++nodes)
+    EXPECT_EQ(cell_for(Tuner(6, nodes, 8 * nodes, ignore), 8, tree_ll), ring_simple);
+}
+
 TEST(Tuning, KeepsCommunicatorsOfDifferentSizesApart) {
   const Platform platform("p5");
   const Tuner small(6, 2, 16, ignore);
