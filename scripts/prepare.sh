@@ -20,9 +20,10 @@ shift
 [ -x "$top/configure" ] || "$top/autogen.sh"
 mkdir -p "$folder"
 cd "$folder"
-if [ -f Makefile ] && { [ $# = 0 ] || [ "$*" = "$(cat options 2>/dev/null)" ]; }; then exit 0; fi
-# make does not see that options have changed.
-[ ! -f Makefile ] || make -s clean >/dev/null
-rm -f options
+if [ -f Makefile ]; then
+  [ $# -gt 0 ] || exit 0
+  # make does not see that options have changed.
+  [ "$*" = "$(cat options 2>/dev/null)" ] || make -s clean >/dev/null
+fi
 "$top/configure" --quiet "$@"
 printf '%s\n' "$*" >options

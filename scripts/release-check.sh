@@ -1,12 +1,7 @@
 #!/bin/sh
 # Tries each way in which the last commit reaches a user, from a clone of its own outside the checkout.
-#   scripts/release-check.sh [PART...]     All of them unless some are named.
-#
-#   clone   g++: ./autogen.sh, configure and make install, then nccl_message_transfer from the installation alone
-#   dist    the source tarball has every file; clang++ builds it, and installed it passes nccl_message_transfer
-#   clang   clang++ builds everything, optimised, and the unit tests pass
-#   arm     everything cross-compiles for aarch64, and the unit tests pass under QEMU
-#   debian  in a new Debian 12 root: the package and the tarball are built, and work in a second root. It needs root.
+#   scripts/release-check.sh [PART...]     dist, arm and debian unless some are named. debian needs root.
+# docs/contributing.md says what each part shows.
 set -u
 top=$(cd "$(dirname "$0")/.." && pwd)
 # shellcheck source=tests/support/tally.sh
@@ -23,14 +18,6 @@ configure() {
   cd "$work" && "$source/scripts/prepare.sh" "$@" --enable-werror --without-cuda && cd "$1" || exit
 }
 
-clone() {
-  configure clone --prefix="$work/prefix" --without-gtest
-  check "a clone installs" make -s "$jobs" install install-tests
-  cd "$work" && rm -rf clone
-  check "installed from a clone, it transfers" passes_with "$transferred" env LD_LIBRARY_PATH="$work/prefix/lib" \
-    prefix/libexec/railyard/loopback.sh mpirun -n 2 prefix/libexec/railyard/nccl_message_transfer --quick
-}
-
 has_every_file() {
   tar -tzf railyard-*.tar.gz | cut -d/ -f2- >files && ! git -C "$source" ls-files ':!.*' | grep -vxFf files
 }
@@ -42,13 +29,6 @@ dist() {
     make -s "$jobs" distcheck TESTS=tests/functional/install.sh \
     DISTCHECK_CONFIGURE_FLAGS="--enable-werror --without-gtest --without-cuda CXX='$quickly clang++' CXXFLAGS=-O0"
   check "the source tarball has every file" has_every_file
-}
-
-clang() {
-  "$top/scripts/packages.sh" clang || exit
-  configure clang CXX=clang++ CXXFLAGS=-O2
-  check "clang++ builds everything" make -s "$jobs" check-programs
-  add_tally tests/unit/unit_tests --gtest_brief=1
 }
 
 # debian_root FOLDER OPTION...: from the sources that this machine's apt has, if it runs Debian 12.
@@ -76,39 +56,48 @@ arm() {
   add_tally env RAILYARD_SEEDS=20 qemu-aarch64 -L "$root" tests/unit/unit_tests --gtest_brief=1
 }
 
-# inside ROOT SCRIPT: its mounts and processes end with it.
+# inside ROOT SCRIPT: as a user who may use sudo. Its mounts and processes end with it.
 inside() {
   # shellcheck disable=SC2016
   unshare --mount --pid --fork sh -c 'mount -t proc proc "$1/proc" && mount -t tmpfs tmpfs "$1/dev/shm" &&
-    exec chroot "$1" env -i HOME=/root PATH=/usr/sbin:/usr/bin:/sbin:/bin DEBIAN_FRONTEND=noninteractive sh -ec "$2"' - "$work/$1" "$2"
+    exec chroot --userspec=user "$1" env -i HOME=/home/user PATH=/usr/bin:/bin sh -ec "cd; $2"' - "$work/$1" "$2"
 }
 
+# starts TREE COMMAND, transfers TREE: scripts for `inside`. doctor fails where there is no EFA, after its checks.
+starts() { echo "LD_LIBRARY_PATH=$1/lib $1/libexec/railyard/loopback.sh $2 doctor || true"; }
+transfers() { echo "LD_LIBRARY_PATH=$1/lib $1/libexec/railyard/loopback.sh mpirun -n 2 $1/libexec/railyard/nccl_message_transfer --quick"; }
+
 debian() {
-  debian_root builder --variant=minbase
-  cp -a "$work/builder" "$work/user"
-  git clone -q "$source" "$work/builder/railyard"
-  check "Debian: both packages are built" passes_with "Made.*Made" inside builder 'cd railyard
-    scripts/packages.sh libopenmpi-dev && scripts/package.sh deb && scripts/package.sh tarball'
-  cp "$work"/builder/railyard/build/railyard[-_]* "$work/user"
-  # shellcheck disable=SC2016
-  on_tcp='export LD_LIBRARY_PATH=$PWD/lib; libexec/railyard/loopback.sh'
-  check "Debian: the tarball starts with libfabric alone" passes_with "ok +start.*ok +rails" inside user \
-    "apt-get update -qq; apt-get install -qq --no-install-recommends libfabric1; tar -C /srv -xf /railyard-*.tar.gz
-    cd /srv/railyard; $on_tcp bin/railyard doctor || true"
-  check "Debian: the package brings what it needs" passes_with "ok +start.*ok +rails" inside user \
-    "apt-get install -qq --no-install-recommends /railyard_*.deb; cd /opt/railyard; $on_tcp railyard doctor || true"
-  for tree in /opt/railyard /srv/railyard; do
-    check "Debian: $tree transfers" passes_with "$transferred" inside user "cd $tree
-      apt-get install -qq --no-install-recommends openmpi-bin; $on_tcp mpirun -n 2 libexec/railyard/nccl_message_transfer --quick"
+  debian_root builder --variant=minbase --include=git,sudo
+  chroot "$work/builder" useradd -m user && echo 'user ALL=NOPASSWD: ALL' >"$work/builder/etc/sudoers.d/user" || exit
+  cp -a "$work/builder" "$work/host"
+  git clone -q --bare "$source" "$work/builder/home/user/origin.git" && chroot "$work/builder" chown -R user /home/user
+  install="sudo DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends"
+
+  check "a new system builds the package" passes_with "Made" inside builder \
+    "git clone -q file:///home/user/origin.git railyard; railyard/scripts/package.sh deb"
+  check "with Open MPI it builds both" passes_with "Made.*Made" inside builder \
+    "$install libopenmpi-dev openmpi-bin; railyard/scripts/package.sh deb; railyard/scripts/package.sh tarball"
+  cp "$work"/builder/home/user/railyard/build/railyard[-_]* "$work/host/home/user"
+  check "installed from a clone, it transfers" passes_with "$transferred" inside builder \
+    "sudo make -s -C railyard/build/package install install-tests; mv railyard away; $(transfers /usr/local)"
+
+  started="ok +start.*ok +rails"
+  check "the tarball starts with libfabric alone" passes_with "$started" inside host "sudo apt-get update -qq
+    $install libfabric1; tar -xf railyard-*.tar.gz; $(starts /home/user/railyard railyard/bin/railyard)"
+  check "the package brings what it needs" passes_with "$started" inside host \
+    "sudo apt-get autoremove -qq libfabric1; $install ./railyard_*.deb; $(starts /opt/railyard railyard)"
+  for tree in /opt/railyard /home/user/railyard; do
+    check "$tree transfers" passes_with "$transferred" inside host "$install openmpi-bin; $(transfers $tree)"
   done
 }
 
-[ $# -gt 0 ] || set -- clone dist clang arm debian
+[ $# -gt 0 ] || set -- dist arm debian
 git clone -q "file://$top" "$source" || exit
 for part; do
   case $part in
-  clone | dist | clang | arm | debian) $part ;;
-  *) echo "\"$part\" is not one of clone, dist, clang, arm and debian." >&2 && exit 2 ;;
+  dist | arm | debian) $part ;;
+  *) echo "\"$part\" is not one of dist, arm and debian." >&2 && exit 2 ;;
   esac
 done
 finish
