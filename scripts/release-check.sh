@@ -88,7 +88,7 @@ debian() {
   check "the package brings what it needs" passes_with "$started" inside host \
     "sudo apt-get autoremove -qq libfabric1; $install ./railyard_*.deb; $(starts /opt/railyard railyard)"
   for tree in /opt/railyard /home/user/railyard; do
-    check "$tree transfers" passes_with "$transferred" inside host "$install openmpi-bin; $(transfers $tree)"
+    check "$tree transfers" passes_with "$transferred" inside host "$install openmpi-bin; $(transfers "$tree")"
   done
 }
 
