@@ -23,11 +23,11 @@ include packaging/Makefile.inc
 include tests/Makefile.inc
 include tests/gpu/Makefile.inc
 include tests/softefa/Makefile.inc
-# With a sanitizer, code that runs once is not worth optimising, and what only times things is not worth building.
-if SANITIZED
-src/base/%.o src/learn/%.o src/platform/%.o src/probe/%.o src/tuner/%.o: CXXFLAGS += -O0
-else
 include bench/Makefile.inc
+
+# With a sanitizer, optimising takes longer than it saves except where messages flow.
+if SANITIZED
+bench/%.o src/base/%.o src/learn/%.o src/platform/%.o src/probe/%.o src/tuner/%.o: CXXFLAGS += -O0
 endif
 
 PHONY_TARGETS += check-programs

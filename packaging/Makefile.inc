@@ -14,7 +14,7 @@ install-exec-hook:
 	done
 
 uninstall-hook:
-	@rm -f $(addprefix "$(DESTDIR)$(pkglibexecdir)"/,$(notdir $(MPI_TESTS)))
+	@rm -f $(addprefix "$(DESTDIR)$(pkglibexecdir)"/,$(notdir $(MPI_TESTS)) loopback.sh)
 	@for name in $(PLUGIN_LINKS); do \
 	  link="$(DESTDIR)$(libdir)/$$name"; \
 	  if test "`readlink "$$link"`" = $(PLUGIN); then rm -f "$$link"; fi; \

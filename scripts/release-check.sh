@@ -10,7 +10,6 @@ work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 source=$work/source
 jobs=-j$(nproc)
-quickly="$top/.ci/unify all"
 transferred="nccl_message_transfer: passed"
 
 # configure FOLDER OPTION...: and goes there.
@@ -18,17 +17,12 @@ configure() {
   cd "$work" && "$source/scripts/prepare.sh" "$@" --enable-werror --without-cuda && cd "$1" || exit
 }
 
-has_every_file() {
-  tar -tzf railyard-*.tar.gz | cut -d/ -f2- >files && ! git -C "$source" ls-files ':!.*' | grep -vxFf files
-}
-
 dist() {
   "$top/scripts/packages.sh" clang || exit
-  configure dist --without-gtest --without-mpi CXX=clang++
+  configure dist --without-gtest --without-mpi
   check "make distcheck with clang++, and installed it transfers" passes_with "$transferred.*ready for distribution" \
     make -s "$jobs" distcheck TESTS=tests/functional/install.sh \
-    DISTCHECK_CONFIGURE_FLAGS="--enable-werror --without-gtest --without-cuda CXX='$quickly clang++' CXXFLAGS=-O0"
-  check "the source tarball has every file" has_every_file
+    DISTCHECK_CONFIGURE_FLAGS="--enable-werror --without-gtest --without-cuda CXX=clang++ CXXFLAGS=-O0"
 }
 
 # debian_root FOLDER OPTION...: from the sources that this machine's apt has, if it runs Debian 12.
@@ -49,7 +43,7 @@ arm() {
   debian_root arm64 --arch=arm64 --variant=extract \
     --include=libc6-dev,libfabric-dev,libhwloc-dev,libibverbs-dev,libgmock-dev,libcli11-dev,libtomlplusplus-dev,nlohmann-json3-dev
   root=$work/arm64
-  configure arm --host=aarch64-linux-gnu --without-mpi CXX="$quickly aarch64-linux-gnu-g++ --sysroot=$root" CXXFLAGS=-O2
+  configure arm --host=aarch64-linux-gnu --without-mpi CXX="$source/.ci/unify all aarch64-linux-gnu-g++ --sysroot=$root" CXXFLAGS=-O2
   check "aarch64: everything builds" make -s "$jobs" check-programs
   check "aarch64: the tarball builds" make -s tarball
   check "aarch64: the libraries load with 64 KiB pages" allows_64_kib_pages

@@ -7,7 +7,7 @@ trap 'rm -rf "$root"' EXIT
 prefix=$root/usr
 library=$prefix/lib/libnccl-net-railyard.so
 
-make_there() { "$MAKE" -s "$1" DESTDIR="$root" prefix=/usr exec_prefix=/usr libdir=/usr/lib bindir=/usr/bin; }
+make_there() { "$MAKE" -s "$1" DESTDIR="$root" prefix=/usr exec_prefix=/usr libdir=/usr/lib bindir=/usr/bin libexecdir=/usr/libexec; }
 
 exports_only_tables() {
   [ "$(nm -D --defined-only "$library" | awk '{print $3}' | sort)" = \
@@ -30,6 +30,12 @@ check "only NCCL's tables are exported" exports_only_tables
 check "it links libfabric, hwloc and the runtimes, and nothing else" needs_only_libfabric
 check_unless "$([ -x softefa ] || echo "it was not built: install libibverbs-dev")" "softefa runs where it is installed" \
   passes_with "^p5.48xlarge" "$prefix/bin/softefa" p5 sed q /sys/devices/virtual/dmi/id/product_name
+transfers() {
+  make_there install-tests && passes_with "nccl_message_transfer: passed" on_loopback ASAN_OPTIONS=detect_leaks=0 \
+    LD_LIBRARY_PATH="$prefix/lib" NCCL_NET_PLUGIN=railyard "$MPIRUN" -n 2 "$prefix/libexec/railyard/nccl_message_transfer" --quick
+}
+check_unless "$([ -x tests/functional/ring ] || echo "it was not built: install Open MPI")" \
+  "nccl_message_transfer passes where it is installed" transfers
 check "docs/settings.md is current (make settings-page)" settings_page_is_current
 add_tally "$top/tests/gpu/run.sh" check "$prefix" "$PWD"
 make_there uninstall
