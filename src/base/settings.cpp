@@ -1,6 +1,7 @@
 #include "base/settings.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <optional>
 
 namespace railyard {
@@ -20,16 +21,25 @@ std::string_view unwrap(std::string_view value) {
   return quoted ? trim(value.substr(1, value.size() - 2)) : value;
 }
 
-std::optional<bool> parse(const Setting::Flag& /*type*/, std::string_view text) { return parse_flag(text); }
-
-std::optional<std::int64_t> parse(const Setting::Integer& type, std::string_view text) {
-  const auto value = parse_size(text);
-  return value && *value >= type.least && *value <= type.most ? value : std::nullopt;
+std::string_view without_plus(std::string_view text) {
+  return text.starts_with('+') && !text.starts_with("+-") ? text.substr(1) : text;
 }
 
-std::optional<double> parse(const Setting::Real& type, std::string_view text) {
-  const auto number = parse_number<double>(text);
-  return number && *number >= type.least && *number <= type.most ? number : std::nullopt;
+// These read a value whatever its range. Like aws-ofi-nccl they take any integer for a flag, and counts of 64 bits.
+std::optional<bool> parse(const Setting::Flag& /*type*/, std::string_view text) {
+  const auto number = parse_number<int>(without_plus(text));
+  return number ? std::optional(*number != 0) : parse_flag(text);
+}
+
+std::optional<std::int64_t> parse(const Setting::Integer& /*type*/, std::string_view text) {
+  const auto count = parse_number<std::uint64_t>(without_plus(text));
+  return count ? std::optional<std::int64_t>(std::min<std::uint64_t>(*count, INT64_MAX))
+               : parse_size(without_plus(text));
+}
+
+std::optional<double> parse(const Setting::Real& /*type*/, std::string_view text) {
+  const auto number = parse_number<double>(without_plus(text));
+  return number && std::isfinite(*number) ? number : std::nullopt;
 }
 
 std::optional<std::string> parse(const Setting::Text& /*type*/, std::string_view text) { return std::string(text); }
@@ -38,12 +48,22 @@ std::optional<std::string> parse(const Setting::Choice& type, std::string_view t
   return is_one_of(text, type.words) ? std::optional(upper(text)) : std::nullopt;
 }
 
-bool assign(const Setting& setting, std::string_view text, Settings& values) {
+// The value in use, which is `text` unless that is out of range. Nothing if it is refused.
+std::optional<std::string> assign(const Setting& setting, std::string_view text, Settings& values) {
   return std::visit(
-      [&](const auto& type) {
-        const auto value = parse(type, text);
-        if (value && type.member != nullptr) values.*type.member = *value;
-        return value.has_value();
+      [&](const auto& type) -> std::optional<std::string> {
+        auto value = parse(type, text);
+        if (!value) return std::nullopt;
+        std::string used(text);
+        if constexpr (requires { type.least; }) {
+          if (*value < type.least || *value > type.most) {
+            if (!setting.is_inherited || (*value < 0 && type.least >= 0)) return std::nullopt;
+            value = std::clamp(*value, type.least, type.most);
+            used = concat(*value);
+          }
+        }
+        if (type.member != nullptr) values.*type.member = *value;
+        return used;
       },
       setting.type);
 }
@@ -57,6 +77,13 @@ std::string with_unit(std::int64_t number) {
   return concat(number);
 }
 
+// An easy slip, which aws-ofi-nccl's own release notes make. Other software has names that start so too.
+bool has_prefix_backwards(const std::string& name) {
+  constexpr std::string_view kBackwards = "NCCL_OFI_";
+  return name.starts_with(kBackwards) &&
+         std::ranges::count(all_settings(), name.substr(kBackwards.size()), &Setting::name) > 0;
+}
+
 void read_variable(const std::string& name, std::string_view value, LoadedSettings& loaded) {
   const auto table = all_settings();
   const auto setting = std::ranges::find(table, upper(trim(name)), full_name);
@@ -68,11 +95,16 @@ void read_variable(const std::string& name, std::string_view value, LoadedSettin
     return;
   }
   if (name != full_name(*setting)) loaded.warnings.push_back(concat(name, " is read as ", full_name(*setting), "."));
-  if (!assign(*setting, unwrap(value), loaded.values)) {
+  const auto used = assign(*setting, unwrap(value), loaded.values);
+  if (!used) {
     loaded.status.also(make_error(Fault::usage, name, "=\"", printable(value), "\" is not valid: give ",
                                   setting->allowed(), ", or unset it"));
   } else if (setting->has_effect()) {
-    loaded.changed.push_back(concat(full_name(*setting), "=", printable(unwrap(value))));
+    loaded.changed.push_back(concat(full_name(*setting), "=", printable(*used)));
+    if (*used != unwrap(value)) {
+      loaded.warnings.push_back(
+          concat(name, "=", unwrap(value), " is out of range, so ", *used, " is used. Give ", setting->allowed(), "."));
+    }
   } else {
     loaded.ignored.push_back(full_name(*setting));
   }
@@ -109,8 +141,9 @@ LoadedSettings load_settings(const std::vector<std::string>& environment) {
   std::ranges::sort(entries, std::greater{});
   for (const std::string& entry : entries) {
     const std::size_t equals = entry.find('=');
-    if (equals == std::string::npos || !upper(trim(entry)).starts_with(kSettingPrefix)) continue;
-    read_variable(entry.substr(0, equals), std::string_view(entry).substr(equals + 1), loaded);
+    const std::string name = entry.substr(0, equals);
+    if (equals != std::string::npos && (upper(trim(name)).starts_with(kSettingPrefix) || has_prefix_backwards(name)))
+      read_variable(name, std::string_view(entry).substr(equals + 1), loaded);
   }
   std::ranges::sort(loaded.changed);
   return loaded;

@@ -1,4 +1,5 @@
-// The OFI_NCCL_ variables. One table (settings_table.cpp) gives their parsing, their checks and their page in the docs.
+// The OFI_NCCL_ variables. The tables in settings_table.cpp give their parsing, their checks and their page in the
+// docs.
 #pragma once
 
 #include <cstdint>
@@ -75,6 +76,9 @@ struct Setting {
   std::variant<Flag, Integer, Real, Text, Choice> type;
   std::string_view default_value;
   std::string_view meaning;
+  // From aws-ofi-nccl, which has no ranges. A number beyond ours becomes the nearest within, unless it is a negative
+  // count.
+  bool is_inherited = false;
 
   bool has_effect() const;
   std::string allowed() const;
@@ -84,9 +88,9 @@ std::span<const Setting> all_settings();
 
 struct LoadedSettings {
   Settings values;
-  std::vector<std::string> changed;   // NAME=value, for each one that the user set and that has an effect.
+  std::vector<std::string> changed;   // NAME=value in use, for each one that the user set and that has an effect.
   std::vector<std::string> ignored;   // The names of those that have none.
-  std::vector<std::string> warnings;  // About names that are not ours.
+  std::vector<std::string> warnings;  // About names that are not ours, and numbers out of range.
   Status status;                      // Names every bad value.
 
   // Whether the user has set it. `name` has no prefix.

@@ -3,29 +3,47 @@
 
 #include "base/settings.hpp"
 
-int main() {
-  using railyard::all_settings;
-  using railyard::kSettingPrefix;
+namespace {
 
+using railyard::all_settings;
+using railyard::kSettingPrefix;
+
+void print_table(bool inherited) {
+  std::cout << "| Variable | Default | Allowed | Meaning |\n|---|---|---|---|\n";
+  for (const auto& setting : all_settings()) {
+    if (!setting.has_effect() || setting.is_inherited != inherited) continue;
+    std::cout << "| `" << kSettingPrefix << setting.name << "` | "
+              << (setting.default_value.empty() ? "unset" : railyard::concat("`", setting.default_value, "`")) << " | "
+              << setting.allowed() << " | " << setting.meaning << " |\n";
+  }
+}
+
+}  // namespace
+
+int main() {
   std::cout << R"(# Settings
 
 <!-- Written by `make settings-page` from src/base/settings_table.cpp. -->
 
 Settings are environment variables, read when NCCL first initialises the plugin. Letter case, surrounding spaces and
-quotes do not matter. An integer may end in `k`, `m` or `g` (also `KB`, `KiB` and so on), all powers of 1024.
+quotes do not matter. An integer may end in `k`, `m` or `g` (also `KB`, `KiB` and so on), all powers of 1024. For a
+flag, any integer but 0 is 1.
 
 A bad value fails `init`, with a message on standard error that says what is allowed. NCCL then falls back to its own
 transports unless `NCCL_NET=Libfabric` is set. An unknown name gets a warning with the nearest real one.
 
-| Variable | Default | Allowed | Meaning |
-|---|---|---|---|
+## Railyard's own
+
 )";
-  for (const auto& setting : all_settings()) {
-    if (!setting.has_effect()) continue;
-    std::cout << "| `" << kSettingPrefix << setting.name << "` | "
-              << (setting.default_value.empty() ? "unset" : railyard::concat("`", setting.default_value, "`")) << " | "
-              << setting.allowed() << " | " << setting.meaning << " |\n";
-  }
+  print_table(false);
+  std::cout << R"(
+## Shared with aws-ofi-nccl
+
+aws-ofi-nccl has no ranges, so here a number out of range becomes the nearest within, with a warning. A negative count
+is refused, as it is there.
+
+)";
+  print_table(true);
   std::cout << R"(
 ## Variables of libfabric and NCCL
 

@@ -13,8 +13,8 @@ constexpr std::string_view kOnePool = "One pool of posted receives serves all pa
 constexpr std::string_view kInProfile = "The tuner takes its numbers from a profile.";
 constexpr std::string_view kNoGin = "GPU-initiated networking is not offered.";
 
-// `make settings-page` writes docs/settings.md from this table.
-constexpr Setting kTable[] = {
+// `make settings-page` writes docs/settings.md from these tables.
+constexpr Setting kOwn[] = {
     {"DEVICES", Text{&Settings::devices}, "",
      "The devices that NCCL sees. Commas part devices and `+` joins up to 4 rails into one, as in `a0+a1,b0+b1`. Names "
      "are EFA devices or, on `tcp`, interfaces; a name may repeat. Unset, EFA devices are grouped by GPU and each "
@@ -23,13 +23,33 @@ constexpr Setting kTable[] = {
      "Ends the process if the plugin cannot start on EFA, where NCCL would fall back to another transport."},
     {"EFA_FABRIC", Choice{"AUTO,EFA-DIRECT,EFA", &Settings::efa_fabric}, "AUTO",
      "Which of the `efa` provider's [fabrics](efa.md#fabrics) to use. It must come out the same on all hosts."},
+    {"ENGINES_PER_DEVICE", Integer{&Settings::engines_per_device, 0, 1 << 20}, "0",
+     "Communicators beyond this many on a device [share endpoints](efa.md#limits). 0 is 8 on `efa-direct`, 2 on `efa`, "
+     "and otherwise no limit."},
+    {"TCP_THREAD_MIN_CPUS", Integer{&Settings::tcp_thread_min_cpus, 0, 1 << 20}, "4",
+     "On `tcp`, a process that may use this many processors gives each communicator a thread that receives while "
+     "NCCL's own thread sends. It takes a core only while large messages go both ways. 0 turns it off, and 1 always "
+     "on."},
+    {"PEER_TIMEOUT", Real{&Settings::peer_timeout, 0.1, 86400}, "30",
+     "Seconds until a peer that cannot be reached is an error. Also the longest that finalize and exit wait for a "
+     "peer to confirm finished sends, and the wait after which a request logs what it waits for."},
+    {"FAILOVER", Flag{&Settings::failover}, "0",
+     "Carries on over the other rails when one [fails](failover.md). It needs efa-direct or `tcp`, and the same value "
+     "on all hosts."},
+    {"COUNTERS", Flag{&Settings::counters}, "1",
+     "Lets `railyard top` and `railyard stats` read this process's [counters](monitoring.md)."},
+    {"NVTX", Flag{&Settings::nvtx}, "0",
+     "Marks each send, receive and flush as an [NVTX range](monitoring.md#nsight-systems) for Nsight Systems."},
+    {"TUNER_PROFILE", Text{&Settings::tuner_profile}, "",
+     "A [tuner profile](tuner.md), in place of the built-in one. It must be the same on every host."},
+};
+
+// All those of aws-ofi-nccl 1.21.
+constexpr Setting kInherited[] = {
     {"USE_LOW_LATENCY_TC", Flag{&Settings::use_low_latency_tc}, "1",
      "On `efa-direct`, sends packets in the low-latency traffic class. Writes never use it."},
     {"SKIP_NICS_WITHOUT_ACCEL_AT_SAME_PCI_LEVEL", Flag{&Settings::skip_lonely_nics}, "0",
      "Leaves out EFA devices that have no GPU beside them, unless that is all of them. Unset, it is 1 on p6e-gb200."},
-    {"ENGINES_PER_DEVICE", Integer{&Settings::engines_per_device, 0, 1 << 20}, "0",
-     "Communicators beyond this many on a device [share endpoints](efa.md#limits). 0 is 8 on `efa-direct`, 2 on `efa`, "
-     "and otherwise no limit."},
     {"EXCLUDE_TCP_IF", Text{&Settings::exclude_tcp_if}, "lo,docker0",
      "Interfaces that `tcp` leaves out, unless `OFI_NCCL_DEVICES` names them. Loopback is used if there is no other."},
     {"USE_IPV6_TCP", Flag{&Settings::use_ipv6_tcp}, "0",
@@ -37,32 +57,19 @@ constexpr Setting kTable[] = {
     {"FORCE_NUM_RAILS", Integer{&Settings::force_num_rails, 0, 4}, "0",
      "Rails of each device. Fewer than it has takes the first ones; more must be a multiple, and repeats them. "
      "0 changes nothing."},
-    {"NIC_DUP_CONNS", Integer{&Settings::nic_dup_conns, 0, 16}, "0",
-     "Shows each device to NCCL this many times, so that it opens more connections. 0 is 4 on p3dn, and otherwise 1."},
+    {"NIC_DUP_CONNS", Integer{&Settings::nic_dup_conns, -1, 16}, "-1",
+     "Shows each device to NCCL this many times, so that it opens more connections. 0 is once. -1 is 4 on p3dn, and "
+     "otherwise once."},
     {"EAGER_MAX_SIZE", Integer{&Settings::eager_max_size, -1, 256 << 10}, "8k",
      "The largest message, in bytes, that is sent before the receiver is ready. -1 turns that off. A connection uses "
      "the lower value of its two ends, and no more than one packet of the provider holds."},
     {"MIN_STRIPE_SIZE", Integer{&Settings::min_stripe_size, 128, 1 << 30}, "128k",
      "A message of more bytes than this is striped: one piece for each such amount, up to one for each rail."},
-    {"TCP_THREAD_MIN_CPUS", Integer{&Settings::tcp_thread_min_cpus, 0, 1 << 20}, "4",
-     "On `tcp`, a process that may use this many processors gives each communicator a thread that receives while "
-     "NCCL's own thread sends. It takes a core only while large messages go both ways. 0 turns it off, and 1 always "
-     "on."},
     {"NET_LATENCY", Real{&Settings::net_latency, -1, 100000}, "-1",
      "The latency, in microseconds, that NCCL's cost model is told. Below 0 it is the [platform's](efa.md#platforms) "
      "on EFA, 25 on `tcp`, and otherwise 0."},
-    {"PEER_TIMEOUT", Real{&Settings::peer_timeout, 0.1, 86400}, "30",
-     "Seconds until a peer that cannot be reached is an error. Also the longest that finalize and exit wait for a "
-     "peer to confirm finished sends, and the wait after which a request logs what it waits for."},
-    {"FAILOVER", Flag{&Settings::failover}, "0",
-     "Carries on over the other rails when one [fails](failover.md). It needs efa-direct or `tcp`, and the same value "
-     "on all hosts."},
     {"ABORT_ON_ERROR", Flag{&Settings::abort_on_error}, "0",
      "Aborts the process where a call after `init` would return an error, which some NCCL releases ignore."},
-    {"COUNTERS", Flag{&Settings::counters}, "1",
-     "Lets `railyard top` and `railyard stats` read this process's [counters](monitoring.md)."},
-    {"NVTX", Flag{&Settings::nvtx}, "0",
-     "Marks each send, receive and flush as an [NVTX range](monitoring.md#nsight-systems) for Nsight Systems."},
     {"MR_CACHE_DISABLE", Flag{&Settings::mr_cache_disable}, "0",
      "Registers a range anew each time, where it would share a live registration."},
     {"DISABLE_DMABUF", Flag{&Settings::disable_dmabuf}, "0", "Has NCCL register [GPU memory](gpu.md) by address only."},
@@ -78,8 +85,6 @@ constexpr Setting kTable[] = {
      "Completions that one read of a queue takes."},
     {"RDMA_MAX_POSTED_EAGER_BUFFERS", Integer{&Settings::posted_receives, 1, 4096}, "64",
      "Receives kept posted on each rail, within the provider's limit."},
-    {"TUNER_PROFILE", Text{&Settings::tuner_profile}, "",
-     "A [tuner profile](tuner.md), in place of the built-in one. It must be the same on every host."},
     {"TUNER_TYPE", Choice{"MODEL,REGION,INTERNAL", &Settings::tuner_type}, "MODEL",
      "`INTERNAL` turns the tuner off and leaves every choice to NCCL. `REGION` is the same as `MODEL`."},
     {"FORCE_PRODUCT_NAME", Text{&Settings::force_product_name}, "",
@@ -105,15 +110,22 @@ constexpr Setting kTable[] = {
     {"RDMA_MAX_POSTED_BOUNCE_BUFFERS", Integer{}, "", kOnePool},
     {"CM_NUM_RX_BUFFERS", Integer{}, "", kOnePool},
     {"PLATFORM", Text{}, "", "The platform follows from the provider and the product name."},
-    {"TUNER_NUM_CHANNELS", Integer{}, "", kInProfile},
-    {"TUNER_NET_LATENCY", Integer{}, "", kInProfile},
-    {"TUNER_NET_COMP_OVERHEAD", Integer{}, "", kInProfile},
+    {"TUNER_NUM_CHANNELS", Integer{nullptr, -1}, "", kInProfile},
+    {"TUNER_NET_LATENCY", Integer{nullptr, -1}, "", kInProfile},
+    {"TUNER_NET_COMP_OVERHEAD", Integer{nullptr, -1}, "", kInProfile},
     {"GIN_CQ_PROCESS_MAX_ITER", Integer{}, "", kNoGin},
     {"GDAKI_EFA_HW_COUNTER", Choice{"AUTO,ON,OFF"}, "", kNoGin},
 };
 
 }  // namespace
 
-std::span<const Setting> all_settings() { return kTable; }
+std::span<const Setting> all_settings() {
+  static const auto& all = *new std::vector([] {
+    std::vector<Setting> settings(std::begin(kOwn), std::end(kOwn));
+    for (const Setting& setting : kInherited) settings.emplace_back(setting).is_inherited = true;
+    return settings;
+  }());
+  return all;
+}
 
 }  // namespace railyard

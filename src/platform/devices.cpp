@@ -97,7 +97,9 @@ Result<std::vector<DevicePlan>> plan_devices(const std::vector<Nic>& nics, const
   auto groups = !settings.devices.empty() ? named_groups(nics, settings.devices)
                 : is_efa                  ? group_by_gpu(nics, site)
                                           : default_groups(nics, settings.exclude_tcp_if);
-  const std::int64_t copies = settings.nic_dup_conns > 0 ? settings.nic_dup_conns : is_efa ? site.instance.copies : 1;
+  const std::int64_t copies = settings.nic_dup_conns >= 0 ? std::max<std::int64_t>(settings.nic_dup_conns, 1)
+                              : is_efa                    ? site.instance.copies
+                                                          : 1;
   if (!groups) return groups.error();
 
   std::vector<DevicePlan> plans;

@@ -1,6 +1,9 @@
 #include "base/settings.hpp"
 
 #include <gmock/gmock.h>
+#include <unistd.h>
+
+#include "base/environment.hpp"
 
 namespace railyard {
 namespace {
@@ -46,14 +49,45 @@ TEST(Settings, TakeFlagsAndWordsInAnyCase) {
 
 TEST(Settings, NameTheVariableTheValueAndWhatIsAllowed) {
   for (const char* value :
-       {"", "lots", "8x", "8kk", "1.5k", "-2", "257k", "0x10", "99999999999999999999", "9000000000000g"}) {
+       {"", "lots", "8x", "8kk", "1.5k", "+", "+-1", "0x10", "99999999999999999999", "9000000000000g"}) {
     EXPECT_THAT(refusal({concat("OFI_NCCL_EAGER_MAX_SIZE=", value)}),
                 AllOf(HasSubstr(concat("OFI_NCCL_EAGER_MAX_SIZE=\"", value, "\"")), HasSubstr("from -1 to 256k")));
   }
   for (const char* value : {"nan", "inf", "0", "1,5"}) {
     EXPECT_THAT(refusal({concat("OFI_NCCL_PEER_TIMEOUT=", value)}), HasSubstr("a number from 0.1 to 86400")) << value;
   }
+  EXPECT_THAT(refusal({"OFI_NCCL_ENGINES_PER_DEVICE=2m"}), HasSubstr("from 0 to 1m"));
   EXPECT_THAT(refusal({"OFI_NCCL_PROTOCOL=udp"}), HasSubstr("one of SENDRECV, RDMA"));
+}
+
+// aws-ofi-nccl reads them with a stream's >>, into an int, a size_t or a float.
+TEST(Settings, TakeEveryNumberThatAwsOfiNcclTakes) {
+  const auto takes = [](std::string_view name, std::initializer_list<const char*> values) {
+    for (const char* value : values) EXPECT_EQ(refusal({concat(kSettingPrefix, name, "=", value)}), "accepted");
+  };
+  for (const Setting& setting : all_settings()) {
+    if (!setting.is_inherited) continue;
+    if (std::holds_alternative<Setting::Flag>(setting.type)) takes(setting.name, {"2", "-1", "+1", " 00", "tRUE"});
+    if (std::holds_alternative<Setting::Integer>(setting.type))
+      takes(setting.name, {"0", "+7", " 010", "18446744073709551615"});
+  }
+  for (const char* name :
+       {"NIC_DUP_CONNS", "EAGER_MAX_SIZE", "TUNER_NUM_CHANNELS", "TUNER_NET_LATENCY", "TUNER_NET_COMP_OVERHEAD"})
+    takes(name, {"-1", "-2147483648"});
+  takes("NET_LATENCY", {"+1.5", ".5", "5.", "1E2", "-7", "3e38"});
+
+  const Settings values =
+      load_settings({"OFI_NCCL_ABORT_ON_ERROR=-1", "OFI_NCCL_USE_LOW_LATENCY_TC=00", "OFI_NCCL_CQ_READ_COUNT=+010"})
+          .values;
+  EXPECT_TRUE(values.abort_on_error && !values.use_low_latency_tc && values.cq_read_count == 10);
+}
+
+TEST(Settings, OfAwsOfiNcclAreBroughtIntoRangeAloud) {
+  const LoadedSettings loaded = load_settings({"OFI_NCCL_CQ_READ_COUNT=128", "OFI_NCCL_EAGER_MAX_SIZE=-2"});
+  EXPECT_TRUE(loaded.status && loaded.values.cq_read_count == 64 && loaded.values.eager_max_size == -1);
+  EXPECT_THAT(loaded.changed, ElementsAre("OFI_NCCL_CQ_READ_COUNT=64", "OFI_NCCL_EAGER_MAX_SIZE=-1"));
+  EXPECT_THAT(loaded.warnings,
+              ElementsAre(HasSubstr("=-2 is out of range, so -1"), HasSubstr("=128 is out of range, so 64")));
 }
 
 TEST(Settings, NameEveryBadValueAtOnceOnOneLine) {
@@ -68,10 +102,27 @@ TEST(Settings, AnswerAnUnknownNameWithTheNearest) {
                                                  HasSubstr("nearest one is OFI_NCCL_EAGER_MAX_SIZE"))));
 }
 
+TEST(Settings, NoticeAPrefixWrittenBackwards) {
+  const LoadedSettings loaded = load_settings({"NCCL_OFI_EAGER_MAX_SIZE=-1", "NCCL_OFI_HOME=/opt"});
+  EXPECT_EQ(loaded.values.eager_max_size, 8192);
+  EXPECT_THAT(loaded.warnings, ElementsAre(HasSubstr("nearest one is OFI_NCCL_EAGER_MAX_SIZE")));
+}
+
 TEST(Settings, ReadANameInAnotherCaseUnlessTheRightOneIsSet) {
   EXPECT_EQ(load_settings({"ofi_nccl_cq_size=5"}).values.cq_size, 5);
   EXPECT_EQ(load_settings({"OFI_NCCL_CQ_SIZE=6", "ofi_nccl_cq_size=5"}).values.cq_size, 6);
   EXPECT_EQ(load_settings({"ofi_nccl_cq_size=5", "OFI_NCCL_CQ_SIZE=6"}).values.cq_size, 6);
+}
+
+TEST(Environment, ChangesLeaveWhatAReaderHoldsAsItWas) {
+  environment::set("RAILYARD_TEST_VARIABLE", "first");
+  char** const held = environ;
+  const std::vector<std::string> before = environment::entries();
+  for (int count = 0; count < 100; ++count) environment::set("RAILYARD_TEST_VARIABLE", concat(count));
+  EXPECT_EQ(environment::get("RAILYARD_TEST_VARIABLE"), "99");
+  EXPECT_EQ(environment::entries().size(), before.size());
+  EXPECT_EQ(std::vector<std::string>(held, held + before.size()), before);
+  unsetenv("RAILYARD_TEST_VARIABLE");
 }
 
 }  // namespace

@@ -128,6 +128,8 @@ TEST(Grouping, DoesTheSameOnRealMachines) {
   };
   check_the_four(real);
   EXPECT_EQ(real("p3dn").shape(), "1111");
+  const Host once = real("p3dn");
+  EXPECT_EQ(plan_devices(once.nics, load_settings({"OFI_NCCL_NIC_DUP_CONNS=0"}).values, once.site)->size(), 1);
   EXPECT_EQ(real("g5").shape() + real("g5").topology(), "1");
   const Host apart = real("g6");
   EXPECT_EQ(apart.shape(), "1");
