@@ -14,7 +14,7 @@ noinst_PROGRAMS =
 check_LIBRARIES =
 check_PROGRAMS =
 TESTS =
-EXTRA_DIST = LICENSE README.md autogen.sh docs scripts
+EXTRA_DIST = LICENSE README.md autogen.sh docs examples scripts
 PHONY_TARGETS =
 
 include src/Makefile.inc

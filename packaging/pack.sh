@@ -17,7 +17,7 @@ gather() {
     $OBJCOPY --strip-debug "$file" "${file%.for-*}"
     rm "$file"
   done
-  cp -R "$top/LICENSE" "$top/README.md" "$top/docs" "$docs"
+  cp -R "$top/LICENSE" "$top/README.md" "$top/docs" "$top/examples" "$docs"
 }
 
 # copy_licences PACKAGE...: of code that is compiled in.

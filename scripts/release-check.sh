@@ -43,7 +43,7 @@ arm() {
   debian_root arm64 --arch=arm64 --variant=extract \
     --include=libc6-dev,libfabric-dev,libhwloc-dev,libibverbs-dev,libgmock-dev,libcli11-dev,libtomlplusplus-dev,nlohmann-json3-dev
   root=$work/arm64
-  configure arm --host=aarch64-linux-gnu --without-mpi CXX="$source/.ci/unify all aarch64-linux-gnu-g++ --sysroot=$root" CXXFLAGS=-O2
+  configure arm --host=aarch64-linux-gnu --without-mpi CXX="$source/.ci/unify all aarch64-linux-gnu-g++ --sysroot=$root" CXXFLAGS=-O1
   check "aarch64: everything builds" make -s "$jobs" check-programs
   check "aarch64: the tarball builds" make -s tarball
   check "aarch64: the libraries load with 64 KiB pages" allows_64_kib_pages

@@ -20,12 +20,18 @@ needs_only_libfabric() {
     ! echo "$needed" | grep -vE '\[(ld-linux|lib(fabric|hwloc|stdc\+\+|m|gcc_s|c|dl|pthread|asan|ubsan|tsan)\.)'
 }
 
+has_the_other_names() {
+  for name in net net-aws-ofi tuner-ofi tuner-aws-ofi ofi-tuner; do cmp "$prefix/lib/libnccl-$name.so" "$library" || return; done
+}
+
 settings_page_is_current() { src/settings_page | diff "$top/docs/settings.md" -; }
 
 mkdir -p "$prefix/lib"
 echo theirs >"$prefix/lib/libnccl-net-ofi.so"
 check "it installs" make_there install
 check "another plugin's file is left alone" grep -qx theirs "$prefix/lib/libnccl-net-ofi.so"
+check_unless "$(grep -q '^COMPAT_NAMES' Makefile || echo "configured without them")" \
+  "aws-ofi-nccl's other names lead to the plugin" has_the_other_names
 check "only NCCL's tables are exported" exports_only_tables
 check "it links libfabric, hwloc and the runtimes, and nothing else" needs_only_libfabric
 check_unless "$([ -x softefa ] || echo "it was not built: install libibverbs-dev")" "softefa runs where it is installed" \
