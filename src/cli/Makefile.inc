@@ -21,13 +21,18 @@ railyard_SOURCES = \
   src/cli/lookup.cpp src/cli/lookup.hpp \
   src/cli/main.cpp \
   src/cli/output.cpp src/cli/output.hpp \
+  src/cli/prometheus.cpp \
   src/cli/ranks.cpp src/cli/ranks.hpp \
   src/cli/report.cpp src/cli/report.hpp \
   src/cli/selftest.cpp \
   src/cli/topo.cpp \
+  src/cli/traffic.cpp src/cli/traffic.hpp \
+  src/cli/traffic_json.cpp \
+  src/cli/traffic_text.cpp \
   src/cli/tune_explain.cpp \
   src/cli/tune_fit.cpp \
   src/cli/tune_sweep.cpp \
+  src/cli/watch.cpp \
   src/cli/winner_map.cpp src/cli/winner_map.hpp
 railyard_LDADD = src/liblearn.a src/libcore.a -ldl
 
@@ -44,5 +49,9 @@ railyard_probe_so_LDFLAGS = -shared
 railyard_probe_so_LDADD = src/libofi.a src/libcore.a $(LIBFABRIC_LIBS) $(HWLOC_LIBS) -ldl
 endif
 
-TESTS += tests/functional/bench.sh
-EXTRA_DIST += tests/functional/bench.sh
+check_PROGRAMS += tests/functional/talker
+tests_functional_talker_SOURCES = tests/functional/talker.cpp tests/support/child.cpp
+tests_functional_talker_LDADD = $(SUPPORT_LIBS)
+
+TESTS += tests/functional/bench.sh tests/functional/monitor.sh
+EXTRA_DIST += tests/functional/bench.sh tests/functional/monitor.sh

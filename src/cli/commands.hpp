@@ -75,4 +75,23 @@ struct BenchOptions {
 };
 Status run_bench(const BenchOptions& options);
 
+struct WatchOptions {
+  bool json = false;
+  std::vector<int> processes;  // All that can be read, if none is named.
+  bool has_peers = true;
+  bool checks = false;
+  double stall_seconds = 30;
+};
+struct StatsOptions : WatchOptions {
+  bool prometheus = false;
+  std::string output;
+};
+Status stats(const StatsOptions& options);
+
+struct TopOptions : WatchOptions {
+  double interval_seconds = 1;
+  std::size_t count = 0;  // No end.
+};
+Status top(const TopOptions& options);
+
 }  // namespace railyard::cli

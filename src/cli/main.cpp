@@ -16,7 +16,7 @@ constexpr std::size_t kMostNodes = 1 << 20;
 
 template <class Term, class Target>
 void add_term(CLI::App& app, const char* option, Target& target, const std::string& help) {
-  const std::string names = join({tuner::kNames<Term>.begin(), tuner::kNames<Term>.end()}, ", ");
+  const std::string names = tuner::names_of<Term>();
   const auto set = [&target, option, names](const std::string& text) {
     const auto term = tuner::parse<Term>(text);
     if (!term) throw CLI::ValidationError(option, concat("\"", printable(text), "\" is not one of ", names));
@@ -152,6 +152,36 @@ CLI::App& add_bench(CLI::App& railyard, BenchOptions& options) {
   return app;
 }
 
+void add_watching(CLI::App& app, WatchOptions& options) {
+  app.add_option("-p,--pid", options.processes, "Only these processes")->delimiter(',')->check(CLI::Range(1, 1 << 22));
+  app.add_flag_callback(
+      "--no-peers", [&options] { options.has_peers = false; }, "Leave out the list of peers");
+  add_number(app, "--stall", options.stall_seconds, "A wait of this many seconds is a stall", 1, 1e9);
+}
+
+CLI::App& add_stats(CLI::App& railyard, StatsOptions& options) {
+  CLI::App& app =
+      add_tool(railyard, "stats", "Print the counters of this host's processes, by rail and peer", options.json,
+               "Example: railyard stats --prometheus -o /var/lib/prometheus/node-exporter/railyard.prom\n"
+               "The exit status is 1 if counters cannot be read, or if --check finds trouble.");
+  app.add_flag("--prometheus", options.prometheus, "Print Prometheus's text format")->excludes("--json");
+  app.add_option("-o,--output", options.output, "Replace this file in one step")->type_name("FILE");
+  app.add_flag("--check", options.checks, "Fail at a dead rail, a lost peer, a stall, or no process at all");
+  add_watching(app, options);
+  return app;
+}
+
+CLI::App& add_top(CLI::App& railyard, TopOptions& options) {
+  CLI::App& app =
+      add_tool(railyard, "top", "Show live traffic, errors, stalls and health, by process, rail and peer", options.json,
+               "Example: railyard top --interval 10 >traffic.log\n"
+               "JSON is one line for each frame. The exit status is 1 if counters cannot be read.");
+  add_number(app, "--interval", options.interval_seconds, "Seconds between frames", 0.1, 86400);
+  app.add_option("-n,--count", options.count, "End after this many frames")->check(CLI::Range(1, INT32_MAX));
+  add_watching(app, options);
+  return app;
+}
+
 int run(int argc, char** argv) {
   CLI::App app("Tools for Railyard, an NCCL network and tuner plugin for AWS EFA.", "railyard");
   app.set_version_flag("--version", "Railyard " PACKAGE_VERSION);
@@ -171,6 +201,8 @@ int run(int argc, char** argv) {
   TopoOptions topology;
   SelftestOptions self;
   BenchOptions bench;
+  TopOptions live;
+  StatsOptions once;
   on(add_tool(app, "doctor", "Say whether NCCL will use EFA here, and if not, why", json,
               "Example: srun railyard doctor\nRun it in the job's environment. The exit status is 1 if a check fails."),
      json, [&] { return doctor(origins, json); });
@@ -179,6 +211,8 @@ int run(int argc, char** argv) {
               "Example: OFI_NCCL_FAILOVER=1 railyard env\nThe exit status is 1 if a value is bad."),
      json, [&] { return env(origins, json); });
   on(add_bench(app, bench), bench.json, [&] { return run_bench(bench); });
+  on(add_top(app, live), live.json, [&] { return top(live); });
+  on(add_stats(app, once), once.json, [&] { return stats(once); });
   on(add_selftest(app, self), self.json, [&] { return selftest(self); });
 
   SweepOptions sweep;

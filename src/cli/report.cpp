@@ -33,6 +33,9 @@ std::filesystem::path library_folder() {
 
 Result<const probe::Probe*> load_probe() {
   const auto file = library_folder() / kModule;
+  if (!exists(file))
+    return make_error(Fault::system, file.string(),
+                      " is missing. Install Railyard again, and move its folders only together");
   void* const module = dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL);
   void* const entry = module == nullptr ? nullptr : dlsym(module, probe::kProbeSymbol);
   if (entry == nullptr) {

@@ -185,7 +185,7 @@ Result<std::optional<Collective>> collective_of(const Run& run, const std::strin
   }
   if (const auto named = named_in<Collective>(run.program)) return named;
   return make_error(Fault::usage, "NCCL asks no tuner about what ", printable(run.program), " times, only about ",
-                    join({tuner::kNames<Collective>.begin(), tuner::kNames<Collective>.end()}, ", "));
+                    tuner::names_of<Collective>());
 }
 
 Result<Evidence> gather(const std::vector<NamedLog>& logs, const Hints& hints) {

@@ -82,6 +82,10 @@ check "doctor: JSON" fails_with '"ok": false.*"check": "plugin",.*"verdict": "fa
 check "topo draws this host" passes_with "switch .*GPU .*NIC [0-9a-f:.]+ rdmap[0-9s]+: device 7, rail 1.*device 7: rdmap[0-9s]+ \+ rdmap" on_softefa p5en ./railyard topo
 check_unless "$([ -e "${RAILYARD_DATA-}/hwloc/p5.48xl.xml" ] || echo "RAILYARD_DATA has no hwloc/p5.48xl.xml")" "topo draws a real p5" \
   passes_with '"device": 7,.*"rail": 3' ./railyard topo --json "${RAILYARD_DATA-}/hwloc/p5.48xl.xml"
+as_saved() { ./railyard topo "$1" >"$work/topo" && tr '\n' '\r' <"$1" >"$work/cr.xml" && ./railyard topo "$work/cr.xml" | cmp - "$work/topo"; }
+# shellcheck disable=SC2016
+on_softefa p5en sh -c 'cp "$HWLOC_XMLFILE" "$0"' "$work/p5en.xml"
+check "topo takes bare CR line ends" as_saved "$work/p5en.xml"
 check "topo names a file that is not hwloc's" fails_with "empty.c" ./railyard topo "$work/empty.c"
 check "env gives values and their sources" passes_with "OFI_NCCL_PEER_TIMEOUT +30 +default.OFI_NCCL_FAILOVER +yes +environment" \
   env OFI_NCCL_FAILOVER=" yes" ./railyard env
@@ -89,6 +93,19 @@ check "env refuses a bad value" fails_with '"value": "soon".*railyard: .*OFI_NCC
 printf '# A comment\r\nOFI_NCCL_FAILOVER=1\r\nOFI_NCCL_PEER_TIMEOUT=5\r\n' >"$work/.nccl.conf"
 check "env reads NCCL's file, and the environment wins" passes_with "TIMEOUT +7 +environment.OFI_NCCL_FAILOVER +1 +$work/.nccl.conf" \
   env HOME="$work" OFI_NCCL_PEER_TIMEOUT=7 ./railyard env
+
+# An installation that was moved, and is reached through a link.
+folder() { sed -n "s/^$1 = //p" Makefile | sed 's|^[$]{exec_prefix}|/prefix|'; }
+moved="$work/moved here"
+mkdir -p "$moved$(folder bindir)" "$moved$(folder libdir)"
+cp railyard "$moved$(folder bindir)" && ln -s "$moved$(folder bindir)/railyard" "$work/link"
+cp railyard-probe.so railyard-alias.so libnccl-net-railyard.so "$moved$(folder libdir)"
+check "a moved doctor names its own folder as the remedy" fails_with "put $moved$(folder libdir) first on LD_LIBRARY_PATH" \
+  on_softefa g5 NCCL_NET_PLUGIN=railyard "$work/link" doctor
+check "and passes once that is followed" passes_with "NCCL would load $moved.*ok +rails" \
+  on_softefa g5 NCCL_NET_PLUGIN=railyard LD_LIBRARY_PATH="$moved$(folder libdir):$RAILYARD_OTHER_LIBFABRIC" "$work/link" doctor
+rm "$moved$(folder libdir)/railyard-probe.so"
+check "a missing probe is named" fails_with "$moved.*railyard-probe.so is missing" "$work/link" topo
 
 exits_with() {
   wanted=$1
