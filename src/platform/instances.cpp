@@ -94,7 +94,9 @@ Instance describe_instance(std::string_view product, int efa_generation) {
   if (const Instance* known = find_instance(product)) return *known;
   const std::string family = upper(split(product, '.')[0]);
   if (const Instance* larger = find_instance(family)) {
-    return {larger->family, "", 0, 0, 1, larger->latency_us, larger->traits & kOld & ~Instance::gpu_direct};
+    const bool has_gpu_direct = is_one_of(trim(product), "g7e.12xlarge,g7e.24xlarge");
+    const unsigned kept = has_gpu_direct ? kOld : kOld & ~Instance::gpu_direct;
+    return {larger->family, "", 0, 0, 1, larger->latency_us, larger->traits & kept};
   }
   constexpr int kFirstFast = 2;
   const bool is_later_p = family.starts_with('P') && std::atoi(family.c_str() + 1) >= 5;

@@ -225,5 +225,12 @@ TEST(Instances, GiveNcclItsSettingsUnlessTheUserHas) {
               AllOf(HasSubstr("both above 1048576"), HasSubstr("results would be wrong")));
 }
 
+TEST(Instances, ExpectGpuDirectOnlyOfTheSizesThatHaveIt) {
+  for (const char* product : {"p4d.24xlarge", "p5.48xlarge", "g7e.12xlarge", "p9.96xlarge"})
+    EXPECT_TRUE(describe_instance(product, 3).has(Instance::gpu_direct)) << product;
+  for (const char* product : {"g5.48xlarge", "p5.4xlarge", "g7e.8xlarge", ""})
+    EXPECT_FALSE(describe_instance(product, 3).has(Instance::gpu_direct)) << product;
+}
+
 }  // namespace
 }  // namespace railyard::platform
