@@ -53,7 +53,7 @@ void move_to_other_host() {
     throw std::runtime_error("cannot enter " + *network);
 }
 
-std::size_t count_of(const std::string& text, const std::string& part) {
+std::size_t occurrences(const std::string& text, const std::string& part) {
   std::size_t count = 0;
   for (std::size_t at = text.find(part); at != std::string::npos; at = text.find(part, at + 1)) ++count;
   return count;
@@ -128,7 +128,7 @@ class Failover : public testing::Test {
   std::size_t lines(unsigned rail, const std::string& what) {
     log_ += take_log();
     return std::ranges::count_if(split(log_, '\n'), [&](const std::string& line) {
-      return count_of(line, concat("on rail ", rail, ",")) * count_of(line, what) > 0;
+      return occurrences(line, concat("on rail ", rail, ",")) * occurrences(line, what) > 0;
     });
   }
   std::size_t warnings(unsigned rail) { return lines(rail, "The other rails carry its traffic"); }
