@@ -97,6 +97,7 @@ class Leader {
   void measure() {
     plan(outcome_);
     std::vector<Link*> all;
+    all.reserve(outcome_.links.size());
     for (Link& link : outcome_.links) all.push_back(&link);
     measure_all(all);
 
@@ -281,7 +282,7 @@ class Leader {
 
   // Gives each of these ends of the links that are still sound its order. The first failure is a link's error.
   template <class Order>
-  Orders step(const std::vector<Link*>& links, std::initializer_list<std::size_t> sides, Order order) {
+  Orders step(const std::vector<Link*>& links, std::initializer_list<std::size_t> sides, const Order& order) {
     Orders orders;
     for (const Link* link : links) {
       if (!link->error.empty() || !is_alive(*link)) continue;

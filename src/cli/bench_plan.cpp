@@ -90,7 +90,8 @@ void plan(Outcome& outcome) {
   // With two partners for each host, a fault can be laid at one end.
   const std::size_t pairs = ring.size() > 2 ? ring.size() : ring.size() - 1;
   for (std::size_t at = 0; at < pairs; ++at) link_hosts(outcome, ring[at], ring[(at + 1) % ring.size()]);
-  std::ranges::stable_sort(outcome.links, {}, [](const Link& link) { return link.ends[0].rail; });
+  std::ranges::sort(outcome.links, {},
+                    [](const Link& link) { return std::pair(link.ends[0].rail, link.ends[0].host); });
 }
 
 }  // namespace railyard::cli::bench

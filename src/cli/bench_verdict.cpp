@@ -210,6 +210,7 @@ std::string as_text(const Outcome& outcome, const std::vector<bool>& slow) {
 std::vector<bool> slow_links(const Outcome& outcome, const BenchOptions& options) {
   const Standard standard(outcome);
   std::vector<bool> slow;
+  slow.reserve(outcome.links.size());
   for (const Link& link : outcome.links) {
     slow.push_back(link.is_measured() &&
                    link.gbps() < std::max(options.least_gbps, options.slow_below * standard.gbps(link)));

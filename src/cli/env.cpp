@@ -7,6 +7,27 @@
 #include "cli/output.hpp"
 
 namespace railyard::cli {
+namespace {
+
+// With its source.
+std::pair<std::string, std::string> value_of(const std::string& name, const Setting& setting,
+                                             const LoadedSettings& loaded, const Origins& origins) {
+  std::string value(setting.default_value);
+  std::string source = "default";
+  for (const std::string& entry : environment::entries()) {
+    const std::string given = entry.substr(0, entry.find('='));
+    if (!same_ignoring_case(given, name) || given == entry) continue;
+    value = trim(std::string_view(entry).substr(given.size() + 1));
+    source = origins.contains(given) ? origins.at(given) : "environment";
+  }
+  // A value out of range may have been brought within it.
+  for (const std::string& change : loaded.changed) {
+    if (change.starts_with(name + "=")) value = change.substr(name.size() + 1);
+  }
+  return {value, source};
+}
+
+}  // namespace
 
 Status env(const Origins& origins, bool json) {
   const LoadedSettings loaded = load_settings(environment::entries());
@@ -14,18 +35,7 @@ Status env(const Origins& origins, bool json) {
   std::vector<std::vector<std::string>> rows;
   for (const Setting& setting : all_settings()) {
     const std::string name = concat(kSettingPrefix, setting.name);
-    std::string value(setting.default_value);
-    std::string source = "default";
-    for (const std::string& entry : environment::entries()) {
-      const std::string given = entry.substr(0, entry.find('='));
-      if (!same_ignoring_case(given, name) || given == entry) continue;
-      value = trim(std::string_view(entry).substr(given.size() + 1));
-      source = origins.contains(given) ? origins.at(given) : "environment";
-    }
-    // A value out of range may have been brought within it.
-    for (const std::string& change : loaded.changed) {
-      if (change.starts_with(name + "=")) value = change.substr(name.size() + 1);
-    }
+    const auto [value, source] = value_of(name, setting, loaded, origins);
     settings.emplace_back(
         Json::Object{{"name", name}, {"value", value}, {"source", source}, {"has_effect", setting.has_effect()}});
     if (source != "default" || setting.has_effect())

@@ -16,14 +16,14 @@ struct Convert {
   using Value = nlohmann::ordered_json;
 
   Value operator()(const auto& scalar) const { return scalar; }
-  Value operator()(const Json::Array& items) const {
+  Value operator()(const std::shared_ptr<const Json::Array>& items) const {
     Value array = Value::array();
-    for (const Json& item : items) array.push_back(std::visit(*this, item.value));
+    for (const Json& item : *items) array.push_back(std::visit(*this, item.value));
     return array;
   }
-  Value operator()(const Json::Object& fields) const {
+  Value operator()(const std::shared_ptr<const Json::Object>& fields) const {
     Value object = Value::object();
-    for (const Json::Field& field : fields) object[field.name] = std::visit(*this, field.value.value);
+    for (const Json::Field& field : *fields) object[field.name] = std::visit(*this, field.value.value);
     return object;
   }
 };
@@ -51,9 +51,9 @@ std::size_t width_of(const std::string& text) {
 
 }  // namespace
 
-Json::Json(const std::vector<std::string>& texts) : value(Array(texts.begin(), texts.end())) {}
-Json::Json(Array items) : value(std::move(items)) {}
-Json::Json(Object fields) : value(std::move(fields)) {}
+Json::Json(const std::vector<std::string>& texts) : Json(Array(texts.begin(), texts.end())) {}
+Json::Json(Array items) : value(std::make_shared<const Array>(std::move(items))) {}
+Json::Json(Object fields) : value(std::make_shared<const Object>(std::move(fields))) {}
 
 std::string text_of(const Json& json, bool on_one_line) {
   const Convert::Value value = std::visit(Convert{}, json.value);

@@ -3,6 +3,7 @@
 
 #include <concepts>
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <variant>
 #include <vector>
@@ -30,7 +31,9 @@ struct Json {
   Json(Array items);
   Json(Object fields);
 
-  std::variant<std::nullptr_t, bool, std::int64_t, std::uint64_t, double, std::string, Array, Object> value;
+  std::variant<std::nullptr_t, bool, std::int64_t, std::uint64_t, double, std::string, std::shared_ptr<const Array>,
+               std::shared_ptr<const Object>>
+      value;
 };
 struct Json::Field {
   const char* name;

@@ -98,6 +98,7 @@ Status topo(const TopoOptions& options) {
   Json::Array devices;
   for (const platform::DevicePlan& device : layout->devices) {
     std::vector<std::string> rails;
+    rails.reserve(device.rails.size());
     for (const std::size_t nic : device.rails) rails.push_back(layout->nics[nic].name);
     if (!options.json) std::printf("device %zu: %s\n", devices.size(), plain(join(rails, " + ")).c_str());
     devices.emplace_back(Json::Object{{"name", device.name}, {"rails", rails}});

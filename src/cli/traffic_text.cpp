@@ -26,11 +26,16 @@ struct Section {
   Cells header;
   std::vector<Row> rows{};
 
-  std::string text(std::size_t most_rows) {
+  std::string text(std::size_t most_rows) const {
     const std::size_t shown = rows.size() <= most_rows ? rows.size() : most_rows - 1;
-    if (shown < rows.size()) std::ranges::stable_sort(rows, std::greater(), &Row::is_troubled);
+    const std::size_t troubled = std::ranges::count(rows, true, &Row::is_troubled);
+    std::size_t room_for_others = shown - std::min(shown, troubled);
     std::vector<Cells> lines{header};
-    for (std::size_t at = 0; at < shown; ++at) lines.push_back(rows[at].cells);
+    for (const Row& row : rows) {
+      if (lines.size() > shown || (!row.is_troubled && room_for_others == 0)) continue;
+      lines.push_back(row.cells);
+      room_for_others -= row.is_troubled ? 0 : 1;
+    }
     return table(alignment, lines) + (shown < rows.size() ? concat("and ", rows.size() - shown, " more\n") : "");
   }
 };

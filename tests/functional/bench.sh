@@ -107,9 +107,20 @@ check "a release that cannot take part is named, as text" fails_with 'new\\x1b\[
 check "and is told so" passes_with "^refused.*Install one release" cat "$work/b"
 check "a process that falls silent is named" fails_with "new.* was lost: it has stopped answering" \
   pair "$bench --wait 1 --timeout 0.1 $leader" "$work/greet 1"
-check "one that dies while it measures is named, and no rail is blamed" report_has 1 \
+cat >"$work/killed-in-traffic" <<'END'
+#!/bin/sh
+packets() { awk '$1 == "rail0:" {print $3}' /proc/net/dev; }
+enough=$(($(packets) + 30))
+"$@" &
+while [ "$(packets)" -lt $enough ] && kill -0 $!; do sleep 0.02; done
+kill -9 $!
+END
+chmod +x "$work/killed-in-traffic"
+pair "$work/killed-in-traffic ./railyard bench --seconds 1 --timeout 0.5 $leader" "$bench $leader" >/dev/null 2>&1
+check "a leader that dies is named" passes_with "lost the leader at $leader, port 18770: its process has ended.*status 1" cat "$work/b"
+check "a process that dies while it measures is named, and no rail is blamed" report_has 1 \
   '.suspects == [{host: "b", rail: null}] and .links[0].state == "skipped" and (.checks[-1].text | test("process has ended"))' \
-  pair "./railyard bench --json --seconds 2 --timeout 0.5 $leader" "timeout -s KILL 2 $bench $leader"
+  pair "./railyard bench --json --seconds 1 --timeout 0.5 $leader" "$work/killed-in-traffic $bench $leader"
 check "a host with no usable NIC is named" fails_with 'b cannot use its NICs: .*unknown device "rail9"' \
   pair "$bench $leader" "OFI_NCCL_DEVICES=rail9 OFI_NCCL_REQUIRE_EFA=0 $bench $leader"
 check "hosts that cannot talk are named" fails_with "b cannot talk to a" pair "$bench $leader" "OFI_NCCL_FAILOVER=1 $bench $leader"

@@ -79,9 +79,10 @@ is_free_of_escapes() { "$@" >"$work/text" && ! LC_ALL=C.UTF-8 grep -axv '[[:prin
 frames() { ./railyard top --pid "$sender,$receiver" --interval 0.1 "$@"; }
 check "top prints frames where there is no terminal" passes_with "railyard top.*OUT Gb/s.*talker.*railyard top.*PEER" frames --count 2
 check "and no escapes" is_free_of_escapes frames --count 1
-on_terminal() { TERM=xterm script -qec "stty rows 14 cols 80; ./railyard top --pid $sender,$receiver --interval 0.1 --count 1" /dev/null </dev/null; }
-fits_a_terminal() { passes_with "\[H.*Ctrl-C.*RAIL.*and 2 more.*PEER" on_terminal && [ "$(echo "$output" | wc -l)" -le 14 ]; }
-check_unless "$(command -v script >/dev/null || echo "there is no script command: install bsdutils")" "top redraws a terminal, and fits it" fits_a_terminal
+on_terminal() { TERM=xterm script -qec "stty rows $1 cols 80; ./railyard top --pid $sender,$receiver --interval 0.1 --count 1" /dev/null </dev/null; }
+fits_a_terminal() { passes_with "\[H.*Ctrl-C.*RAIL.*and 2 more.*PEER" on_terminal 14 && [ "$(echo "$output" | wc -l)" -le 14 ]; }
+no_script=$(command -v script >/dev/null || echo "there is no script command: install bsdutils")
+check_unless "$no_script" "top redraws a terminal, and fits it" fits_a_terminal
 
 tell starve
 check "a stall is shown, with what is awaited" soon about "$receiver" 1 \
@@ -138,6 +139,7 @@ if [ -z "$no_other" ] && [ -x softefa ]; then
   check "a dead rail is shown" soon about "$sender" 1 '[.rails[].health] == ["up", "down"] and .rails[1].outages == 1 and .rails[1].errors > 0' --check
   check "and in words" fails_with "rdmap68s0 down.*rdmap68s0 .* down for 1 of 1 peers.*process $sender on [^:]*: rdmap68s0 down" stats --check
   check "and to Prometheus" passes_with "rail_down_peers\{pid=\"$sender\",device=\"0\",rail=\"1\",nic=\"rdmap68s0\"\} 1" stats --prometheus
+  check_unless "$no_script" "and a small terminal keeps its row" passes_with "RAIL.*rdmap68s0 .*down for.*and 3 more" on_terminal 12
   fault heal:1
   check "and so is its return" soon about "$sender" 0 '[.rails[].health] == ["up", "up"]' --check
 else
