@@ -1,6 +1,4 @@
 // The tables that NCCL looks up, one for each ABI version. They only adapt arguments.
-#include <strings.h>
-
 #include <algorithm>
 #include <cstdlib>
 
@@ -17,7 +15,7 @@ std::array<char, 16> network_name{"Libfabric"};
 [[gnu::constructor]] void answer_to_older_names() {
   const char* wanted = std::getenv("NCCL_NET");
   for (const std::string_view name : {"AWS Libfabric", "OFI"}) {
-    if (wanted == nullptr || strcasecmp(wanted, name.data()) != 0) continue;
+    if (wanted == nullptr || !same_ignoring_case(wanted, name)) continue;
     network_name = {};
     name.copy(network_name.data(), name.size());
   }
