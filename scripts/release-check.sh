@@ -76,7 +76,7 @@ debian() {
   check "installed from a clone, it transfers" passes_with "$transferred" inside builder \
     "sudo make -s -C railyard/build/package install install-tests; mv railyard away; $(transfers /usr/local)"
 
-  started="ok +start.*ok +rails"
+  started="ok +plugin.*ok +start +Railyard"
   check "the tarball starts with libfabric alone" passes_with "$started" inside host "sudo apt-get update -qq
     $install libfabric1; tar -xf railyard-*.tar.gz; $(starts /home/user/railyard railyard/bin/railyard)"
   check "the package brings what it needs" passes_with "$started" inside host \
