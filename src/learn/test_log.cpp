@@ -195,7 +195,8 @@ class Parser {
   }
 
   void finish_row() {
-    const Draft draft = *std::exchange(draft_, std::nullopt);
+    const Draft draft = std::move(*draft_);
+    draft_.reset();
     if (draft.bytes == 0) return;
     const bool root = has_root(draft);
     const auto fields = std::span(draft.fields).subspan(root ? 1 : 0);
@@ -216,7 +217,8 @@ class Parser {
   }
 
   void give_up_draft() {
-    if (draft_) note(*std::exchange(draft_, std::nullopt), "is cut short");
+    if (draft_) note(*draft_, "is cut short");
+    draft_.reset();
   }
 
   void note(const Draft& draft, const char* what) {
