@@ -14,8 +14,9 @@ for name in $names; do
   printf '#undef %s\n#define %s %s  // NOLINT\n' main main "main_$name" LLVMFuzzerTestOneInput LLVMFuzzerTestOneInput "fuzz_$name"
   echo "#include \"$top/$folder/$name.cpp\""
 done >"$unified"
-set -- --quiet --config-file="$top/.clang-tidy" "$unified" -- -std=c++20 -Wall -Wextra "$@" -fsized-deallocation \
-  -Xclang -analyzer-config -Xclang max-nodes=20000 -fno-caret-diagnostics
+# A renamed main may lack a return. The builds check returns, under -Werror.
+set -- --quiet --config-file="$top/.clang-tidy" "$unified" -- -std=c++20 -Wall -Wextra -Wno-return-type "$@" \
+  -fsized-deallocation -Xclang -analyzer-config -Xclang max-nodes=20000 -fno-caret-diagnostics
 
 status=0
 case $folder in
