@@ -1,4 +1,4 @@
-EXTRA_DIST += bench/compare.py bench/harness.py bench/rails.py bench/tuning.py
+EXTRA_DIST += bench/compare.py bench/harness.py bench/matrix.py bench/rails.py bench/report.py bench/results.py bench/tuning.py
 
 noinst_PROGRAMS += bench/tuner_bench
 bench_tuner_bench_SOURCES = bench/tuner_bench.cpp
@@ -6,6 +6,6 @@ bench_tuner_bench_LDADD = $(SUPPORT_LIBS)
 
 if HAVE_CLI11
 noinst_PROGRAMS += bench/net_bench
-bench_net_bench_SOURCES = bench/bare.cpp bench/bare.hpp bench/net_bench.cpp
+bench_net_bench_SOURCES = bench/bare.cpp bench/bare.hpp bench/costs.cpp bench/costs.hpp bench/net_bench.cpp
 bench_net_bench_LDADD = $(SUPPORT_LIBS) $(LIBFABRIC_LIBS) $(HWLOC_LIBS)
 endif

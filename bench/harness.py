@@ -23,6 +23,7 @@ class Contender:
     label: str
     path: Path | None = None
     variables: Mapping[str, str] = field(default_factory=dict)
+    sites: Sequence[str] = ()  # Where in the matrix it runs.
 
     def environment(self, network: Mapping[str, str]) -> dict[str, str]:
         plugin = {"NCCL_NET_PLUGIN": str(self.path)} if self.path else {}
@@ -80,25 +81,26 @@ def take_turns(
     return samples
 
 
+def short(value: float) -> str:
+    return f"{value:,.2f}" if value < 10 else f"{value:,.1f}" if value < 100 else f"{value:,.0f}"
+
+
+def with_spread(values: Sequence[float]) -> str:
+    """The median, and the range around it."""
+    spread = f" ({short(min(values))} to {short(max(values))})" if len(values) > 1 else ""
+    return short(statistics.median(values)) + spread
+
+
 def print_heading(contenders: Sequence[Contender]) -> None:
     print("| | " + " | ".join(contender.label for contender in contenders) + " |")
     print("|---" * (len(contenders) + 1) + "|")
 
 
 def print_rows(samples: Mapping[str, Sequence[Sequence[float]]]) -> None:
-    """Each cell is a median, the range around it, and its ratio to the first contender's."""
-
-    def short(value: float) -> str:
-        return f"{value:,.1f}" if value < 100 else f"{value:,.0f}"
-
-    for figure, columns in samples.items():
-        cells: list[str] = []
-        for values in columns:
-            median = statistics.median(values)
-            spread = f" ({short(min(values))} to {short(max(values))})" if len(values) > 1 else ""
-            ratio = f", {median / statistics.median(columns[0]):.2f}x" if cells else ""
-            cells.append(short(median) + spread + ratio)
-        print(f"| {figure} | " + " | ".join(cells) + " |", flush=True)
+    """Each cell after the first has its ratio to the first."""
+    for figure, (first, *others) in samples.items():
+        cells = [f"{with_spread(one)}, {statistics.median(one) / statistics.median(first):.2f}x" for one in others]
+        print("| " + " | ".join([figure, with_spread(first), *cells]) + " |", flush=True)
 
 
 def cap(host: Sequence[str], rail: str, mbits: int) -> None:

@@ -1,11 +1,14 @@
-// One end of one measurement. compare.py starts the two ends, and reads the seconds for each message from the leader.
+// One run of one measurement, for compare.py. It prints the seconds for each message, on a line for each size.
 #include <hwloc.h>
 #include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include <CLI/CLI.hpp>
 #include <cstdio>
 
 #include "bare.hpp"
+#include "costs.hpp"
 #include "support/timing.hpp"
 
 namespace railyard::bench {
@@ -14,8 +17,10 @@ namespace {
 struct Options {
   std::string measure;
   std::string bare_interface;
-  std::size_t size = 8;
-  std::size_t count = 1000;
+  std::vector<std::size_t> sizes{8};
+  std::vector<std::size_t> counts{1000};
+  std::size_t connections = 1;
+  std::size_t threads = 1;
   int socket = -1;
   bool leads = false;
   bool on_gpu = false;
@@ -41,46 +46,66 @@ void swap_over(int socket, std::span<std::byte> bytes) {
   }
 }
 
-void measure(auto& link, const Options& options) {
+void measure(auto& link, const Options& options, std::size_t count) {
   take_a_core(options.leads);
   const bool latency = options.measure == "latency";
-  const double seconds = test::seconds_each(
-      options.count, [&](std::size_t count) { latency ? link.round_trips(count) : link.stream(count); });
+  const double seconds =
+      test::seconds_each(count, [&](std::size_t some) { latency ? link.round_trips(some) : link.stream(some); });
   std::array<std::byte, 1> farewell{};
   swap_over(options.socket, farewell);
   if (options.leads) std::printf("%.9g\n", latency ? seconds / 2 : seconds);
 }
 
-// Registers `count` live regions again, in a scattered order. The time is that of the `regMr` calls alone.
-void time_lookups(test::Scope& scope, test::Comm comm, const Options& options) {
-  constexpr std::size_t kRegion = 4096;
-  constexpr std::size_t kPrime = 1000003;
-  comm.memory = options.on_gpu ? test::Memory::gpu : test::Memory::host;
-  const int type = options.on_gpu ? nccl::kPointerCuda : nccl::kPointerHost;
-  const std::span bytes = test::Region(scope, comm, options.count * kRegion).bytes;
-  for (std::size_t at = 0; at < bytes.size(); at += kRegion)
-    test::register_bytes(scope, comm, bytes.subspan(at, kRegion));
-  const double seconds = test::seconds_each(100 * options.count, [&](std::size_t count) {
-    for (void* memory = nullptr; count > 0; --count) {
-      std::byte* data = &bytes[count * kPrime % options.count * kRegion];
-      test::check(comm.net->register_memory(comm.pointer, data, kRegion, memory, type), "regMr");
-    }
-  });
-  std::printf("%.0f ns for a lookup among %zu regions\n", seconds * 1e9, options.count);
+void measure_bare(const Options& options) {
+  for (std::size_t i = 0; i < options.sizes.size(); ++i) {
+    const auto swap = [&](auto bytes) { swap_over(options.socket, bytes); };
+    BareLink link(options.bare_interface, swap, options.leads, options.sizes[i]);
+    measure(link, options, options.counts[i]);
+  }
 }
 
-void run_plugin(test::Scope& scope, const Options& options) {
+void measure_plugin(test::Scope& scope, const Options& options) {
   test::Net& net = test::open_net(scope);
-  if (options.measure == "lookup") return time_lookups(scope, test::link_locally(scope, net, net).send, options);
-  if (options.measure == "loop") {
-    return test::TimedLink(scope, test::link_locally(scope, net, net), true, options.size).loop_back(options.count);
-  }
   test::Accepting accepting(scope, net, 0);
   test::Connecting connecting{scope, 0, accepting.handle, {&net}};
   swap_over(options.socket, connecting.handle);
   test::drive("connecting", connecting, accepting);
-  test::TimedLink link(scope, {connecting.comm, accepting.comm}, options.leads, options.size);
-  measure(link, options);
+  for (std::size_t i = 0; i < options.sizes.size(); ++i) {
+    test::TimedLink link(scope, {connecting.comm, accepting.comm}, options.leads, options.sizes[i]);
+    measure(link, options, options.counts[i]);
+  }
+}
+
+void run_pair(Options options) {
+  pid_t other = 0;
+  if (options.socket < 0) {
+    std::array<int, 2> ends{};
+    if (socketpair(AF_UNIX, SOCK_STREAM, 0, ends.data()) != 0 || (other = fork()) < 0)
+      throw std::runtime_error("cannot start the other end");
+    options.leads = other != 0;
+    options.socket = ends[options.leads ? 0 : 1];
+    close(ends[options.leads ? 1 : 0]);
+  }
+  if (options.bare_interface.empty()) {
+    test::Scope::run([&](test::Scope& scope) { measure_plugin(scope, options); });
+  } else {
+    measure_bare(options);
+  }
+  if (int status = 0; other != 0 && (waitpid(other, &status, 0) != other || status != 0))
+    throw std::runtime_error("the other end has failed");
+}
+
+void run(const Options& options) {
+  if (options.counts.size() != options.sizes.size()) throw std::invalid_argument("give one --count for each --size");
+  if (options.measure == "latency" || options.measure == "stream") return run_pair(options);
+  const Load load{options.sizes.front(), options.counts.front()};
+  if (options.measure == "threads") return time_threads(load, options.threads);
+  test::Scope::run([&](test::Scope& scope) {
+    if (options.measure == "loop") time_loop(scope, load, options.connections);
+    if (options.measure == "wait") test_in_vain(scope, load);
+    if (options.measure == "connect") time_connecting(scope, load.count);
+    if (options.measure == "lookup") time_lookups(scope, load.count, options.on_gpu);
+  });
 }
 
 }  // namespace
@@ -89,25 +114,23 @@ void run_plugin(test::Scope& scope, const Options& options) {
 int main(int argc, char** argv) try {
   using namespace railyard::bench;
   Options options;
-  CLI::App app("One end of one measurement of the plugin that NCCL_NET_PLUGIN names. Use compare.py to run it.");
-  app.add_option("measure", options.measure, "A loop is one thread that plays both ends, untimed, for a profiler")
+  CLI::App app("One run of one measurement of the plugin that NCCL_NET_PLUGIN names. Use compare.py to run it.");
+  app.add_option("measure", options.measure, "Latency and stream take two processes. bench/costs.hpp has the rest")
       ->required()
-      ->check(CLI::IsMember({"latency", "stream", "loop", "lookup"}));
+      ->check(CLI::IsMember({"latency", "stream", "loop", "wait", "connect", "threads", "lookup"}));
   app.add_option("--bare", options.bare_interface, "Measure fi_writedata on this libfabric domain, with no plugin");
-  app.add_option("--size", options.size, "Bytes in a message")->check(CLI::Range(1, 1 << 30));
-  app.add_option("--count", options.count, "Messages, round trips or regions")->check(CLI::PositiveNumber);
-  app.add_option("--socket", options.socket, "An open descriptor that leads to the other end");
+  app.add_option("--size", options.sizes, "Bytes in a message. Two processes take several")
+      ->check(CLI::Range(1, 1 << 30));
+  app.add_option("--count", options.counts, "Messages, round trips, tests, connections or regions")
+      ->check(CLI::PositiveNumber);
+  app.add_option("--connections", options.connections, "For a loop")->check(CLI::PositiveNumber);
+  app.add_option("--threads", options.threads, "For threads")->check(CLI::PositiveNumber);
+  app.add_option("--socket", options.socket, "An open descriptor that leads to the other end (default: start one)");
   app.add_flag("--leads", options.leads, "Send first, and print the result");
   app.add_flag("--gpu", options.on_gpu, "Look up GPU memory");
   CLI11_PARSE(app, argc, argv);
 
-  if (options.bare_interface.empty()) {
-    railyard::test::Scope::run([&](auto& scope) { run_plugin(scope, options); });
-  } else {
-    BareLink link(
-        options.bare_interface, [&](auto bytes) { swap_over(options.socket, bytes); }, options.leads, options.size);
-    measure(link, options);
-  }
+  run(options);
   return 0;
 } catch (const std::exception& error) {
   std::fprintf(stderr, "net_bench: %s\n", error.what());

@@ -9,8 +9,8 @@ if [ ! -x bench/net_bench ]; then
   skip "net_bench was not built: install CLI11" "NVTX ranges"
   finish
 fi
-# Ten messages, and how often each line of the output came.
-loop() { on_loopback "$@" bench/net_bench loop --size 70000 --count 10 2>&1 | sort | uniq -c; }
+# Ten messages with the one to warm up, and how often each line about them came.
+loop() { on_loopback "$@" bench/net_bench loop --size 70000 --count 9 2>&1 | grep -v "^[0-9]" | sort | uniq -c; }
 flushes() {
   env LD_LIBRARY_PATH="$RAILYARD_OTHER_LIBFABRIC" OFI_NCCL_NVTX=1 "$profiler" timeout 600 ./softefa --gpu p5 \
     "$top/scripts/loopback.sh" tests/functional/plugin_tests --gtest_filter=Gpu.AFlushCoversEveryRailThatDelivered

@@ -60,18 +60,23 @@ void keep_busy(GpuRank& rank, double seconds) {
   if (rank.number == 0) std::printf("%zu all-reduces are right\n", count);
 }
 
-double median_seconds(GpuRank& rank, std::size_t bytes, int repeats, std::size_t samples) {
+double median_seconds(GpuRank& rank, std::size_t bytes, int repeats, std::size_t samples,
+                      const Collective& collective = all_collectives().front()) {
   std::vector<double> seconds(samples);
-  for (double& one : seconds) one = rank.run(all_collectives().front(), bytes, repeats);
+  for (double& one : seconds) one = rank.run(collective, bytes, repeats);
   std::ranges::sort(seconds);
   return seconds[samples / 2];
 }
 
-void time_all_reduce(GpuRank& rank) {
-  for (const auto& [bytes, repeats] : {std::pair{8, 200}, {64 << 10, 100}, {1 << 20, 30}, {64 << 20, 2}}) {
-    median_seconds(rank, bytes, repeats, 1);
-    const double seconds = median_seconds(rank, bytes, repeats, 7);
-    if (rank.number == 0) std::printf("all-reduce %10d B %10.1f us\n", bytes, seconds * 1e6);
+void time_collectives(GpuRank& rank, const Options& options) {
+  for (const Collective& collective : all_collectives()) {
+    if (!std::string_view(collective.name).starts_with("all-")) continue;
+    for (std::size_t bytes = options.least; bytes <= options.most; bytes *= options.factor) {
+      const int repeats = static_cast<int>(std::clamp<std::size_t>((8 << 20) / bytes, 1, 50));
+      if (repeats > 1) median_seconds(rank, bytes, repeats, 1, collective);
+      const double seconds = median_seconds(rank, bytes, repeats, bytes < 32 << 20 ? 3 : 1, collective);
+      if (rank.number == 0) std::printf("%s %10zu B %10.1f us\n", collective.name, bytes, seconds * 1e6);
+    }
   }
 }
 
@@ -102,7 +107,7 @@ void print_as_nccl_tests(GpuRank& rank, const Options& options) {
 
 void run_rank(GpuRank& rank, const Options& options) {
   if (options.perf) return print_as_nccl_tests(rank, options);
-  if (options.timed) return time_all_reduce(rank);
+  if (options.timed) return time_collectives(rank, options);
   if (options.busy_seconds > 0) return keep_busy(rank, options.busy_seconds);
   options.restarts > 0 ? check_restarts(rank, options.restarts) : check_all(rank, options.largest);
 }
@@ -176,16 +181,13 @@ int main(int argc, char** argv) try {
       ->check(CLI::PositiveNumber);
   app.add_option("--busy-for", options.busy_seconds, "Check all-reduces for this many seconds")
       ->check(CLI::PositiveNumber);
-  CLI::Option* timed = app.add_flag("--time", options.timed, "Time all-reduce at four sizes");
-  CLI::Option* perf =
-      app.add_flag("--perf", options.perf, "Time all-reduce, and print as nccl-tests does")->excludes(timed);
-  for (const auto& [name, size, help] : {std::tuple{"-b", &options.least, "The first size (default: 8)"},
+  CLI::Option* timed = app.add_flag("--time", options.timed, "Time all-reduce, all-gather and all-to-all");
+  app.add_flag("--perf", options.perf, "Time all-reduce, and print as nccl-tests does")->excludes(timed);
+  for (const auto& [name, size, help] : {std::tuple{"-b", &options.least, "The first size to time (default: 8)"},
                                          {"-e", &options.most, "The last size (default: 64m)"}}) {
-    app.add_option(name, *size, help)->transform(CLI::AsSizeValue(false))->check(CLI::Range(4, 1 << 30))->needs(perf);
+    app.add_option(name, *size, help)->transform(CLI::AsSizeValue(false))->check(CLI::Range(4, 1 << 30));
   }
-  app.add_option("-f", options.factor, "The factor between sizes (default: 2)")
-      ->check(CLI::Range(2, 1024))
-      ->needs(perf);
+  app.add_option("-f", options.factor, "The factor between sizes (default: 2)")->check(CLI::Range(2, 1024));
   CLI11_PARSE(app, argc, argv);
   if (options.library.empty()) options.library = installed_nccl();
   run(options);

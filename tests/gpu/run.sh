@@ -2,22 +2,10 @@
 # Real NCCL through an installed plugin, on one GPU over TCP on loopback.
 #
 #   run.sh check PREFIX [BUILD]   every collective on 2 and 4 ranks, in C++ and through PyTorch
-#   run.sh time --plugin LABEL PATH [--plugin ...] [options of bench/compare.py]
-#                                 all-reduce through each plugin, beside NCCL's socket transport
 set -eu
 top=$(cd "$(dirname "$0")/../.." && pwd)
 
-case ${1-} in
-time)
-  shift
-  exec "$top/bench/compare.py" nccl "$@"
-  ;;
-check) ;;
-*)
-  sed -n '2,6s/^# \{0,1\}//p' "$0" >&2
-  exit 2
-  ;;
-esac
+[ "${1-}" = check ] || { sed -n '2,4s/^# \{0,1\}//p' "$0" >&2 && exit 2; }
 
 # shellcheck source=tests/support/tally.sh
 . "$top/tests/support/tally.sh"

@@ -2,6 +2,7 @@ if HAVE_VERBS
 bin_PROGRAMS += softefa
 softefa_SOURCES = \
   tests/softefa/cuda.hpp \
+  tests/softefa/device/crew.cpp tests/softefa/device/crew.hpp \
   tests/softefa/device/faults.cpp tests/softefa/device/faults.hpp \
   tests/softefa/device/gpu_memory.cpp tests/softefa/device/gpu_memory.hpp \
   tests/softefa/device/main.cpp \

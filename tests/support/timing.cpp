@@ -83,4 +83,27 @@ void TimedLink::loop_back(std::size_t count) {
   }
 }
 
+void TimedLink::stream_back(std::size_t count) {
+  std::array<void*, kStreamDepth> receives{};
+  std::array<void*, kStreamDepth> sends{};
+  for (std::size_t done = 0, posted = 0, sent = 0; done < count; ++done) {
+    for (; posted < std::min(count, done + kStreamDepth); ++posted) receives[posted % kStreamDepth] = receive(posted);
+    await("a stream", [&] {
+      while (sent < posted && (sends[sent % kStreamDepth] = try_send(sent, size_)) != nullptr) ++sent;
+      return sent > done;
+    });
+    finish(sends[done % kStreamDepth], size_);
+    finish(receives[done % kStreamDepth], size_);
+  }
+}
+
+void TimedLink::test_in_vain(std::size_t count) {
+  void* awaited = receive(0);
+  for (; count > 0; --count) {
+    if (is_done(awaited, size_)) throw std::runtime_error("a receive ended with nothing sent");
+  }
+  finish(send(size_), size_);
+  finish(awaited, size_);
+}
+
 }  // namespace railyard::test

@@ -30,8 +30,11 @@ class TimedLink {
   void round_trips(std::size_t count);
   // From the leader, which returns once the other end has confirmed the last message.
   void stream(std::size_t count);
-  // For a link whose two ends are joined to each other.
+  // These three are for a link whose two ends are joined to each other.
   void loop_back(std::size_t count);
+  void stream_back(std::size_t count);
+  // Tests a receive so many times before anything is sent to it.
+  void test_in_vain(std::size_t count);
 
  private:
   void* try_send(std::size_t number, std::size_t size);

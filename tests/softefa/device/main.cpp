@@ -33,6 +33,7 @@ The libfabric in use must have that provider. SOFTEFA_HOST=1 to 7 puts a process
 
   --seed N               For the order of operations and of their bytes (default: 1)
   --fast                 No reordering, for benchmarks
+  --threads N            Move data with N spinning threads. No faults, counters or GPU memory
   --fault FAULT          May be repeated
   --timeout MS           Until a NIC that does not answer is an error (default: 200)
   --unsolicited 0|1      Whether immediate data needs no posted receive (default: as the platform)
@@ -48,6 +49,7 @@ struct Options {
   std::vector<std::string> faults;
   std::optional<bool> unsolicited;
   std::string topology;
+  unsigned threads = 0;
   bool has_dmi = true;
   bool stands_in_for_gpu = false;
   bool prints_counters = false;
@@ -59,22 +61,17 @@ std::uint64_t number_in(const char* text) {
 }
 
 Options read_options(int argc, char** argv) {
-  constexpr option kOptions[] = {{"seed", 1, nullptr, 's'},
-                                 {"fast", 0, nullptr, 'q'},
-                                 {"fault", 1, nullptr, 'f'},
-                                 {"timeout", 1, nullptr, 't'},
-                                 {"unsolicited", 1, nullptr, 'u'},
-                                 {"topology", 1, nullptr, 'x'},
-                                 {"no-dmi", 0, nullptr, 'd'},
-                                 {"counters", 0, nullptr, 'c'},
-                                 {"gpu", 0, nullptr, 'g'},
-                                 {"help", 0, nullptr, 'h'},
-                                 {}};
+  constexpr option kOptions[] = {
+      {"seed", 1, nullptr, 's'},     {"fast", 0, nullptr, 'q'},    {"threads", 1, nullptr, 'n'},
+      {"fault", 1, nullptr, 'f'},    {"timeout", 1, nullptr, 't'}, {"unsolicited", 1, nullptr, 'u'},
+      {"topology", 1, nullptr, 'x'}, {"no-dmi", 0, nullptr, 'd'},  {"counters", 0, nullptr, 'c'},
+      {"gpu", 0, nullptr, 'g'},      {"help", 0, nullptr, 'h'},    {}};
   Options options;
   for (int letter = 0; (letter = getopt_long(argc, argv, "+h", kOptions, nullptr)) != -1;) {
     switch (letter) {
       case 's': options.behaviour.seed = number_in(optarg); break;
       case 'q': options.behaviour.reorders = false; break;
+      case 'n': options.threads = number_in(optarg); break;
       case 'f': options.faults.emplace_back(optarg); break;
       case 't': options.behaviour.timeout = std::chrono::milliseconds(number_in(optarg)); break;
       case 'u': options.unsolicited = number_in(optarg) != 0; break;
@@ -86,6 +83,8 @@ Options read_options(int argc, char** argv) {
       default: throw std::invalid_argument("see softefa --help");
     }
   }
+  if (options.threads > 64 || (options.threads > 0 && (options.prints_counters || options.stands_in_for_gpu)))
+    throw std::invalid_argument("--threads takes up to 64, and goes with neither --counters nor --gpu");
   if (argc - optind < 2) throw std::invalid_argument("give a platform and a command. See softefa --help");
   return options;
 }
@@ -198,7 +197,7 @@ int run(Options options, const Model& model, char** command) {
   if (nics.size() > kMostNics)
     throw std::invalid_argument(concat("the topology has more than ", kMostNics, " EFA devices"));
   options.behaviour.keeps_lines_in_order = model.keeps_order;
-  Server server(folder.path, nics, options.behaviour);
+  Server server(folder.path, nics, options.behaviour, options.threads);
   Board& board = server.board();
   board.part_id = 0xefa0 + model.generation;
   board.gbits = model.gbits;
@@ -218,7 +217,7 @@ int run(Options options, const Model& model, char** command) {
       status = descendants.take(static_cast<int>(received.ssi_signo));
   }
   if (options.prints_counters) print(server.counters());
-  return *status == 0 && server.counters().overruns > 0 ? kOwnFailure : *status;
+  return *status == 0 && server.has_overrun() ? kOwnFailure : *status;
 }
 
 }  // namespace

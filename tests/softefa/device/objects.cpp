@@ -112,8 +112,7 @@ Reply Objects::add_queue(pid_t process, const Request& request) {
   if (nic == nullptr || request.depth == 0 || request.depth > kCompletionDepth) return {.error = EINVAL};
   Ring<Completion>* ring = nic->queues < kCompletionQueues ? make_ring<Completion>(request.depth) : nullptr;
   if (ring == nullptr) return {.error = ENOMEM};
-  ++nic->queues;
-  queues.emplace(++last_id_, CompletionQueue{{process, nic}, ring});
+  queues.emplace(++last_id_, CompletionQueue{{process, nic}, ring, nic->queues++});
   return {.object = last_id_, .ring = offset_of(ring)};
 }
 
@@ -135,6 +134,7 @@ Reply Objects::add_endpoint(const Domain& domain, const Request& request) {
   numbers[number] = ++last_id_;
   endpoints.emplace(last_id_, Endpoint{domain, request.object, request.send_queue, request.receive_queue, sends,
                                        receives, number, request.takes_unsolicited, request.is_low_latency});
+  endpoints.at(last_id_).turn = queues.at(request.send_queue).turn;
   return {.object = last_id_, .number = number, .ring = offset_of(sends), .receive_ring = offset_of(receives)};
 }
 

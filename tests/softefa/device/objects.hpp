@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "base/spinlock.hpp"
 #include "softefa/device/gpu_memory.hpp"
 #include "softefa/interface.hpp"
 
@@ -33,7 +34,6 @@ struct Nic {
   std::map<std::uint16_t, Id> queue_pairs;  // By number.
   std::size_t queues = 0;
   std::size_t registrations = 0;
-  std::set<const Nic*> has_heard_from;
 };
 
 // Everything belongs to a process, and goes when that does.
@@ -62,6 +62,9 @@ struct AddressHandle : Owned {
 
 struct CompletionQueue : Owned {
   Ring<Completion>* ring;
+  std::size_t turn;  // Among the NIC's. It decides which wire does the work of its queue pairs.
+  // For adding to the ring, and for taking the receives that complete in it.
+  std::unique_ptr<railyard::Spinlock> lock = std::make_unique<railyard::Spinlock>();
 };
 
 struct Endpoint : Owned {
@@ -76,6 +79,7 @@ struct Endpoint : Owned {
   bool is_enabled = false;
   std::uint32_t queue_key = 0;
   std::uint8_t retries = 0;
+  std::size_t turn = 0;  // Its send queue's.
 };
 
 struct Limits {

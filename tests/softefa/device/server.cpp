@@ -44,12 +44,15 @@ int listen_at(const std::string& path) {
 
 }  // namespace
 
-Server::Server(const std::filesystem::path& folder, const std::vector<std::string>& nic_names, Behaviour behaviour)
+Server::Server(const std::filesystem::path& folder, const std::vector<std::string>& nic_names, Behaviour behaviour,
+               unsigned crew)
     : objects_(make_arena(folder / "arena"), nic_names),
       wire_(objects_, behaviour),
+      crew_(objects_, behaviour, crew),
       sockets_{{-1, POLLIN, 0}, {listen_at(folder / "socket"), POLLIN, 0}} {}
 
 void Server::add_fault(const std::string& text) {
+  if (!crew_.is_empty()) throw std::invalid_argument("faults need a device without --threads");
   const Fault fault = parse_fault(text, objects_, wire_, [this](std::size_t number) {
     if (number < users_.size() && users_[number] != 0) kill(users_[number], SIGKILL);
   });
@@ -62,7 +65,7 @@ void Server::run_until(int descriptor) {
   while (sockets_[0].revents == 0) {
     while (!faults_.empty() && faults_.begin()->first <= Clock::now()) faults_.extract(faults_.begin()).mapped()();
     // A process rings only if it sees this flag, so the rings are looked at once more after it is set.
-    const bool is_idle = !wire_.work() && (board().device_sleeps = true, !wire_.work());
+    const bool is_idle = !crew_.is_empty() || (!wire_.work() && (board().device_sleeps = true, !wire_.work()));
     const timespec wait = is_idle ? time_to_sleep() : timespec{};
     const int ready = ppoll(sockets_.data(), sockets_.size(), &wait, nullptr);
     board().device_sleeps = false;
@@ -79,6 +82,7 @@ timespec Server::time_to_sleep() const {
 }
 
 void Server::serve_sockets() {
+  const std::lock_guard still(crew_);
   for (std::size_t at = sockets_.size(); at-- > kFirstProcess;) {
     const int socket = sockets_[at].fd;
     if (sockets_[at].revents == 0 || serve(socket, processes_[socket])) continue;

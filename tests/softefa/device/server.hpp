@@ -1,21 +1,24 @@
-// The device's one thread: it answers calls, moves data, and sleeps when there is neither.
+// The device's thread: it answers calls, moves data, and sleeps when there is neither.
 #pragma once
 
 #include <poll.h>
 
 #include <filesystem>
 
+#include "softefa/device/crew.hpp"
 #include "softefa/device/faults.hpp"
 
 namespace softefa {
 
 class Server {
  public:
-  // Makes `socket` and `arena` in the folder.
-  Server(const std::filesystem::path& folder, const std::vector<std::string>& nic_names, Behaviour behaviour);
+  // Makes `socket` and `arena` in the folder. With a crew it only answers calls.
+  Server(const std::filesystem::path& folder, const std::vector<std::string>& nic_names, Behaviour behaviour,
+         unsigned crew);
 
   Board& board() { return objects_.board; }
   const Counters& counters() const { return wire_.counters; }
+  bool has_overrun() { return wire_.counters.overruns + crew_.overruns() > 0; }
   void add_fault(const std::string& text);
 
   // Returns when `descriptor` can be read.
@@ -28,6 +31,7 @@ class Server {
 
   Objects objects_;
   Wire wire_;
+  Crew crew_;
   std::vector<pollfd> sockets_;  // The caller's descriptor, the listener, and then the processes.
   std::map<int, pid_t> processes_;
   std::vector<pid_t> users_;  // Those that have made something, in order. 0 once one has gone.

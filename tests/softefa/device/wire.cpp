@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdio>
+#include <mutex>
 #include <utility>
 
 #include "softefa/device/memory.hpp"
@@ -41,7 +42,7 @@ std::optional<Clock::time_point> Wire::next_time() const {
 // Work mostly comes one piece at a time, so some of it is held back for later work to pass.
 void Wire::fetch() {
   for (auto& [id, endpoint] : objects_.endpoints) {
-    while (endpoint.sends->size() > 0) {
+    while (endpoint.turn % share_.count == share_.number && endpoint.sends->size() > 0) {
       const bool is_held = behaviour_.reorders && random_() % 8 == 0;
       schedule({id, endpoint.sends->pop()}, is_held ? std::chrono::microseconds(1 + random_() % 200) : 0us);
     }
@@ -93,10 +94,10 @@ Wire::Outcome Wire::cross(Transfer& transfer, Endpoint& from, Nic& to) {
   if (drops_all || to.health == Nic::Health::dead) {
     if (!transfer.unanswered_since) transfer.unanswered_since = Clock::now();
     if (Clock::now() - *transfer.unanswered_since < behaviour_.timeout) return kLookAgain;
-    return finish(transfer, from.nic->has_heard_from.contains(&to) ? Status::unresponsive : Status::unreachable);
+    return finish(transfer, answered_.contains({from.nic, &to}) ? Status::unresponsive : Status::unreachable);
   }
   transfer.unanswered_since.reset();
-  from.nic->has_heard_from.insert(&to);
+  answered_.insert({from.nic, &to});
   if (const Outcome delay = pace(transfer, *from.nic, to)) return delay;
 
   const auto number = to.queue_pairs.find(transfer.work.queue_pair);
@@ -118,6 +119,11 @@ Wire::Outcome Wire::pace(Transfer& transfer, Nic& from, Nic& to) {
   return slow.busy_until - now;
 }
 
+std::optional<Work> Wire::take_receive(const Endpoint& endpoint) {
+  const std::lock_guard lock(*objects_.queues.at(endpoint.receive_queue).lock);
+  return endpoint.receives->size() == 0 ? std::nullopt : std::optional(endpoint.receives->pop());
+}
+
 Wire::Outcome Wire::refuse_for_now(Transfer& transfer, const Endpoint& from) {
   ++counters.not_ready;
   if (++transfer.refusals > from.retries && from.retries != kEndlessRetries) return finish(transfer, Status::not_ready);
@@ -125,7 +131,6 @@ Wire::Outcome Wire::refuse_for_now(Transfer& transfer, const Endpoint& from) {
 }
 
 Wire::Outcome Wire::deliver_packet(Transfer& transfer, Route route) {
-  if (route.to->receives->size() == 0) return refuse_for_now(transfer, *route.from);
   const Work& work = transfer.work;
   buffer_.resize(std::max<std::size_t>(buffer_.size(), kPacketBytes));
   std::span<std::byte> rest(buffer_);
@@ -135,7 +140,9 @@ Wire::Outcome Wire::deliver_packet(Transfer& transfer, Route route) {
     rest = rest.subspan(segment.length);
   }
 
-  const Work receive = route.to->receives->pop();
+  const std::optional<Work> taken = take_receive(*route.to);
+  if (!taken) return refuse_for_now(transfer, *route.from);
+  const Work& receive = *taken;
   const auto is_registered = [&](const Segment& segment) {
     return objects_.allows(route.to->domain, segment, Request::local_write);
   };
@@ -181,9 +188,10 @@ Wire::Outcome Wire::move_bytes(Transfer& transfer, Route route) {
   }
   if (work.has_immediate) {
     const bool needs_receive = !route.to->takes_unsolicited;
-    if (needs_receive && route.to->receives->size() == 0) return refuse_for_now(transfer, *route.from);
-    announce(transfer, route, Verb::incoming_write,
-             needs_receive ? std::optional(route.to->receives->pop().cookie) : std::nullopt, Status::ok);
+    const std::optional<Work> receive = needs_receive ? take_receive(*route.to) : std::nullopt;
+    if (needs_receive && !receive) return refuse_for_now(transfer, *route.from);
+    announce(transfer, route, Verb::incoming_write, receive ? std::optional(receive->cookie) : std::nullopt,
+             Status::ok);
   }
   return finish(transfer, Status::ok);
 }
@@ -224,10 +232,15 @@ std::vector<Wire::Part> Wire::cut(const Work& work, bool twice) {
   return parts;
 }
 
+void Wire::refuse_if_shared() const {
+  if (share_.count > 1) throw std::invalid_argument("softefa --threads cannot move GPU memory. Leave that option out");
+}
+
 bool Wire::load(const Segment& segment, std::uint32_t offset, std::span<std::byte> bytes) const {
   if (bytes.empty()) return true;
   const Registration& region = objects_.registrations.at(segment.key);
   if (region.gpu.empty()) return read_from(region.process, segment.address + offset, bytes);
+  refuse_if_shared();
   read_gpu(region.gpu, segment.address + offset, bytes);
   return true;
 }
@@ -237,6 +250,7 @@ void Wire::store(const Segment& segment, std::uint32_t offset, std::span<const s
   const Registration& region = objects_.registrations.at(segment.key);
   const std::uint64_t address = segment.address + offset;
   if (region.gpu.empty()) return (in_order ? write_in_order : write_to)(region.process, address, bytes);
+  refuse_if_shared();
   if (region.nic->lags) return lagging_[region.nic].push_back({segment.key, address, {bytes.begin(), bytes.end()}});
   write_gpu(region.gpu, address, bytes, in_order);
 }
@@ -277,6 +291,7 @@ Wire::Outcome Wire::finish(Transfer& transfer, Status status) {
 
 void Wire::push(Id queue, const Completion& completion) {
   const CompletionQueue& target = objects_.queues.at(queue);
+  const std::lock_guard lock(*target.lock);
   if (target.ring->push(completion) || counters.overruns++ > 0) return;
   std::fprintf(stderr, "softefa: process %d overran a completion queue of %lu on %s, and completions are lost\n",
                target.process, target.ring->capacity, target.nic->name.c_str());

@@ -32,7 +32,14 @@ struct Counters {
 
 class Wire {
  public:
-  Wire(Objects& objects, Behaviour behaviour) : objects_(objects), behaviour_(behaviour), random_(behaviour.seed) {}
+  // One of so many wires.
+  struct Share {
+    unsigned number;
+    unsigned count;
+  };
+
+  Wire(Objects& objects, Behaviour behaviour, Share share = {0, 1})
+      : objects_(objects), behaviour_(behaviour), share_(share), random_(behaviour.seed) {}
 
   // Takes new work from the rings and does a little. False if nothing can be done now.
   bool work();
@@ -79,8 +86,10 @@ class Wire {
   Outcome deliver_packet(Transfer& transfer, Route route);
   Outcome move_bytes(Transfer& transfer, Route route);
   Status move_part(Transfer& transfer, Route route);
+  std::optional<Work> take_receive(const Endpoint& endpoint);
   Outcome refuse_for_now(Transfer& transfer, const Endpoint& from);
   std::vector<Part> cut(const Work& work, bool twice);
+  void refuse_if_shared() const;
   bool load(const Segment& segment, std::uint32_t offset, std::span<std::byte> bytes) const;
   void store(const Segment& segment, std::uint32_t offset, std::span<const std::byte> bytes, bool in_order);
   void release_lagging(const Nic& nic);
@@ -90,7 +99,9 @@ class Wire {
 
   Objects& objects_;
   const Behaviour behaviour_;
+  const Share share_;
   std::mt19937_64 random_;
+  std::set<std::pair<const Nic*, const Nic*>> answered_;  // Who has heard from whom.
   std::deque<Transfer> ready_;
   std::multimap<Clock::time_point, Transfer> waiting_;
   std::vector<std::byte> buffer_;

@@ -1,0 +1,27 @@
+// Measurements in which one process plays both ends. Each prints its figures on one line.
+#pragma once
+
+#include <cstddef>
+
+#include "support/scope.hpp"
+
+namespace railyard::bench {
+
+struct Load {
+  std::size_t size;
+  std::size_t count;
+};
+
+// Seconds for each message on the last of so many connections, one at a time. Each of the others has carried one, and
+// has a receive posted.
+void time_loop(test::Scope& scope, Load load, std::size_t connections);
+// For a profiler: after some messages, `count` tests of a receive that nothing is sent to.
+void test_in_vain(test::Scope& scope, Load load);
+// Seconds and resident bytes for each further connection.
+void time_connecting(test::Scope& scope, std::size_t count);
+// Seconds for each message of all threads together. Each has a context, and streams to itself.
+void time_threads(Load load, std::size_t threads);
+// Seconds for a `regMr` that finds its range among `count` live ones.
+void time_lookups(test::Scope& scope, std::size_t count, bool on_gpu);
+
+}  // namespace railyard::bench

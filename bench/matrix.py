@@ -1,0 +1,249 @@
+"""Everything that is measured against other plugins, with its target. docs/benchmarks.md gives the methods."""
+
+import argparse
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import report
+import results
+from harness import KIB, MIB, Contender, local_network, output_of, size_name
+from results import Row, Table, Target
+
+SITES = ("tcp", "p4d", "p5", "p5en")
+SMALL_SIZES = (8, 4 * KIB, 64 * KIB)
+LARGE_SIZES = (64 * KIB, 256 * KIB, MIB, 4 * MIB)
+
+Measure = Callable[[Contender], Sequence[float]]
+
+
+@dataclass
+class Site:
+    """Where contenders run: on `tcp`, or on softefa as an instance type."""
+
+    options: argparse.Namespace
+    plugins: Sequence[Contender]
+    name: str
+    variables: Mapping[str, str] = field(default_factory=dict)
+    device_options: Sequence[str] = ()
+
+    def run(self, contender: Contender, *command: object) -> str:
+        network, device = local_network(self.options), []
+        if self.name != "tcp":
+            del network["FI_PROVIDER"]
+            device = [self.options.build / "softefa", "--fast", *self.device_options, self.name]
+        return output_of(list(map(str, [*device, *command])), contender.environment({**network, **self.variables}))
+
+    def bench(self, contender: Contender, *arguments: object, under: Sequence[str] = ()) -> list[float]:
+        bare = [] if contender.path else ["--bare", self.options.interface]
+        output = self.run(contender, *under, self.options.build / "bench/net_bench", *arguments, *bare)
+        return [float(word) for word in output.split()]
+
+    def seconds(self, contender: Contender, kind: str, sizes: Sequence[int]) -> list[float]:
+        counts = [min(10000, 512 * MIB // size) // (2 if kind == "latency" else 1) for size in sizes]
+        return self.bench(contender, kind, "--size", *sizes, "--count", *counts)
+
+    def instructions(self, contender: Contender, objects: str, *arguments: object) -> float:
+        """The calling thread's, in the libraries whose paths match, for each further repeat of a loop."""
+
+        def count(repeats: int) -> int:
+            with tempfile.TemporaryDirectory() as folder:
+                callgrind = ["valgrind", "-q", "--tool=callgrind", "--separate-threads=yes", "--compress-strings=no"]
+                callgrind += ["--compress-pos=no", f"--callgrind-out-file={folder}/out"]
+                self.bench(contender, *arguments, "--count", repeats, under=callgrind)
+                return instructions_in(Path(folder, "out-01").read_text(errors="replace"), objects)
+
+        warm_up = 1.1 if arguments[0] == "loop" else 1
+        return (count(3500) - count(500)) / (3000 * warm_up)
+
+    def fill(self, table: Table, rows: Sequence[Row], measure: Measure, rounds: int = 0, alone: bool = False) -> None:
+        """`measure` gives a figure for each row. Who goes first changes with each round."""
+        own = self.plugins[0]
+        contenders = [own] + [peer for peer in self.plugins[1:] if self.name in peer.sites and not alone]
+        contenders += [Contender(table.yardstick)] if table.yardstick else []
+        for _ in range(rounds or self.options.rounds):
+            for one in list(contenders):
+                try:
+                    figures = measure(one)
+                except subprocess.SubprocessError:
+                    if one is own or not one.path:
+                        raise
+                    contenders.remove(one)
+                    table.failures.append(f"{one.label}, from “{rows[0].name}”")
+                    continue
+                for row, figure in zip(rows, figures, strict=True):
+                    if one.path and one is not own:
+                        row.peers.setdefault(one.label, []).append(figure)
+                    else:
+                        (row.own if one.path else row.yardstick).append(figure)
+            contenders.append(contenders.pop(0))
+        table.rows += rows
+
+
+def instructions_in(profile: str, objects: str) -> int:
+    """What a callgrind profile counts in some libraries, without the calls that they make."""
+    total = 0
+    inside = is_call = False
+    for line in profile.splitlines():
+        if line.startswith("ob="):
+            inside = re.search(objects, os.path.realpath(line[3:])) is not None
+        elif inside and not is_call and (cost := re.fullmatch(r"\d+ (\d+)", line)):
+            total += int(cost[1])
+        is_call = line.startswith("calls=")
+    return total
+
+
+def library_of(contender: Contender) -> str:
+    return re.escape(os.path.realpath(contender.path or ""))
+
+
+def collectives(site: Site, table: Table, target: Target) -> Iterator[Table]:
+    sizes = [8 * 32**step for step in range(6)]
+    names = ("All-reduce", "All-gather", "All-to-all")
+    for ranks in (2, 4):
+
+        def measure(contender: Contender, ranks: int = ranks) -> list[float]:
+            net = ["NCCL_NET=Libfabric"] if contender.path else ["NCCL_NET=Socket", "NCCL_NET_PLUGIN=none"]
+            program = [site.options.build / "tests/gpu/collectives", "--time", "--ranks", ranks]
+            output = site.run(contender, "env", *net, *program, "-b", sizes[0], "-e", sizes[-1], "-f", 32)
+            return [float(time) for time in re.findall(r"^all-\S+ +\d+ B +([\d.]+) us$", output, re.MULTILINE)]
+
+        rows = [Row(f"{name}, {ranks} ranks, {size_name(size)} (us)", target) for name in names for size in sizes]
+        site.fill(table, rows, measure)
+    yield table
+
+
+def nccl_on_tcp(options: argparse.Namespace, plugins: Sequence[Contender]) -> Iterator[Table]:
+    table = Table("NCCL on one GPU, over tcp", "NCCL's sockets", Target(1.5, 1))
+    return collectives(Site(options, plugins, "tcp"), table, Target(over_peer=1))
+
+
+def nccl_on_softefa(options: argparse.Namespace, plugins: Sequence[Contender]) -> Iterator[Table]:
+    # The real GPU is nowhere near the simulated machine's NICs.
+    site = Site(options, plugins, "p5en", {"NCCL_NET_GDR_LEVEL": "SYS"})
+    return collectives(site, Table("NCCL on one GPU, GPU memory, softefa as p5en", mean=Target(1)), Target(1 / 1.05))
+
+
+def add_latency(site: Site, table: Table, where: str, targets: Sequence[Target]) -> None:
+    rows = [Row(f"{where}one-way, {size_name(size)} (us)", target) for size, target in zip(SMALL_SIZES, targets)]
+    site.fill(table, rows, lambda one: [time * 1e6 for time in site.seconds(one, "latency", SMALL_SIZES)])
+
+
+def add_rate(site: Site, table: Table, where: str, target: Target) -> None:
+    rows = [Row(f"{where}rate, {size_name(size)} (1,000/s)", target, True) for size in SMALL_SIZES]
+    site.fill(table, rows, lambda one: [1e-3 / time for time in site.seconds(one, "stream", SMALL_SIZES)])
+
+
+def add_streams(site: Site, table: Table, where: str, target: Target) -> None:
+    def measure(one: Contender) -> list[float]:
+        return [size / time / 1e6 for size, time in zip(LARGE_SIZES, site.seconds(one, "stream", LARGE_SIZES))]
+
+    site.fill(table, [Row(f"{where}stream, {size_name(size)} (MB/s)", target, True) for size in LARGE_SIZES], measure)
+
+
+def pairs_on_tcp(options: argparse.Namespace, plugins: Sequence[Contender]) -> Iterator[Table]:
+    site, table = Site(options, plugins, "tcp"), Table("Two processes, over tcp", "Bare `fi_writedata`")
+    add_latency(site, table, "tcp, ", [Target(1, 1 / 1.3), Target(1, 1 / 1.3), Target()])
+    add_streams(site, table, "tcp, ", Target(over_yardstick=0.95))
+    yield table
+
+
+def pairs_on_softefa(options: argparse.Namespace, plugins: Sequence[Contender]) -> Iterator[Table]:
+    table = Table("Two processes, host memory, softefa")
+    for name in ("p5", "p5en"):
+        for rails, words in ((1, "1 rail"), (4, "4 rails")):
+            site = Site(options, plugins, name, {"OFI_NCCL_FORCE_NUM_RAILS": str(rails)})
+            add_latency(site, table, f"{name}, {words}, ", [Target(1)] * len(SMALL_SIZES))
+            add_rate(site, table, f"{name}, {words}, ", Target(1.5))
+    site = Site(options, plugins, "p4d")
+    add_latency(site, table, "p4d, ", [Target(1)] * len(SMALL_SIZES))
+    add_rate(site, table, "p4d, ", Target(1))
+    add_streams(site, table, "p4d, ", Target(1))
+    yield table
+
+
+def instructions(options: argparse.Namespace, plugins: Sequence[Contender]) -> Iterator[Table]:
+    table = Table("Instructions")
+    tcp = Site(options, plugins, "tcp", {"OFI_NCCL_TCP_THREAD_MIN_CPUS": "0"})
+    rows = [Row(f"A message, {size_name(size)}", Target(figure=700)) for size in SMALL_SIZES]
+
+    def each_message(one: Contender) -> list[float]:
+        return [tcp.instructions(one, library_of(one), "loop", "--size", size) for size in SMALL_SIZES]
+
+    tcp.fill(table, rows, each_message, 1)
+
+    def in_vain(one: Contender) -> list[float]:
+        return [Site(options, plugins, "p5").instructions(one, library_of(one) + "|libfabric", "wait", "--size", MIB)]
+
+    Site(options, plugins, "p5").fill(table, [Row("A `test` that finds nothing, p5's 4 rails", Target(2))], in_vain, 1)
+    many = with_many_connections(options, plugins)
+
+    def growth(one: Contender) -> list[float]:
+        few, lots = (many.instructions(one, library_of(one), "loop", "--connections", n) for n in (100, 10000))
+        return [lots / few]
+
+    many.fill(table, [Row("A message, 10,000 connections over 100", Target(figure=1.1))], growth, 1, alone=True)
+    yield table
+
+
+def with_many_connections(options: argparse.Namespace, plugins: Sequence[Contender]) -> Site:
+    return Site(options, plugins, "p5en", {"OFI_NCCL_CQ_SIZE": "128k"})
+
+
+def scaling(options: argparse.Namespace, plugins: Sequence[Contender]) -> Iterator[Table]:
+    table = Table("Connections and threads, softefa")
+    p5, many = Site(options, plugins, "p5"), with_many_connections(options, plugins)
+    parallel = Site(options, plugins, "p5en", device_options=["--threads", "8"])
+
+    def connect(one: Contender) -> list[float]:
+        seconds, resident = p5.bench(one, "connect", "--count", 300)
+        return [seconds * 1e6, resident / KIB]
+
+    def threads(one: Contender) -> list[float]:
+        single, eight = (parallel.bench(one, "threads", "--threads", n, "--count", 30000)[0] for n in (1, 8))
+        return [1e-3 / eight, single / eight]
+
+    def growth(one: Contender) -> list[float]:
+        few, lots = (many.bench(one, "loop", "--connections", n, "--count", 50000)[0] for n in (100, 10000))
+        return [lots / few]
+
+    rows = [Row("One more connection, p5 (us)", Target(3)), Row("One more connection, p5 (KiB)", Target(figure=8))]
+    p5.fill(table, rows, connect)
+    rows = [Row("8 threads, 8 B (1,000/s)", Target(), True), Row("8 threads over one", Target(figure=6), True)]
+    parallel.fill(table, rows, threads)
+    many.fill(table, [Row("Time for a message, 10,000 connections over 100", Target(figure=1.1))], growth, alone=True)
+    yield table
+
+
+# Each with the program that it needs.
+PARTS = {
+    "nccl-tcp": (nccl_on_tcp, "nvidia-smi"),
+    "nccl-softefa": (nccl_on_softefa, "nvidia-smi"),
+    "tcp": (pairs_on_tcp, None),
+    "softefa": (pairs_on_softefa, None),
+    "instructions": (instructions, "valgrind"),
+    "scaling": (scaling, None),
+}
+
+
+def run_matrix(options: argparse.Namespace, plugins: Sequence[Contender]) -> None:
+    """The first plugin against the others and its targets. Writes matrix.md and matrix.svg from all parts in --out."""
+    options.out.mkdir(parents=True, exist_ok=True)
+    for name in options.parts:
+        measure, program = PARTS[name]
+        if program and not shutil.which(program):
+            print(f"compare.py: SKIPPED {name}, as there is no {program}", file=sys.stderr)
+        else:
+            results.save(list(measure(options, plugins)), options.out / f"{name}.json")
+    files = [options.out / f"{name}.json" for name in PARTS]
+    tables = [table for file in files if file.exists() for table in results.load(file)]
+    text = report.markdown(tables, plugins[0].label)
+    (options.out / "matrix.md").write_text(text)
+    (options.out / "matrix.svg").write_text(report.plot(tables, plugins[0].label))
+    print(text)

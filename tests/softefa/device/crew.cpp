@@ -1,0 +1,33 @@
+#include "softefa/device/crew.hpp"
+
+namespace softefa {
+
+Crew::Crew(Objects& objects, Behaviour behaviour, unsigned size) {
+  for (unsigned number = 0; number < size; ++number) {
+    Member& member = members_.emplace_back(objects, behaviour, Wire::Share{number, size});
+    member.thread = std::jthread([this, &member](const std::stop_token& stop) {
+      while (!stop.stop_requested()) {
+        if (is_wanted_ || !(std::lock_guard(member.mutex), member.wire.work())) std::this_thread::yield();
+      }
+    });
+  }
+}
+
+std::uint64_t Crew::overruns() {
+  const std::lock_guard still(*this);
+  std::uint64_t count = 0;
+  for (const Member& member : members_) count += member.wire.counters.overruns;
+  return count;
+}
+
+void Crew::lock() {
+  is_wanted_ = true;
+  for (Member& member : members_) member.mutex.lock();
+}
+
+void Crew::unlock() {
+  for (Member& member : members_) member.mutex.unlock();
+  is_wanted_ = false;
+}
+
+}  // namespace softefa
