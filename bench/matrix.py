@@ -125,9 +125,13 @@ def nccl_on_tcp(options: argparse.Namespace, plugins: Sequence[Contender]) -> It
 
 
 def nccl_on_softefa(options: argparse.Namespace, plugins: Sequence[Contender]) -> Iterator[Table]:
-    # The real GPU is nowhere near the simulated machine's NICs.
-    site = Site(options, plugins, "p5en", {"NCCL_NET_GDR_LEVEL": "SYS"})
-    return collectives(site, Table("NCCL on one GPU, GPU memory, softefa as p5en", mean=Target(1)), Target(1 / 1.05))
+    # The real GPU is nowhere in the simulated machine, and no tuner knows this device. So all get the same choices.
+    variables = {"NCCL_NET_GDR_LEVEL": "SYS", "NCCL_MAX_NCHANNELS": "2", "OFI_NCCL_TUNER_TYPE": "INTERNAL"}
+    table = Table("NCCL on one GPU, GPU memory, softefa as p5en", mean=Target(1))
+    with tempfile.NamedTemporaryFile("w") as topology:
+        print('<system version="1"></system>', file=topology, flush=True)
+        site = Site(options, plugins, "p5en", {**variables, "NCCL_TOPO_FILE": topology.name})
+        yield from collectives(site, table, Target(1 / 1.05))
 
 
 def add_latency(site: Site, table: Table, where: str, targets: Sequence[Target]) -> None:
@@ -206,7 +210,7 @@ def scaling(options: argparse.Namespace, plugins: Sequence[Contender]) -> Iterat
         return [seconds * 1e6, resident / KIB]
 
     def threads(one: Contender) -> list[float]:
-        single, eight = (parallel.bench(one, "threads", "--threads", n, "--count", 30000)[0] for n in (1, 8))
+        single, eight = (parallel.bench(one, "threads", "--threads", n, "--count", 200000)[0] for n in (1, 8))
         return [1e-3 / eight, single / eight]
 
     def growth(one: Contender) -> list[float]:
@@ -216,7 +220,7 @@ def scaling(options: argparse.Namespace, plugins: Sequence[Contender]) -> Iterat
     rows = [Row("One more connection, p5 (us)", Target(3)), Row("One more connection, p5 (KiB)", Target(figure=8))]
     p5.fill(table, rows, connect)
     rows = [Row("8 threads, 8 B (1,000/s)", Target(), True), Row("8 threads over one", Target(figure=6), True)]
-    parallel.fill(table, rows, threads)
+    parallel.fill(table, rows, threads, alone=True)
     many.fill(table, [Row("Time for a message, 10,000 connections over 100", Target(figure=1.1))], growth, alone=True)
     yield table
 

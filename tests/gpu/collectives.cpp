@@ -76,6 +76,7 @@ void time_collectives(GpuRank& rank, const Options& options) {
       if (repeats > 1) median_seconds(rank, bytes, repeats, 1, collective);
       const double seconds = median_seconds(rank, bytes, repeats, bytes < 32 << 20 ? 3 : 1, collective);
       if (rank.number == 0) std::printf("%s %10zu B %10.1f us\n", collective.name, bytes, seconds * 1e6);
+      std::fflush(stdout);
     }
   }
 }

@@ -22,6 +22,7 @@ inline constexpr unsigned kMostNics = 32;
 // As a published `fi_info -v` of a 0xefa1 device shows them.
 inline constexpr std::uint32_t kPacketBytes = 8928;
 inline constexpr std::uint32_t kInlineBytes = 32;
+inline constexpr std::uint32_t kRingBytes = 64;
 inline constexpr std::uint32_t kRdmaBytes = 1U << 30;
 inline constexpr std::uint32_t kSendDepth = 4096;
 inline constexpr std::uint32_t kReceiveDepth = 32768;
@@ -72,6 +73,9 @@ struct Board {
   std::uint32_t abilities;
   unsigned gbits;
   bool announces_order;
+  // Packets of up to kRingBytes travel in the rings. The kernel lets only one thread at a time reach a process's
+  // memory.
+  bool rings_carry_packets;
 };
 
 // One producer and one consumer. The entries follow it.
@@ -117,7 +121,7 @@ struct Work {
   std::uint32_t queue_key;
   std::array<Segment, kReceiveSegments> local;  // If it is inline, only the first one's length counts.
   Segment remote;
-  std::array<std::byte, kInlineBytes> bytes;
+  std::array<std::byte, kRingBytes> bytes;
 
   std::uint64_t length() const { return std::uint64_t{local[0].length} + local[1].length + local[2].length; }
 };
@@ -134,6 +138,8 @@ struct Completion {
   std::uint16_t source_queue_pair;
   std::uint16_t source_handle;
   Gid source;
+  std::uint64_t place = 0;  // If not 0, where the reader is to put `length` of `bytes`.
+  std::array<std::byte, kRingBytes> bytes{};
 };
 
 struct Request {

@@ -10,6 +10,7 @@ namespace {
 
 constexpr std::size_t kLine = 128;
 constexpr std::size_t kWord = 8;
+constexpr std::size_t kShortUpload = 32 << 10;
 
 // Copies pass through pinned memory.
 class Copier {
@@ -29,6 +30,28 @@ class Copier {
     const cuda::Side gpu{0, 0, cuda::kDeviceMemory, nullptr, device + offset, nullptr, pitch};
     const cuda::Copy2D copy{writes ? host : gpu, writes ? gpu : host, width, lines};
     cuda::must("cuMemcpy2DAsync_v2", &copy, stream_);
+  }
+  // The driver gives a short upload of one row to a kernel's queue, where it waits milliseconds for another process's
+  // kernel to yield. Two rows with a gap between them go to a copy engine.
+  void upload_in_halves(std::uint64_t device, std::span<const std::byte> rest) const {
+    std::byte* place = bytes;
+    for (const std::size_t unit : {kLine, kWord, std::size_t{1}}) {
+      const std::size_t half = rest.size() / 2 / unit * unit;
+      if (half == 0) continue;
+      std::memcpy(place, rest.data(), half);
+      std::memcpy(place + half + kLine, &rest[half], half);
+      const cuda::Copy2D copy{{0, 0, cuda::kHostMemory, place, 0, nullptr, half + kLine},
+                              {0, 0, cuda::kDeviceMemory, nullptr, device, nullptr, half},
+                              half,
+                              2};
+      cuda::must("cuMemcpy2DAsync_v2", &copy, stream_);
+      place += 2 * half + kLine;
+      device += 2 * half;
+      rest = rest.subspan(2 * half);
+    }
+    std::ranges::copy(rest, place);
+    start(true, device - (place - bytes), place - bytes, rest.size());
+    finish();
   }
   void finish() const { cuda::must("cuStreamSynchronize", stream_); }
 
@@ -96,6 +119,7 @@ void read_gpu(const GpuAllocations& all, std::uint64_t address, std::span<std::b
 void write_gpu(const GpuAllocations& all, std::uint64_t address, std::span<const std::byte> bytes, bool in_order) {
   const Copier& copier = Copier::get();
   for_each_part(all, address, bytes.size(), [&](std::uint64_t here, std::size_t offset, std::size_t length) {
+    if (!in_order && length <= kShortUpload) return copier.upload_in_halves(here, bytes.subspan(offset, length));
     std::memcpy(copier.bytes, &bytes[offset], length);
     const std::size_t head = in_order ? std::min<std::size_t>(-here % kLine, length) : length;
     const std::size_t lines = (length - head) / kLine;

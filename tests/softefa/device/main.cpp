@@ -200,6 +200,7 @@ int run(Options options, const Model& model, char** command) {
   Server server(folder.path, nics, options.behaviour, options.threads);
   Board& board = server.board();
   board.part_id = 0xefa0 + model.generation;
+  board.rings_carry_packets = options.threads > 0;
   board.gbits = model.gbits;
   board.announces_order = model.announces_order;
   board.abilities = model.abilities & ~takes_unsolicited;

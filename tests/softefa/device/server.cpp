@@ -15,6 +15,7 @@ namespace softefa {
 namespace {
 
 constexpr std::size_t kFirstProcess = 2;
+constexpr auto kAwake = std::chrono::milliseconds(2);
 
 int checked(int result, const char* what) {
   if (result < 0) throw std::system_error(errno, std::generic_category(), what);
@@ -49,6 +50,7 @@ Server::Server(const std::filesystem::path& folder, const std::vector<std::strin
     : objects_(make_arena(folder / "arena"), nic_names),
       wire_(objects_, behaviour),
       crew_(objects_, behaviour, crew),
+      stays_awake_(!behaviour.reorders && crew == 0 && std::thread::hardware_concurrency() >= 4),
       sockets_{{-1, POLLIN, 0}, {listen_at(folder / "socket"), POLLIN, 0}} {}
 
 void Server::add_fault(const std::string& text) {
@@ -65,7 +67,10 @@ void Server::run_until(int descriptor) {
   while (sockets_[0].revents == 0) {
     while (!faults_.empty() && faults_.begin()->first <= Clock::now()) faults_.extract(faults_.begin()).mapped()();
     // A process rings only if it sees this flag, so the rings are looked at once more after it is set.
-    const bool is_idle = !crew_.is_empty() || (!wire_.work() && (board().device_sleeps = true, !wire_.work()));
+    // Waking up takes longer than a message, and would be most of what a benchmark measures.
+    if (stays_awake_ && wire_.work()) awake_until_ = Clock::now() + kAwake;
+    const bool is_idle = Clock::now() >= awake_until_ &&
+                         (!crew_.is_empty() || (!wire_.work() && (board().device_sleeps = true, !wire_.work())));
     const timespec wait = is_idle ? time_to_sleep() : timespec{};
     const int ready = ppoll(sockets_.data(), sockets_.size(), &wait, nullptr);
     board().device_sleeps = false;

@@ -32,6 +32,8 @@ class Server {
   Objects objects_;
   Wire wire_;
   Crew crew_;
+  const bool stays_awake_;
+  Clock::time_point awake_until_;
   std::vector<pollfd> sockets_;  // The caller's descriptor, the listener, and then the processes.
   std::map<int, pid_t> processes_;
   std::vector<pid_t> users_;  // Those that have made something, in order. 0 once one has gone.

@@ -152,6 +152,10 @@ Wire::Outcome Wire::deliver_packet(Transfer& transfer, Route route) {
     return finish(transfer, fits ? Status::bad_response : Status::receive_too_short);
   }
 
+  if (objects_.board.rings_carry_packets && work.is_inline && work.length() <= receive.local[0].length) {
+    announce(transfer, route, Verb::receive, receive.cookie, Status::ok, receive.local[0].address);
+    return finish(transfer, Status::ok);
+  }
   rest = std::span(buffer_).first(work.length());
   for (const Segment& segment : receive.local) {
     const std::size_t length = std::min<std::size_t>(segment.length, rest.size());
@@ -264,7 +268,7 @@ void Wire::release_lagging(const Nic& nic) {
 }
 
 void Wire::announce(const Transfer& transfer, Route route, Verb verb, std::optional<std::uint64_t> cookie,
-                    Status status) {
+                    Status status, std::uint64_t place) {
   const Gid& source = route.from->nic->gid;
   const auto& known = objects_.domains.at(route.to->domain).handles;
   const auto handle = known.find(source);
@@ -272,7 +276,7 @@ void Wire::announce(const Transfer& transfer, Route route, Verb verb, std::optio
   push(route.to->receive_queue,
        {cookie.value_or(0), route.to->nic->queue_pairs.at(route.to->number), verb, status, transfer.work.has_immediate,
         !cookie, transfer.work.immediate, static_cast<std::uint32_t>(transfer.work.length()), route.from->number,
-        handle == known.end() ? kNoHandle : handle->second.first, source});
+        handle == known.end() ? kNoHandle : handle->second.first, source, place, transfer.work.bytes});
 }
 
 Wire::Outcome Wire::finish(Transfer& transfer, Status status) {

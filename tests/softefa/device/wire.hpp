@@ -93,7 +93,8 @@ class Wire {
   bool load(const Segment& segment, std::uint32_t offset, std::span<std::byte> bytes) const;
   void store(const Segment& segment, std::uint32_t offset, std::span<const std::byte> bytes, bool in_order);
   void release_lagging(const Nic& nic);
-  void announce(const Transfer& transfer, Route route, Verb verb, std::optional<std::uint64_t> cookie, Status status);
+  void announce(const Transfer& transfer, Route route, Verb verb, std::optional<std::uint64_t> cookie, Status status,
+                std::uint64_t place = 0);
   Outcome finish(Transfer& transfer, Status status);
   void push(Id queue, const Completion& completion);
 

@@ -84,6 +84,7 @@ void inject(std::string_view fault) {
 
 void ring_doorbell() {
   const auto kind = Request::Kind::doorbell;
+  if (board()->rings_carry_packets) return;  // Its threads never sleep.
   if (board()->device_sleeps.exchange(false)) send(connection.socket, &kind, sizeof kind, MSG_NOSIGNAL | MSG_DONTWAIT);
 }
 

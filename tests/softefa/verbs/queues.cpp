@@ -3,6 +3,7 @@
 #include <sched.h>
 
 #include <algorithm>
+#include <bit>
 #include <cerrno>
 #include <cstring>
 #include <optional>
@@ -84,6 +85,9 @@ void fill_calls(ibv_qp_ex& pair) {
     Work& work = own(user).batch.back();
     if (!set_segments(work, {segments, count}, work.verb == Verb::send ? kSendSegments : 1))
       own(user).batch_error = EINVAL;
+    work.is_inline =
+        board()->rings_carry_packets && work.verb == Verb::send && count == 1 && work.length() <= kRingBytes;
+    if (work.is_inline) std::memcpy(work.bytes.data(), std::bit_cast<void*>(segments->addr), segments->length);
   };
   pair.wr_set_inline_data_list = set_inline;
   pair.wr_set_ud_addr = [](ibv_qp_ex* user, ibv_ah* handle, std::uint32_t number, std::uint32_t key) {
@@ -105,6 +109,7 @@ int advance(ibv_cq_ex* user) {
     const bool is_incoming = now.verb == Verb::receive || now.verb == Verb::incoming_write;
     if (!now.is_unsolicited) --(is_incoming ? owner->second->open_receives : owner->second->open_sends);
     queue.current.owner = owner->second->qp_base.qp_num;
+    if (now.place != 0) std::memcpy(std::bit_cast<void*>(now.place), now.bytes.data(), now.length);
     queue.wr_id = now.cookie;
     queue.status = now.status == Status::ok        ? IBV_WC_SUCCESS
                    : now.status == Status::flushed ? IBV_WC_WR_FLUSH_ERR
