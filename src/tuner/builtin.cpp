@@ -78,6 +78,27 @@ std::string builtin_families() {
   return families;
 }
 
+// One thread serves all of a rank's channels, so a second only doubles the system calls. And NCCL expects PAT to hide
+// most of the network's latency, though among a few nodes it saves one hop at best and cannot use LL.
+Profile tcp_profile() {
+  Profile profile;
+  Pin pin;
+  pin.ranks_per_node = 1;
+  pin.channels = 1;
+  pin.max_bytes = 1 << 20;
+  Pin small = pin;
+  small.max_bytes = 8 << 10;
+  small.max_nodes = 4;
+  small.algorithm = Algorithm::ring;
+  small.protocol = Protocol::ll;
+  for (const Collective collective : {Collective::all_gather, Collective::reduce_scatter}) {
+    small.collective = collective;
+    profile.pins.push_back(small);
+  }
+  profile.pins.push_back(pin);
+  return profile;
+}
+
 Profile generic_profile() { return profile_of({"", {}, 25, 1, 0.9, 370, 270, 45}, false); }
 
 }  // namespace railyard::tuner

@@ -14,6 +14,7 @@ std::optional<Profile> builtin_profile(std::string_view product);
 
 // The families that have one, for messages.
 std::string builtin_families();
+Profile tcp_profile();
 
 // A place for a fit to start from, on a cluster of which nothing is known.
 Profile generic_profile();

@@ -18,6 +18,16 @@ std::string value_of(const std::vector<std::string>& environment, std::string_vi
   return entry == environment.end() ? "" : upper(entry->substr(prefix.size()));
 }
 
+bool names_tcp(const std::string& provider) {
+  const std::string core = split(provider, ';')[0];
+  return core == "TCP" || core == "NET";
+}
+
+bool is_tcp(const std::vector<std::string>& environment) {
+  return !is_one_of(value_of(environment, "NCCL_NET="), "SOCKET,IB") &&
+         names_tcp(value_of(environment, "FI_PROVIDER="));
+}
+
 std::optional<Ordering> other_network(const std::vector<std::string>& environment) {
   const std::string net = value_of(environment, "NCCL_NET=");
   if (net == "SOCKET") return Ordering::words;
@@ -25,8 +35,7 @@ std::optional<Ordering> other_network(const std::vector<std::string>& environmen
   const std::string provider = value_of(environment, "FI_PROVIDER=");
   if (platform::may_be_efa(provider)) return std::nullopt;
   if (!platform::names_a_provider(provider)) return Ordering::words;  // The plugin declines, and NCCL takes sockets.
-  const std::string core = split(provider, ';')[0];
-  return core == "TCP" || core == "NET" ? Ordering::words : Ordering::none;
+  return names_tcp(provider) ? Ordering::words : Ordering::none;
 }
 
 }  // namespace
@@ -42,8 +51,11 @@ Result<Circumstances> read_circumstances(const std::vector<std::string>& environ
   const Settings& settings = loaded.values;
   const bool forced = !settings.force_product_name.empty();
   return Circumstances{settings.tuner_type == "INTERNAL" || value_of(environment, "NCCL_TUNER_PLUGIN=") == "NONE",
-                       settings.tuner_profile, forced ? settings.force_product_name : machine, forced,
-                       other_network(environment)};
+                       settings.tuner_profile,
+                       forced ? settings.force_product_name : machine,
+                       forced,
+                       other_network(environment),
+                       is_tcp(environment)};
 }
 
 Result<Selection> select_profile(const Circumstances& circumstances) {
@@ -59,6 +71,9 @@ Result<Selection> select_profile(const Circumstances& circumstances) {
     if (!profile) return profile.error();
     selection.profile = std::move(*profile);
     selection.source = printable(circumstances.file);
+  } else if (circumstances.is_tcp && !circumstances.product_is_forced) {
+    selection.profile = tcp_profile();
+    selection.source = "built in for tcp";
   } else if (circumstances.other_network && !circumstances.product_is_forced) {
     selection.source = "the network is not EFA, and OFI_NCCL_TUNER_PROFILE is not set";
   } else {

@@ -20,6 +20,7 @@ struct Circumstances {
   bool product_is_forced = false;
   // What the variables of NCCL and libfabric show the network to keep, if they show that it is not EFA.
   std::optional<platform::Ordering> other_network;
+  bool is_tcp = false;  // That network is this plugin's, on libfabric's `tcp`.
 
   bool operator==(const Circumstances&) const = default;
 };

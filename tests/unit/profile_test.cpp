@@ -132,11 +132,18 @@ TEST(Selection, TakesTheMachinesProfileOnlyOnEfa) {
   EXPECT_EQ(selection_on_p5({"FI_PROVIDER=efa", "NCCL_NET=Libfabric", "OFI_NCCL_CQ_SIZE=bad"}).hash, p5);
   EXPECT_EQ(selection_on_p5({"OFI_NCCL_FORCE_PRODUCT_NAME=p4d.24xlarge"}).hash, profile_hash(*builtin_profile("p4d")));
   EXPECT_EQ(selection_on_p5({"OFI_NCCL_FORCE_PRODUCT_NAME=p5", "FI_PROVIDER=tcp"}).hash, p5);
-  for (const char* variable : {"FI_PROVIDER=tcp", "FI_PROVIDER=^efa", "NCCL_NET=Socket", "OFI_NCCL_TUNER_TYPE=internal",
-                               "NCCL_TUNER_PLUGIN=none", "OFI_NCCL_FORCE_PRODUCT_NAME=g5.48xlarge"}) {
+  for (const char* variable :
+       {"FI_PROVIDER=verbs", "FI_PROVIDER=^efa", "NCCL_NET=Socket", "OFI_NCCL_TUNER_TYPE=internal",
+        "NCCL_TUNER_PLUGIN=none", "OFI_NCCL_FORCE_PRODUCT_NAME=g5.48xlarge"}) {
     EXPECT_FALSE(selection_on_p5({variable}).profile) << variable;
   }
   EXPECT_FALSE(read_circumstances({"OFI_NCCL_TUNER_TYPE=best"}, ""));
+}
+
+TEST(Selection, TakesTheOneForTcpOnlyWhereThisPluginCarriesTheTraffic) {
+  EXPECT_EQ(selection_on_p5({"FI_PROVIDER=TCP;ofi_rxm"}).hash, profile_hash(tcp_profile()));
+  EXPECT_FALSE(selection_on_p5({"FI_PROVIDER=tcp", "NCCL_NET=Socket"}).profile);
+  EXPECT_FALSE(selection_on_p5({"FI_PROVIDER=tcp", "OFI_NCCL_TUNER_TYPE=internal"}).profile);
 }
 
 TEST(Selection, KnowsWhereProtocolsCouldTear) {

@@ -224,6 +224,7 @@ TEST(Tuning, RanksWithDifferentProfilesFailToConnectAndNameBoth) {
         throw std::runtime_error(failure);
     });
   });
+  const Variable off("OFI_NCCL_TUNER_TYPE", "INTERNAL");
   with_net([&](Scope& scope, Net& net) {
     Connecting connecting{scope, 0, {}, {&net}};
     peer.channel.get(connecting.handle);
