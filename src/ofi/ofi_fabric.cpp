@@ -27,7 +27,7 @@ Status OfiFabric::open(Domains& domains, const Settings& settings, std::uint32_t
   traits_.posted_receives = std::min<std::size_t>(settings.posted_receives, info.rx_attr->size);
   traits_.transmit_depth = info.tx_attr->size;
   traits_.moves_bytes_in_software = !quirks.is_direct;
-  traits_.refusal_means_gone = quirks.is_tcp;
+  traits_.refusal_means_gone = traits_.packets_are_costly = quirks.is_tcp;
   traits_.has_separate_sinks = domains.has_sinks();
   traits_.reaches_gpu = quirks.reaches_gpu;
   traits_.gathers_from_gpu = quirks.gathers_from_gpu && !quirks.recovers;  // The CPU cannot keep a copy.
@@ -131,7 +131,7 @@ proto::Posted OfiFabric::write_then_notify(proto::Destination to, proto::Write& 
 
 std::optional<std::string> OfiFabric::breakdown() const {
   if (lost_post_ != nullptr) return lost_post_;
-  for (const Endpoint& endpoint : endpoints_) {
+  for (const Endpoint& endpoint : std::span(endpoints_).first(domains_->quirks().is_efa ? traits_.rails : 0)) {
     if (auto event = endpoint.read_event()) return event;
   }
   return std::nullopt;

@@ -42,8 +42,10 @@ proto::Buffer make_buffer(void* data, std::size_t size, int tag, void* memory) {
                 make_error(Fault::argument, "a group of ", count, " buffers is not between 1 and ", proto::kMaxGroup));
 }
 
-[[gnu::cold, gnu::noinline]] nccl::Result refuse_null_request() {
+[[gnu::cold, gnu::noinline]] nccl::Result refuse_null_request() noexcept try {
   return report("test", {Fault::argument, "the request is null. Repeat an isend or irecv that returned none"});
+} catch (...) {
+  return report_exception("test");
 }
 
 [[gnu::cold, gnu::noinline]] void begin_range(proto::Request& request, const char* what, std::size_t bytes) {
@@ -55,9 +57,9 @@ proto::Buffer make_buffer(void* data, std::size_t size, int tag, void* memory) {
   request.is_marked = 1;
 }
 
-// Under the engine's lock.
-proto::Request* traced(const Comm& comm, proto::Request* request, const char* what, std::size_t bytes) {
-  if (comm.engine->traced_as() != nullptr && request != nullptr) [[unlikely]] {
+proto::Request* traced(const LockedEngine::Access& engine, proto::Request* request, const char* what,
+                       std::size_t bytes) {
+  if (engine.owner().traced_as() != nullptr && request != nullptr) [[unlikely]] {
     begin_range(*request, what, bytes);
   }
   return request;
@@ -72,32 +74,72 @@ void end_range(proto::Request& request) {
   return report("test", *request.connection->error);
 }
 
-[[gnu::noinline]] void finish_group_or_range(proto::Request& request, int* sizes) {
-  if (sizes != nullptr) std::copy_n(request.sizes.begin(), request.count, sizes);
-  end_range(request);
-}
-
-nccl::Result receive(Comm& comm, std::span<proto::Buffer> buffers, void** data, const std::size_t* sizes,
-                     const int* tags, void** memories, void** request) {
-  for (std::size_t i = 0; i < buffers.size(); ++i) {
-    buffers[i] = make_buffer(data[i], sizes[i], tags[i], memories == nullptr ? nullptr : memories[i]);
-    if (!is_registered(comm, buffers[i])) [[unlikely]] {
-      return refuse_unregistered("irecv", comm, buffers[i].data, buffers[i].size, buffers[i].memory);
-    }
-  }
-  auto& connection = static_cast<proto::ReceiveConnection&>(*comm.connection);
+nccl::Result send(Comm& comm, const proto::Buffer& message, void** request) {
+  auto& connection = static_cast<proto::SendConnection&>(*comm.connection);
   const auto engine = comm.engine->access();
-  *request = traced(comm, engine->receive(connection, buffers), "receive from", buffers[0].size);
+  proto::Request* const sent = traced(engine, engine->send(connection, message), "send to", message.size);
+  if (sent == nullptr && connection.error) [[unlikely]] {
+    return report("isend", *connection.error);
+  }
+  *request = sent;
   return nccl::Result::success;
 }
 
-[[gnu::noinline, gnu::flatten]] nccl::Result receive_group(Comm& comm, int count, void** data, const std::size_t* sizes,
-                                                           const int* tags, void** memories, void** request) {
+[[gnu::noinline]] nccl::Result send_nothing(Comm& comm, int tag, void** request) {
+  return send(comm, make_buffer(nullptr, 0, tag, nullptr), request);
+}
+
+[[gnu::noinline]] nccl::Result receive_group(Comm& comm, int count, void** data, const std::size_t* sizes,
+                                             const int* tags, void** memories, void** request) {
   if (count < 1 || count > static_cast<int>(proto::kMaxGroup)) [[unlikely]] {
     return refuse_group(count);
   }
   std::array<proto::Buffer, proto::kMaxGroup> group;
-  return receive(comm, std::span(group).first(count), data, sizes, tags, memories, request);
+  for (int i = 0; i < count; ++i) {
+    group[i] = make_buffer(data[i], sizes[i], tags[i], memories == nullptr ? nullptr : memories[i]);
+    if (!is_registered(comm, group[i])) [[unlikely]] {
+      return refuse_unregistered("irecv", comm, group[i].data, group[i].size, group[i].memory);
+    }
+  }
+  auto& connection = static_cast<proto::ReceiveConnection&>(*comm.connection);
+  const auto engine = comm.engine->access();
+  *request = traced(engine, engine->receive(connection, std::span(group).first(count)), "receive from", sizes[0]);
+  return nccl::Result::success;
+}
+
+bool is_plain(const proto::Request& request) { return request.count == 1 && request.is_marked == 0; }
+
+nccl::Result finish(Engine& engine, proto::Request& request, int* done, int* sizes) {
+  if (!is_plain(request)) [[unlikely]] {
+    if (sizes != nullptr) std::copy_n(request.sizes.begin(), request.count, sizes);
+    end_range(request);
+  } else if (sizes != nullptr) {
+    sizes[0] = request.sizes[0];
+  }
+  engine.finish(request);
+  *done = 1;
+  return nccl::Result::success;
+}
+
+[[gnu::noinline, gnu::flatten]] nccl::Result poll_and_test(proto::Request& awaited, int* done, int* sizes,
+                                                           LockedEngine& owner) noexcept try {
+  const LockedEngine::Access engine(owner, std::adopt_lock);
+  if (awaited.pending != 0) {
+    engine->poll_for(*awaited.connection);
+    if (awaited.has_failed()) [[unlikely]] {
+      return report_failure(awaited);
+    }
+    if (awaited.pending != 0) return nccl::Result::success;
+  }
+  return finish(*engine, awaited, done, sizes);
+} catch (...) {
+  return report_exception("test");
+}
+
+[[gnu::cold, gnu::noinline]] nccl::Result wait_and_test(proto::Request& awaited, int* done, int* sizes,
+                                                        LockedEngine& owner) noexcept {
+  owner.lock().lock();
+  return poll_and_test(awaited, done, sizes, owner);
 }
 
 }  // namespace
@@ -109,21 +151,14 @@ nccl::Result receive(Comm& comm, std::span<proto::Buffer> buffers, void** data, 
   if (sender == nullptr) [[unlikely]] {
     return report_wrong_comm("isend", Comm::Kind::send);
   }
-  if (size > wire::kMaxMessageBytes) [[unlikely]] {
-    return refuse_size(size);
+  if (size == 0 || size > wire::kMaxMessageBytes) [[unlikely]] {
+    return size == 0 ? send_nothing(*sender, tag, request) : refuse_size(size);
   }
   const proto::Buffer message = make_buffer(data, size, tag, memory);
   if (!is_registered(*sender, message)) [[unlikely]] {
     return refuse_unregistered("isend", *sender, data, size, message.memory);
   }
-
-  auto& connection = static_cast<proto::SendConnection&>(*sender->connection);
-  const auto engine = sender->engine->access();
-  *request = traced(*sender, engine->send(connection, message), "send to", size);
-  if (*request == nullptr && connection.error) [[unlikely]] {
-    return report("isend", *connection.error);
-  }
-  return nccl::Result::success;
+  return send(*sender, message, request);
 } catch (...) {
   return report_exception("isend");
 }
@@ -137,9 +172,16 @@ nccl::Result receive(Comm& comm, std::span<proto::Buffer> buffers, void** data, 
   if (receiver == nullptr) [[unlikely]] {
     return report_wrong_comm("irecv", Comm::Kind::receive);
   }
-  // Nearly every receive has one buffer, and gets a copy of the code with no loops.
-  if (proto::Buffer single; count == 1) [[likely]] {
-    return receive(*receiver, {&single, 1}, data, sizes, tags, memories, request);
+  // Nearly every receive has one buffer, and gets code with no loops.
+  if (count == 1 && memories != nullptr) [[likely]] {
+    const proto::Buffer buffer{static_cast<std::byte*>(data[0]), sizes[0], static_cast<std::uint32_t>(tags[0]),
+                               static_cast<const ofi::Region*>(memories[0])};
+    if (buffer.size > 0 && is_registered(*receiver, buffer)) [[likely]] {
+      auto& connection = static_cast<proto::ReceiveConnection&>(*receiver->connection);
+      const auto engine = receiver->engine->access();
+      *request = traced(engine, engine->receive(connection, buffer), "receive from", buffer.size);
+      return nccl::Result::success;
+    }
   }
   return receive_group(*receiver, count, data, sizes, tags, memories, request);
 } catch (...) {
@@ -166,7 +208,7 @@ nccl::Result iflush(void* comm, int count, void** data, int* sizes, void** memor
     }
     auto& connection = static_cast<proto::ReceiveConnection&>(*receiver->connection);
     const auto engine = receiver->engine->access();
-    *request = traced(*receiver, engine->flush(connection, buffer), "flush after", sizes[i]);
+    *request = traced(engine, engine->flush(connection, buffer), "flush after", sizes[i]);
     break;
   }
   return nccl::Result::success;
@@ -174,30 +216,21 @@ nccl::Result iflush(void* comm, int count, void** data, int* sizes, void** memor
   return report_exception("iflush");
 }
 
-[[gnu::flatten]] nccl::Result test(void* request, int* done, int* sizes) noexcept try {
+// A request that is complete already needs no call, and so no frame.
+[[gnu::flatten]] nccl::Result test(void* request, int* done, int* sizes) noexcept {
   *done = 0;
   if (request == nullptr) [[unlikely]] {
     return refuse_null_request();
   }
   auto& awaited = *static_cast<proto::Request*>(request);
-  const auto engine = static_cast<LockedEngine*>(awaited.connection->user)->access();
-  if (awaited.pending != 0) {
-    engine->poll();
-    if (awaited.has_failed()) [[unlikely]] {
-      return report_failure(awaited);
-    }
-    if (awaited.pending != 0) return nccl::Result::success;
+  auto& owner = *static_cast<LockedEngine*>(awaited.connection->user);
+  if (!owner.lock().try_lock()) [[unlikely]] {
+    return wait_and_test(awaited, done, sizes, owner);
   }
-  if (awaited.count != 1 || awaited.is_marked != 0) [[unlikely]] {
-    finish_group_or_range(awaited, sizes);
-  } else if (sizes != nullptr) {
-    sizes[0] = awaited.sizes[0];
-  }
-  engine->finish(awaited);
-  *done = 1;
-  return nccl::Result::success;
-} catch (...) {
-  return report_exception("test");
+  if (awaited.pending != 0 || !is_plain(awaited) || owner.has_signals())
+    return poll_and_test(awaited, done, sizes, owner);
+  const std::lock_guard lock(owner.lock(), std::adopt_lock);
+  return finish(owner.under_lock(), awaited, done, sizes);
 }
 
 }  // namespace railyard::plugin

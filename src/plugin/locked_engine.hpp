@@ -30,11 +30,13 @@ class LockedEngine {
   // The engine, for as long as this lives.
   class Access {
    public:
-    explicit Access(LockedEngine& owner) : owner_(owner), lock_(owner.lock_) {
-      if (owner.signals_.load(std::memory_order_relaxed) != 0) [[unlikely]] {
+    explicit Access(LockedEngine& owner) : Access((owner.lock_.lock(), owner), std::adopt_lock) {}
+    Access(LockedEngine& owner, std::adopt_lock_t held) : owner_(owner), lock_(owner.lock_, held) {
+      if (owner.has_signals()) [[unlikely]] {
         owner.take_signals();
       }
     }
+    const LockedEngine& owner() const { return owner_; }
     Engine* operator->() const { return &*owner_.engine_; }
     Engine& operator*() const { return *owner_.engine_; }
 
@@ -54,6 +56,9 @@ class LockedEngine {
 
   Access access() { return Access(*this); }
   Spinlock& lock() { return lock_; }
+  // With the lock held and no signals, this does in place of an Access.
+  Engine& under_lock() { return *engine_; }
+  bool has_signals() const { return signals_.load(std::memory_order_relaxed) != 0; }
   const ofi::Domains* domains() const { return domains_; }
   // The device's name for NVTX ranges, or null if none are made.
   const char* traced_as() const { return traced_as_; }

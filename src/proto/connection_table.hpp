@@ -17,7 +17,7 @@ class ConnectionTable {
   T& add(std::uint64_t random) {
     if (free_.empty()) {
       entries_.emplace_back();
-      free_.push_back(entries_.size() - 1);
+      free_.push_back(positions_++);
     }
     auto& entry = entries_[free_.back()] = std::make_unique<T>();
     entry->id = rename(free_.back(), random);
@@ -31,9 +31,7 @@ class ConnectionTable {
   }
 
   // Whatever has the position of `id` now.
-  T* occupant(std::uint64_t id) const {
-    return position(id) < entries_.size() ? entries_[position(id)].get() : nullptr;
-  }
+  T* occupant(std::uint64_t id) const { return position(id) < positions_ ? entries_[position(id)].get() : nullptr; }
 
   T* find(std::uint64_t id) const {
     T* connection = occupant(id);
@@ -47,13 +45,14 @@ class ConnectionTable {
     }
   }
 
-  std::size_t size() const { return entries_.size() - free_.size(); }
+  std::size_t size() const { return positions_ - free_.size(); }
 
  private:
   static constexpr unsigned kPositionBits = 24;
   static std::size_t position(std::uint64_t id) { return id & ((1U << kPositionBits) - 1); }
 
   std::vector<std::unique_ptr<T>> entries_;
+  std::size_t positions_ = 0;
   std::vector<std::size_t> free_;
 };
 

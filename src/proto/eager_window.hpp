@@ -13,6 +13,7 @@ namespace railyard::proto {
 class EagerWindow {
  public:
   void open(unsigned size) { size_ = size; }
+  unsigned size() const { return size_; }
   bool has_room() const { return sent_ - delivered_ < size_; }
   bool is_all_seen() const { return seen_ == sent_; }
 

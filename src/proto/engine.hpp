@@ -33,7 +33,8 @@ class Engine {
         recovery_(streams_, peers_, connections_, writer_, loopback_, config_, handshake_.engine_id()),
         router_(streams_, connections_, handshake_, sender_, receiver_, recovery_),
         stalls_(port(), config_.peer_timeout),
-        open_rails_(port().traits().rails),
+        open_rails_((1U << port().traits().rails) - 1),
+        may_be_quiet_(port().traits().rails > 2 && !port().traits().moves_bytes_in_software),
         polls_sinks_(port().traits().has_separate_sinks),
         last_tick_(fabric.now()) {}
 
@@ -54,13 +55,18 @@ class Engine {
 
   // Null means not yet, unless the connection has an error.
   Request* send(SendConnection& connection, const Buffer& message) {
-    if (!sender_.may_send(connection, message)) poll();
-    Request* request = sender_.try_send(connection, message);
-    return request != nullptr ? request : send_again(connection, message);
+    Request* request = sender_.continue_run(connection, message);
+    return request != nullptr ? request
+                              : choose_and_send(connection, message.data, message.size, message.tag, message.memory);
   }
 
   // Null means not yet.
-  Request* receive(ReceiveConnection& connection, std::span<const Buffer> buffers) {
+  Request* receive(ReceiveConnection& connection, const Buffer& buffer) {
+    Request* request = receiver_.try_plain_receive(connection, buffer);
+    return request != nullptr ? request : receive_one(connection, buffer.data, buffer.size, buffer.tag, buffer.memory);
+  }
+
+  [[gnu::noinline, gnu::flatten]] Request* receive(ReceiveConnection& connection, std::span<const Buffer> buffers) {
     Request* request = receiver_.try_receive(connection, buffers);
     if (request == nullptr) [[unlikely]] {
       poll();
@@ -75,14 +81,19 @@ class Engine {
   void finish(Request& request) { streams_.close_request(request); }
 
   // One pass over the rails. Returns the number of completions.
-  [[gnu::noinline, gnu::flatten]] std::size_t poll() {
-    port().begin_round();
-    serve_each_due();
-    std::size_t completions = 0;
-    for (unsigned rail = open_rails_; rail-- > 0;) completions += port().fabric().poll(rail, *this);
-    if (polls_sinks_) completions += poll_sinks(receiver_.expects_writes() || router_.has_had_hello());
-    if (!streams_.due().empty() && completions > 0) serve_due();
-    return completions;
+  std::size_t poll() { return poll_rails(open_rails_); }
+
+  // The poll of a caller that will soon call again. While nothing comes it reads two rails: the connection's own, which
+  // brings its packets and small writes, and each of the others in turn.
+  std::size_t poll_for(const Connection& connection) {
+    if (!is_quiet_) return poll();
+    const unsigned home = 1U << connection.home->rail;
+    const unsigned others = open_rails_ & ~home;
+    unread_rails_ &= others;
+    if (unread_rails_ == 0) unread_rails_ = others;
+    const unsigned next = unread_rails_ & -unread_rails_;
+    unread_rails_ ^= next;
+    return poll_rails((home | next) & open_rails_);
   }
 
   [[gnu::noinline]] void tick() {
@@ -232,13 +243,50 @@ class Engine {
 
   Port<F>& port() { return streams_.port(); }
 
+  // For these two the buffer comes in registers, so that their callers need not keep it in memory.
+  [[gnu::noinline]] Request* receive_one(ReceiveConnection& connection, std::byte* data, std::size_t size,
+                                         std::uint32_t tag, const Memory* memory) {
+    const Buffer buffer{data, size, tag, memory};
+    return receive(connection, {&buffer, 1});
+  }
+
+  [[gnu::noinline, gnu::flatten]] Request* choose_and_send(SendConnection& connection, std::byte* data,
+                                                           std::size_t size, std::uint32_t tag, const Memory* memory) {
+    const Buffer message{data, size, tag, memory};
+    if (!sender_.may_send(connection, message)) poll_for(connection);
+    Request* request = sender_.try_send(connection, message);
+    return request != nullptr ? request : send_again(connection, {data, size, tag, memory});
+  }
+
+  // `rails` has a bit for each that is to be read.
+  [[gnu::noinline, gnu::flatten]] std::size_t poll_rails(unsigned rails) {
+    port().begin_round();
+    if (!streams_.due().empty()) serve_due();
+    std::size_t completions = 0;
+    for (; rails != 0; rails &= rails - 1) completions += port().fabric().poll(std::countr_zero(rails), *this);
+    if (polls_sinks_) completions += poll_sinks(false);
+    if (completions == 0) {
+      is_quiet_ = may_be_quiet_;
+    } else {
+      is_quiet_ = false;
+      if (!streams_.due().empty()) serve_due();
+    }
+    return completions;
+  }
+
   // A send that has nothing to go on with has only just polled.
   [[gnu::noinline]] Request* send_again(SendConnection& connection, Buffer message) {
     connection.declined = true;
-    return sender_.may_send(connection, message) && poll() > 0 ? sender_.try_send(connection, message) : nullptr;
+    return sender_.may_send(connection, message) && poll_for(connection) > 0 ? sender_.try_send(connection, message)
+                                                                             : nullptr;
   }
 
-  [[gnu::noinline]] std::size_t poll_sinks(bool wanted) { return port().fabric().poll_sinks(*this, wanted); }
+  // A look at them is a system call, and a new peer's ping is in no hurry.
+  [[gnu::noinline]] std::size_t poll_sinks(bool always) {
+    constexpr unsigned kRoundsPerLook = 32;
+    const bool may_be_pinged = router_.has_had_hello() && port().round() % kRoundsPerLook == 0;
+    return port().fabric().poll_sinks(*this, always || may_be_pinged || receiver_.expects_writes());
+  }
 
   [[gnu::cold, gnu::noinline]] void drain(unsigned rail) {
     while (port().fabric().poll(rail, *this) > 0) continue;
@@ -249,10 +297,7 @@ class Engine {
     writer_.on_written(static_cast<Piece&>(port().retire_gather(static_cast<Packet&>(operation))));
   }
 
-  // The start of a poll posts the adverts of the healthy path, and has this inline. All others call it.
-  [[gnu::noinline]] void serve_due() { serve_each_due(); }
-
-  void serve_each_due() {
+  [[gnu::noinline, gnu::flatten]] void serve_due() {
     for (Connection& connection : streams_.due()) {
       if (connection.role == Connection::Role::sender) {
         serve(static_cast<SendConnection&>(connection));
@@ -352,7 +397,10 @@ class Engine {
   Recovery<F> recovery_;
   Router<F> router_;
   Stalls<F> stalls_;
-  unsigned open_rails_;
+  unsigned open_rails_;  // A bit for each.
+  unsigned unread_rails_ = 0;
+  const bool may_be_quiet_;  // Where the CPU moves the bytes, a rail that is not read stands still.
+  bool is_quiet_ = false;
   bool polls_sinks_;
   Time last_tick_;
   Time since_survey_{};

@@ -44,8 +44,8 @@ struct Memory {
     return reinterpret_cast<std::uintptr_t>(data) - begin + remote_begin;
   }
   bool contains(const void* data, std::size_t length) const {
-    const std::size_t offset = reinterpret_cast<std::uintptr_t>(data) - begin;
-    return offset <= size && length <= size - offset;
+    std::size_t end = 0;
+    return !__builtin_add_overflow(reinterpret_cast<std::uintptr_t>(data) - begin, length, &end) && end <= size;
   }
 };
 
@@ -97,6 +97,7 @@ struct FabricTraits {
   bool moves_bytes_in_software = true;
   // A peer that was reached before, and to which posts are now refused for no other reason, has gone.
   bool refusal_means_gone = false;
+  bool packets_are_costly = false;
   // Writes land at endpoints of their own, which discard any packet and are polled by `poll_sinks`.
   bool has_separate_sinks = false;
   // Failover is on. Each rail has a writer and a sink besides the endpoint that takes packets, all on one queue.

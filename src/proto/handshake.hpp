@@ -125,11 +125,18 @@ class Handshake {
     connection.peer->call(host_of(welcome));
     connection.peer->has_greeted = true;
     if (!agrees(connection, welcome)) return;
-    connection.eager_limit = welcome.eager_window == 0 ? -1 : std::min(config_.eager_limit, welcome.eager_limit);
+    connection.eager_limit = std::min(config_.eager_limit, welcome.eager_limit);
     connection.window.open(welcome.eager_window);
     if (const Status added = peers_.add_sinks(*connection.peer, welcome); !added)
       streams_.fail(connection, added.error());
     streams_.due().include(connection);
+  }
+
+  // Half of the budget is kept for this: for connections that came too late for a window, and turn out to be busy.
+  void widen_window(ReceiveConnection& connection) {
+    if (connection.window > 0 || connection.adverts_wanted || connection.error) return;
+    take_window(connection, eager_budget_);
+    connection.report_due |= connection.window > 0;
   }
 
   std::uint64_t engine_id() const { return engine_id_; }
@@ -195,7 +202,11 @@ class Handshake {
 
   void open_window(ReceiveConnection& connection, const wire::Greeting& hello) {
     if (std::min(config_.eager_limit, hello.eager_limit) < 0) return;
-    connection.window = static_cast<unsigned>(std::min<std::size_t>(wire::kMaxEagerWindow, eager_budget_));
+    take_window(connection, eager_budget_ - std::min(eager_budget_, config_.eager_budget / 2));
+  }
+
+  void take_window(ReceiveConnection& connection, std::size_t most) {
+    connection.window = static_cast<unsigned>(std::min<std::size_t>(wire::kMaxEagerWindow, most));
     eager_budget_ -= connection.window;
   }
 

@@ -136,6 +136,8 @@ class Port {
     }
   }
 
+  std::uint64_t round() const { return round_; }
+
   // Has the next tick find out whether the peer is still there.
   void probe(Path& path) {
     path.clear = false;

@@ -20,6 +20,15 @@ class Receiver {
   std::size_t max_connections() const { return grants_.max_connections(); }
   bool expects_writes() const { return grants_.any_are_out() || loopback_.is_busy(); }
 
+  // `try_receive` where there is nothing to decide. Null for any other.
+  Request* try_plain_receive(ReceiveConnection& connection, const Buffer& buffer) {
+    if (connection.open_requests >= kMaxOpen || !connection.parked.empty() || connection.error) return nullptr;
+    Request& request = streams_.open_request(connection, 1, 1);
+    open_slot(connection, buffer, request, request.sizes[0]);
+    note_receive(connection);
+    return &request;
+  }
+
   // Null if too much is open. What has arrived is delivered even if the connection has since ended.
   Request* try_receive(ReceiveConnection& connection, std::span<const Buffer> buffers) {
     if (connection.open_requests >= kMaxOpen) [[unlikely]] {
@@ -37,8 +46,7 @@ class Receiver {
         request.fail();
       }
     }
-    // The advert waits for the next poll, which NCCL's `test` brings at once, and shares a packet with those after it.
-    if (connection.adverts_wanted || has_news(connection)) streams_.due().include(connection);
+    note_receive(connection);
     return &request;
   }
 
@@ -62,7 +70,8 @@ class Receiver {
       streams_.store(connection.parked, eager.tag, payload);
     }
     unreported_.include(connection);
-    if (has_news(connection)) streams_.due().include(connection);
+    if ((is_half_spent(connection) || connection.unadvertised != nullptr) && has_news(connection))
+      streams_.due().include(connection);
   }
 
   // An empty message counts as a write of nothing, which needs no flush and no word of its landing.
@@ -111,7 +120,7 @@ class Receiver {
       return wind_down(connection);
     }
     const bool advertises = can_advertise(connection);
-    if (!advertises && !connection.report_due) return true;
+    if (!connection.report_due && (!advertises || can_wait(connection))) return true;
     return post_report(connection, advertises) && (connection.unadvertised == nullptr || post_more_reports(connection));
   }
 
@@ -149,6 +158,12 @@ class Receiver {
   std::size_t objects_in_use() const { return slots_.count_in_use(); }
 
  private:
+  // The advert waits for the next poll, which NCCL's `test` brings at once, and shares a packet with those after it.
+  void note_receive(ReceiveConnection& connection) {
+    if (connection.adverts_wanted || (is_half_spent(connection) && has_news(connection)))
+      streams_.due().include(connection);
+  }
+
   void open_slot(ReceiveConnection& connection, const Buffer& buffer, Request& request, int& size) {
     Slot& slot = slots_.acquire();
     slot.buffer = {buffer.data, std::min(buffer.size, wire::kMaxMessageBytes), buffer.tag, buffer.memory};
@@ -236,6 +251,11 @@ class Receiver {
     streams_.fail(connection, oversized(size, room, tag), wire::Reason::misused);
   }
 
+  // Until then no credit is due, and the window is not stuck.
+  static bool is_half_spent(const ReceiveConnection& connection) {
+    return 2 * (connection.eager_seen - connection.reported_delivered) >= connection.window;
+  }
+
   // Credits go back by the half window, or at once if the sender has none and a receive is waiting.
   bool has_news(ReceiveConnection& connection) {
     if (const unsigned credits = connection.eager_delivered - connection.reported_delivered; credits > 0) {
@@ -252,6 +272,20 @@ class Receiver {
            grants_.can_grant(connection, connection.peer->rails);
   }
 
+  // Where a packet is a system call at each end, adverts gather while the sender has plenty. With one tag it must use
+  // those first, and each that it uses has this asked again.
+  bool can_wait(const ReceiveConnection& connection) const {
+    constexpr unsigned kPlenty = 4;
+    if (!connection.slots.front().is_advertised() || !streams_.port().traits().packets_are_costly) return false;
+    unsigned advertised = 0;
+    unsigned waiting = 0;
+    for (const Slot& slot : connection.slots) {
+      if (slot.buffer.tag != connection.slots.front().buffer.tag || advertised + waiting > 4 * kPlenty) return false;
+      ++(slot.is_advertised() ? advertised : waiting);
+    }
+    return advertised >= kPlenty;
+  }
+
   [[gnu::noinline]] bool post_more_reports(ReceiveConnection& connection) {
     while (can_advertise(connection)) {
       if (!post_report(connection, true)) return false;
@@ -263,7 +297,7 @@ class Receiver {
     Slot* const first = connection.unadvertised;
     const bool posted = streams_.post(connection, wire::Type::report, [&](std::byte* at, std::uint16_t& count) {
       at = wire::put(at, wire::Report{connection.eager_seen, connection.eager_delivered, connection.pieces_landed,
-                                      connection.into_gpu ? 1U : 0U});
+                                      connection.into_gpu, static_cast<std::uint16_t>(connection.window)});
       if (!advertises) return at;
       for (Slot* slot = first; grants_.grant(connection, *slot, connection.peer->rails);) {
         slot->advert_number = connection.adverts_sent++;

@@ -105,7 +105,7 @@ class Router {
   void dispatch(ReceiveConnection& connection, wire::Type type, Bytes body) {
     switch (type) {
       case wire::Type::eager: return receiver_.on_eager(connection, body);
-      case wire::Type::demand: return receiver_.on_demand(connection, body);
+      case wire::Type::demand: receiver_.on_demand(connection, body); return handshake_.widen_window(connection);
       case wire::Type::bye: return receiver_.on_bye(connection, body);
       default: return dispatch_for_failover(connection, type, body);
     }

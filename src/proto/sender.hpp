@@ -19,9 +19,21 @@ class Sender {
     return !connection.adverts.empty() || (!connection.into_gpu && is_small(connection, message));
   }
 
+  // `try_send` for the middle of a run of small messages, where there is nothing to decide. Null for any other.
+  Request* continue_run(SendConnection& connection, const Buffer& message) {
+    if (connection.wants_adverts || connection.into_gpu || streams_.recovers() || connection.held_adverts > 0 ||
+        static_cast<std::int64_t>(message.size) > connection.eager_limit || is_on_gpu(message) ||
+        !connection.window.has_room() || !takes_sends(connection)) {
+      return nullptr;
+    }
+    Request* request = send_eager(connection, message, false, connection.adverts_seen);
+    if (request != nullptr) connection.window.add(message.tag);
+    return request;
+  }
+
   // Null if the message cannot go yet, or if the connection now has an error.
   Request* try_send(SendConnection& connection, const Buffer& message) {
-    if (connection.error || connection.open_requests == kMaxOpen) [[unlikely]] {
+    if (!takes_sends(connection)) [[unlikely]] {
       return nullptr;
     }
     const bool small = is_small(connection, message);
@@ -54,6 +66,10 @@ class Sender {
     }
     connection.pieces_landed = report.pieces_landed;
     connection.into_gpu = report.into_gpu != 0;
+    if (report.eager_window > connection.window.size()) [[unlikely]] {
+      if (report.eager_window > wire::kMaxEagerWindow) return streams_.reject(connection, "a window is too wide");
+      connection.window.open(report.eager_window);
+    }
     const std::byte* const end = body.data() + body.size();
     for (const std::byte* at = body.data() + sizeof report; at != end; at += sizeof(wire::Advert)) {
       on_advert(connection, at);
@@ -101,6 +117,9 @@ class Sender {
  private:
   static constexpr unsigned kSmallRun = 16;
 
+  static bool takes_sends(const Connection& connection) {
+    return !connection.error && connection.open_requests < kMaxOpen;
+  }
   static bool is_on_gpu(const Buffer& message) { return message.size > 0 && message.memory->on_gpu; }
 
   bool is_small(const SendConnection& connection, const Buffer& message) const {
@@ -128,12 +147,13 @@ class Sender {
 
   // The packet holds a copy, so the request is complete at once.
   Request* send_eager(SendConnection& connection, const Buffer& message, bool directed, std::uint32_t target) {
-    const bool posted = streams_.post(connection, wire::Type::eager, [&](std::byte* at, auto&) {
-      at =
-          wire::put(at, wire::Eager{message.tag, static_cast<std::uint32_t>(message.size), directed ? 1U : 0U, target});
-      if (message.size > 0) std::memcpy(at, message.data, message.size);
-      return at + message.size;
-    });
+    const bool posted = streams_.post(
+        connection, wire::Type::eager,
+        [data = message.data, size = message.size, tag = message.tag, directed, target](std::byte* at, auto&) {
+          new (at) wire::Eager{tag, static_cast<std::uint32_t>(size), directed ? 1U : 0U, target};
+          if (size > 0) std::memcpy(at + sizeof(wire::Eager), data, size);
+          return at + sizeof(wire::Eager) + size;
+        });
     if (!posted) return nullptr;
     connection.home->counts->bytes_sent += message.size;
     return &open_request(connection, message, 0);

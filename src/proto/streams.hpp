@@ -31,7 +31,7 @@ class Streams {
   // which with failover it never is.
   template <class Fill>
   bool post(Connection& connection, wire::Type type, Fill fill, Write* payload = nullptr) {
-    const auto fill_all = [&](std::byte* at) {
+    const auto fill_all = [&connection, type, fill](std::byte* at) {
       auto* header = new (at) wire::Header{wire::kVersion, type, 0, connection.next_sequence, connection.remote_id};
       return fill(at + sizeof *header, header->count);
     };

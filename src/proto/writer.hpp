@@ -12,11 +12,15 @@ template <Fabric F>
 class Writer {
  public:
   Writer(Streams<F>& streams, const Config& config)
-      : streams_(streams), min_stripe_(config.min_stripe), plain_rails_(streams.recovers() ? 0 : 1) {}
+      : streams_(streams),
+        min_stripe_(config.min_stripe),
+        plain_rails_(streams.recovers() ? 0 : 1),
+        small_bytes_(streams.recovers() ? 0 : std::min(config.min_stripe, kSmallBytes)) {}
 
   void write(SendConnection& connection, Request& request, const Buffer& message, const wire::Advert& advert) {
-    if (connection.peer->rails > plain_rails_) return write_on_rails(connection, request, message, advert);
-    Piece& piece = make_piece(connection.peer->sink(0), message, 0, message.size);
+    if (connection.peer->rails > plain_rails_ && message.size > small_bytes_)
+      return write_on_rails(connection, request, message, advert);
+    Piece& piece = make_piece(connection.peer->sink(connection.home->rail), message, 0, message.size);
     start(connection, aim(piece, request, advert, 0, advert.slot));
   }
 
@@ -128,6 +132,8 @@ class Writer {
   std::size_t objects_in_use() const { return pieces_.count_in_use(); }
 
  private:
+  // Up to this a write takes the rail of its connection's packets, which the receiver reads most often.
+  static constexpr std::size_t kSmallBytes = 8 << 10;
   // Below this a write's time says more about latency than about speed.
   static constexpr std::size_t kLeastTimedMessage = 32 << 10;
 
@@ -220,7 +226,8 @@ class Writer {
 
   Streams<F>& streams_;
   const std::size_t min_stripe_;
-  const unsigned plain_rails_;  // With no more than these, a message is one write and nothing is kept track of.
+  const unsigned plain_rails_;     // With no more than these, a message is one write and nothing is kept track of.
+  const std::size_t small_bytes_;  // Nor with no more than these.
   unsigned last_rail_ = 0;
   Pool<Piece> pieces_;
 };

@@ -86,7 +86,8 @@ struct Report {
   std::uint32_t eager_seen;       // Undirected messages that it has delivered or parked.
   std::uint32_t eager_delivered;  // Those of them that take no room any more.
   std::uint32_t pieces_landed;    // Writes and directed messages.
-  std::uint32_t into_gpu;         // 1 once a receive has been in GPU memory, where a write is quicker than a packet.
+  std::uint16_t into_gpu;         // 1 once a receive has been in GPU memory, where a write is quicker than a packet.
+  std::uint16_t eager_window{};   // It may have grown since the welcome.
 };
 
 struct Advert {

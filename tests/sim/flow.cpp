@@ -28,7 +28,7 @@ bool has_connected(End& end) {
 
 // Whether the oldest request has completed. A failure finishes the end, as it stops NCCL's proxy.
 bool has_completed(End& end, const proto::Request& request) {
-  if (request.pending != 0) end.node.engine.poll();
+  if (request.pending != 0) end.node.engine.poll_for(*end.connection);
   if (request.has_failed()) {
     end.error = end.connection->error;
     end.stage = End::Stage::finished;
@@ -163,8 +163,9 @@ void Flow::post_receive() {
     buffers.push_back(
         {&receiver.arena[index * kRoom], message.room, message.tag, message.room == 0 ? nullptr : &receiver.memory});
   }
-  proto::Request* request =
-      receiver.node.engine.receive(static_cast<proto::ReceiveConnection&>(*receiver.connection), buffers);
+  auto& connection = static_cast<proto::ReceiveConnection&>(*receiver.connection);
+  proto::Request* request = buffers.size() == 1 ? receiver.node.engine.receive(connection, buffers[0])
+                                                : receiver.node.engine.receive(connection, buffers);
   require(request != nullptr, "invariant 9: a receive within NCCL's 32 requests was declined");
   receives_.push_back(request);
 }

@@ -204,7 +204,7 @@ SimFabric::SimFabric(Network& network, Shape shape) : network_(network), number_
   traits_.posted_receives = shape.posted_receives;
   traits_.transmit_depth = shape.transmit_depth;
   traits_.immediate_budget = shape.immediate_budget;
-  traits_.moves_bytes_in_software = traits_.refusal_means_gone = network.weather.software;
+  traits_.moves_bytes_in_software = traits_.refusal_means_gone = traits_.packets_are_costly = network.weather.software;
   traits_.has_separate_sinks = shape.separate_sinks;
   traits_.recovers = shape.recovers;
   traits_.reaches_gpu = shape.reaches_gpu;

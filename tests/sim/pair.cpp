@@ -62,7 +62,7 @@ proto::Request* Pair::send(std::size_t size, std::uint32_t tag) {
 
 proto::Request& Pair::receive(std::size_t room, std::uint32_t tag, std::size_t offset) {
   const proto::Buffer buffer{&target.at(offset), room, tag, &target_memory_};
-  proto::Request* request = receiver.engine.receive(*receiving, {&buffer, 1});
+  proto::Request* request = receiver.engine.receive(*receiving, buffer);
   if (request == nullptr) throw std::logic_error("a receive was declined");
   return *request;
 }

@@ -76,6 +76,53 @@ TEST_F(Messages, OthersThatFillTheEagerWindowDoNotBlockATag) {
   EXPECT_EQ(request.pending, 0);
 }
 
+TEST_F(Messages, ASmallWriteTakesTheRailOfItsConnection) {
+  for (int count = 0; count < 3; ++count) receive(1000);
+  settle();
+  for (int count = 0; count < 3; ++count) ASSERT_NE(send(300), nullptr);
+  EXPECT_EQ(sending->peer->sink(sending->home->rail).queued_bytes, 900);
+}
+
+TEST_F(Messages, AWaitingReceiverReadsEveryRailInTurn) {
+  const proto::Request& request = receive(kArena);
+  settle();
+  ASSERT_NE(send(40960), nullptr);
+  while (network.step()) continue;
+  EXPECT_EQ(receiver.engine.poll_for(*receiving), 2);
+  EXPECT_EQ(receiver.engine.poll_for(*receiving), 2);
+  EXPECT_EQ(request.pending, 0);
+}
+
+TEST(CostlyPackets, AdvertsGatherOnlyWhileTheSenderHasPlentyOfTheirTag) {
+  Pair pair({.weather = {.software = true}});
+  pair.connect();
+  const auto post = [&](std::uint32_t tag) {
+    return pair.receive(1000, tag), pair.settle(), pair.sending->held_adverts;
+  };
+  for (unsigned count = 1; count <= 8; ++count) EXPECT_EQ(post(0), std::min(count, 4U));
+  ASSERT_NE(pair.send(300), nullptr);
+  pair.settle();
+  EXPECT_EQ(pair.sending->held_adverts, 7);
+  EXPECT_EQ(post(0), 7);
+  EXPECT_EQ(post(1), 9);
+}
+
+TEST(LateConnections, GetAnEagerWindowOnceTheyAreBusy) {
+  Pair pair({.receiver = {.immediate_budget = 1 << 14}});
+  for (std::size_t count = 0; count < proto::Config().eager_budget / wire::kMaxEagerWindow; ++count) {
+    pair.receiving = *pair.receiver.engine.listen(pair.handle);
+    pair.connect();
+  }
+  ASSERT_EQ(pair.send(8), nullptr);
+  for (int count = 0; count < 20; ++count) {
+    const proto::Request& request = pair.receive(1000);
+    ASSERT_NE(pair.send(8), nullptr);
+    pair.settle();
+    ASSERT_EQ(request.pending, 0);
+  }
+  EXPECT_NE(pair.send(8), nullptr);
+}
+
 TEST_F(Messages, EverNewTagsLeaveNothingBehind) {
   for (std::uint32_t number = 0; number < 100000; ++number) {
     const std::uint32_t tag = number * 0x9e3779b1;

@@ -154,6 +154,13 @@ TEST_F(Packets, AnEagerMessageBeyondTheWindowIsRejected) {
   expect_rejected(receiver, receiving, "beyond the window");
 }
 
+TEST_F(Packets, AReportOfTooWideAWindowIsRejected) {
+  const std::vector<Bytes> reports = intercept([&] { receive(1000), receiver.engine.poll(); });
+  inject(sender, changed<wire::Report>(reports.at(0), sizeof(wire::Header),
+                                       [](auto& body) { body.eager_window = wire::kMaxEagerWindow + 1; }));
+  expect_rejected(sender, sending, "window is too wide");
+}
+
 TEST_F(Packets, AnEmptyMessageForNoSlotIsRejected) {
   inject(receiver, changed<wire::Eager>(eager(0), sizeof(wire::Header), [](auto& body) { body.directed = 1; }));
   expect_rejected(receiver, receiving, "names no open receive");

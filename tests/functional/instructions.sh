@@ -1,0 +1,42 @@
+#!/bin/sh
+# The instructions that the calling thread runs in the plugin. They depend on the compiler, but not on the load.
+# shellcheck source=tests/support/setup.sh
+. "${srcdir-}/tests/support/setup.sh"
+
+cannot=$no_other
+command -v valgrind >/dev/null || cannot="install valgrind"
+[ -x bench/net_bench ] && [ -x softefa ] || cannot="net_bench or softefa was not built"
+if [ -n "$SANITIZERS" ] || [ "$(uname -m)" != x86_64 ] || ! grep -q '^CXXFLAGS = .*-O2' Makefile ||
+  grep -aq 'clang version' "$NCCL_NET_PLUGIN" || ! grep -aq 'GCC: ([^)]*) 12\.' "$NCCL_NET_PLUGIN"; then
+  cannot="the limits are for g++ 12 with -O2 on x86-64"
+fi
+profiles=$(mktemp -d)
+trap 'rm -rf "$profiles"' EXIT
+
+# count REPEATS SITE ARGUMENT...: without the timers, whose share depends on the load.
+count() {
+  repeats=$1 site=$2
+  shift 2
+  set -- OFI_NCCL_TCP_THREAD_MIN_CPUS=0 valgrind -q --tool=callgrind --separate-threads=yes --compress-strings=no \
+    --compress-pos=no --toggle-collect='*take_signals*' --collect-atstart=yes \
+    --callgrind-out-file="$profiles/$repeats" bench/net_bench "$@" --count "$repeats"
+  if [ "$site" = tcp ]; then on_other_libfabric "$@"; else on_softefa --fast "$site" "$@"; fi >/dev/null &&
+    awk '/^ob=/ { ours = /libnccl-net-railyard/ } ours && !call && /^[0-9]/ { sum += $2 } { call = /^calls=/ }
+      END { print sum }' "$profiles/$repeats-01"
+}
+
+# takes LIMIT REPEATS SITE ARGUMENT...: REPEATS is what 1,000 more come to, with those that warm up.
+# A gain of a tenth fails too, so that the limit follows it.
+takes() {
+  limit=$1 more=$2
+  shift 2
+  few=$(count 200 "$@") && many=$(count 1200 "$@") || return
+  each=$(((many - few) / more))
+  echo "$each instructions, of $limit"
+  [ $each -le "$limit" ] && [ $each -gt $((limit * 9 / 10)) ]
+}
+
+check_unless "$cannot" "an eager message" takes 700 1100 tcp loop --size 8
+check_unless "$cannot" "a written message" takes 1170 1100 tcp loop --size 65536
+check_unless "$cannot" "a test that finds nothing" takes 165 1000 p5 wait --size 65536
+finish
