@@ -85,7 +85,7 @@ Profile tcp_profile() {
   Pin pin;
   pin.ranks_per_node = 1;
   pin.channels = 1;
-  pin.max_bytes = 1 << 20;
+  pin.max_bytes = 64 << 10;
   Pin small = pin;
   small.max_bytes = 8 << 10;
   small.max_nodes = 4;
