@@ -34,7 +34,7 @@ AC_SUBST([SANITIZERS])
 AM_CONDITIONAL([SANITIZED], [test -n "$SANITIZERS"])
 dnl Most loops of the data path run once. Hoisting out of them, or packing its stores into vectors, costs more
 dnl instructions than it saves.
-for flag in -fno-tree-slp-vectorize -fno-move-loop-invariants -fno-tree-loop-im -fno-tree-pre -fno-gcse; do
+for flag in -fno-tree-slp-vectorize -fno-move-loop-invariants -fno-tree-loop-im -fno-tree-pre -fno-gcse -fira-region=one; do
   railyard_cxxflags=$CXXFLAGS
   CXXFLAGS="$CXXFLAGS -Werror $flag"
   AC_COMPILE_IFELSE([AC_LANG_PROGRAM()], [DATA_PATH_FLAGS="$DATA_PATH_FLAGS $flag"])

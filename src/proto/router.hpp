@@ -1,6 +1,8 @@
 // Takes each packet that comes in to the connection and the part of the protocol that it is for.
 #pragma once
 
+#include <climits>
+
 #include "proto/receiver.hpp"
 #include "proto/recovery.hpp"
 #include "proto/sender.hpp"
@@ -17,18 +19,25 @@ class Router {
         handshake_(handshake),
         sender_(sender),
         receiver_(receiver),
-        recovery_(recovery) {}
+        recovery_(recovery),
+        healthy_eager_(healthy(wire::Type::eager)),
+        healthy_report_(healthy(wire::Type::report)) {}
 
   void on_packet(Bytes packet, unsigned rail) {
     if (packet.size() < sizeof(wire::Header)) [[unlikely]] {
       return streams_.drop("it is shorter than a header");
     }
-    const auto header = wire::get<wire::Header>(packet.data());
     // The two packets of the healthy path are told apart first, so that the rest of their checks fold away.
-    if (header.type == wire::Type::eager && !streams_.recovers()) {
-      if (route(connections_.receiving, header, packet)) return;
-    } else if (header.type == wire::Type::report && !streams_.recovers()) {
-      if (route(connections_.sending, header, packet)) return;
+    const auto header_as = [&](wire::Type type) {
+      const std::byte* at = packet.data();
+      return wire::Header{wire::kVersion, type, wire::get<std::uint16_t>(at + offsetof(wire::Header, count)),
+                          wire::get<std::uint32_t>(at + offsetof(wire::Header, sequence)),
+                          wire::get<std::uint64_t>(at + offsetof(wire::Header, connection))};
+    };
+    if (const unsigned start = wire::get<std::uint16_t>(packet.data()); start == healthy_eager_) {
+      if (route(connections_.receiving, header_as(wire::Type::eager), packet)) return;
+    } else if (start == healthy_report_) {
+      if (route(connections_.sending, header_as(wire::Type::report), packet)) return;
     }
     on_other_packet(packet, rail);
   }
@@ -38,6 +47,11 @@ class Router {
   void forget_hellos() { has_had_hello_ = false; }
 
  private:
+  // The version and the type that such a packet starts with. With failover no packet takes the short way.
+  unsigned healthy(wire::Type type) const {
+    return streams_.recovers() ? UINT_MAX : wire::kVersion | static_cast<unsigned>(type) << 8;
+  }
+
   [[gnu::noinline]] void on_other_packet(Bytes packet, unsigned rail) {
     const auto header = wire::get<wire::Header>(packet.data());
     const Bytes body = packet.subspan(sizeof header);
@@ -137,6 +151,8 @@ class Router {
   Sender<F>& sender_;
   Receiver<F>& receiver_;
   Recovery<F>& recovery_;
+  const unsigned healthy_eager_;
+  const unsigned healthy_report_;
   bool has_had_hello_ = false;
 };
 

@@ -11,13 +11,19 @@
 
 namespace railyard::test {
 
+// A build with sanitizers repeats what the plain one has run in full, and takes several times as long over it.
+inline std::uint64_t fewer_if_sanitized(std::uint64_t count) {
+  return environment::get("SANITIZERS").value_or("").empty() ? count : (count + 2) / 3;
+}
+
 // RAILYARD_SEED=n runs that seed alone. RAILYARD_SEEDS=n runs n seeds in place of `count`, from the first or
 // from RAILYARD_SEED.
 template <class Property>
 void for_each_seed(std::uint64_t count, Property property) {
   const auto only = environment::get("RAILYARD_SEED");
   const std::uint64_t first = only ? std::stoull(*only) : 1;
-  count = std::stoull(environment::get("RAILYARD_SEEDS").value_or(std::to_string(only ? 1 : count)));
+  count =
+      std::stoull(environment::get("RAILYARD_SEEDS").value_or(std::to_string(only ? 1 : fewer_if_sanitized(count))));
   for (std::uint64_t seed = first; seed < first + count; ++seed) {
     try {
       property(seed);

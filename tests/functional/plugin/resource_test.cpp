@@ -6,6 +6,7 @@
 
 #include "fixture.hpp"
 #include "support/fabric_spy.hpp"
+#include "support/seeds.hpp"
 #include "support/usage.hpp"
 
 namespace railyard::test {
@@ -65,7 +66,7 @@ TEST(Resources, StayFlatOverTenThousandConnections) {
     cycle(100);
     const Usage before = current_usage();
     const int objects = fabric_spy().objects;
-    cycle(10000);
+    cycle(static_cast<int>(fewer_if_sanitized(10000)));
     expect_flat(before);
     EXPECT_EQ(fabric_spy().objects, objects);
   });
