@@ -51,16 +51,17 @@ class Site:
 
     def instructions(self, contender: Contender, objects: str, *arguments: object) -> float:
         """The calling thread's, in the libraries whose paths match, for each further repeat of a loop."""
+        loop, more, warm_up = ("loop_back", 3000, 1.1) if arguments[0] == "loop" else ("test_in_vain", 30000, 1.0)
 
         def count(repeats: int) -> int:
             with tempfile.TemporaryDirectory() as folder:
                 callgrind = ["valgrind", "-q", "--tool=callgrind", "--separate-threads=yes", "--compress-strings=no"]
                 callgrind += ["--compress-pos=no", f"--callgrind-out-file={folder}/out"]
+                callgrind += [f"--toggle-collect=*TimedLink::{loop}*"]
                 self.bench(contender, *arguments, "--count", repeats, under=callgrind)
                 return instructions_in(Path(folder, "out-01").read_text(errors="replace"), objects)
 
-        warm_up = 1.1 if arguments[0] == "loop" else 1
-        return (count(3500) - count(500)) / (3000 * warm_up)
+        return (count(500 + more) - count(500)) / (more * warm_up)
 
     def fill(self, table: Table, rows: Sequence[Row], measure: Measure, rounds: int = 0, alone: bool = False) -> None:
         """`measure` gives a figure for each row. Who goes first changes with each round."""
