@@ -31,7 +31,8 @@ class Row:
         return ahead / behind if behind > 0 else float("inf")
 
     def best_peer(self) -> str | None:
-        return min(self.peers, key=lambda label: self.advantage(statistics.median(self.peers[label])), default=None)
+        leads = {label: self.advantage(statistics.median(values)) for label, values in self.peers.items()}
+        return min(leads, key=leads.__getitem__) if leads else None
 
     def over_peer(self) -> float | None:
         return min((self.advantage(statistics.median(values)) for values in self.peers.values()), default=None)

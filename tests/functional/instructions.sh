@@ -35,7 +35,7 @@ takes() {
     few=$(count 200 "$@") && many=$(count 2200 "$@") || return
     each=$(((many - few) / more))
     echo "$each instructions, of $limit"
-    [ $each -le "$limit" ] && [ $each -gt $((limit * 9 / 10)) ] && return
+    [ "$each" -le "$limit" ] && [ "$each" -gt $((limit * 9 / 10)) ] && return
   done
   return 1
 }

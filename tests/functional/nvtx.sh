@@ -12,8 +12,7 @@ fi
 # Ten messages with the one to warm up, and how often each line about them came.
 loop() { on_loopback "$@" bench/net_bench loop --size 70000 --count 9 2>&1 | grep -v "^[0-9]" | sort | uniq -c; }
 flushes() {
-  env LD_LIBRARY_PATH="$RAILYARD_OTHER_LIBFABRIC" OFI_NCCL_NVTX=1 "$profiler" timeout 600 ./softefa --gpu p5 \
-    "$top/scripts/loopback.sh" tests/functional/plugin_tests --gtest_filter=Gpu.AFlushCoversEveryRailThatDelivered
+  on_softefa --gpu p5 OFI_NCCL_NVTX=1 "$profiler" tests/functional/plugin_tests --gtest_filter='Gpu.AFlushCovers*'
 }
 
 check "a range for each send and receive" passes_with \

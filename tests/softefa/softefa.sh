@@ -18,8 +18,8 @@ check "a fault from the command line strikes" fails_with "Device.MovesBytesByEac
   ./softefa --fault dead:1 p6-b200 timeout 2 $tests --gtest_filter=Device.Moves*
 check "a fault can kill a process" passes_with "status 137" ./softefa --fault silent:all p6-b200 sh -c \
   "./softefa fault kill:0@1 && $tests --gtest_filter=Device.Moves*; echo status \$?"
-check_unless "$no_other" "several threads move every byte" passes_with "PASSED" env LD_LIBRARY_PATH="${RAILYARD_OTHER_LIBFABRIC-}" \
-  ./softefa --fast --threads 2 p5 "$top/scripts/loopback.sh" tests/functional/plugin_tests --gtest_filter=Peers.ThatAllSend*
+check_unless "$no_other" "several threads move every byte" passes_with "1 passed" \
+  on_softefa --fast --threads=2 p5 tests/functional/plugin_tests --gtest_filter='Peers.ThatAllSend*'
 check "a wrong fault is named" fails_with '"99" is not a NIC' ./softefa p5 ./softefa fault dead:99
 check "a wrong platform is named" fails_with '"p9" is not one of p3dn' ./softefa p9 true
 check "the command's status is passed on" passes_with "status 7" sh -c './softefa p5 sh -c "exit 7"; echo status $?'
