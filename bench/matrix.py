@@ -49,19 +49,23 @@ class Site:
         counts = [min(10000, 512 * MIB // size) // (2 if kind == "latency" else 1) for size in sizes]
         return self.bench(contender, kind, "--size", *sizes, "--count", *counts)
 
-    def instructions(self, contender: Contender, objects: str, *arguments: object) -> float:
-        """The calling thread's, in the libraries whose paths match, for each further repeat of a loop."""
-        loop, more, warm_up = ("loop_back", 3000, 1.1) if arguments[0] == "loop" else ("test_in_vain", 30000, 1.0)
+    def instructions(self, contender: Contender, objects: str, *arguments: object, timers: bool = True) -> float:
+        """The calling thread's, in the libraries whose paths match, for each further repeat of a loop.
+
+        The last profile starts with the measured loop, after all setting up and warming up.
+        """
+        loop, more = ("loop_back", 5000) if arguments[0] == "loop" else ("test_in_vain", 30000)
 
         def count(repeats: int) -> int:
             with tempfile.TemporaryDirectory() as folder:
                 callgrind = ["valgrind", "-q", "--tool=callgrind", "--separate-threads=yes", "--compress-strings=no"]
                 callgrind += ["--compress-pos=no", f"--callgrind-out-file={folder}/out"]
-                callgrind += [f"--toggle-collect=*TimedLink::{loop}*"]
+                callgrind += [f"--dump-before=*TimedLink::{loop}*"]
+                callgrind += [] if timers else ["--toggle-collect=*take_signals*", "--collect-atstart=yes"]
                 self.bench(contender, *arguments, "--count", repeats, under=callgrind)
                 return instructions_in(Path(folder, "out-01").read_text(errors="replace"), objects)
 
-        return (count(500 + more) - count(500)) / (more * warm_up)
+        return (count(500 + more) - count(500)) / more
 
     def fill(self, table: Table, rows: Sequence[Row], measure: Measure, rounds: int = 0, alone: bool = False) -> None:
         """`measure` gives a figure for each row. Who goes first changes with each round."""
@@ -76,7 +80,7 @@ class Site:
                     if one is own or not one.path:
                         raise
                     contenders.remove(one)
-                    table.failures.append(f"{one.label}, from “{rows[0].name}”")
+                    table.failures.append(f"{one.label}, in the runs that start with “{rows[0].name}”")
                     continue
                 for row, figure in zip(rows, figures, strict=True):
                     if one.path and one is not own:
@@ -190,10 +194,13 @@ def instructions(options: argparse.Namespace, plugins: Sequence[Contender]) -> I
     many = with_many_connections(options, plugins)
 
     def growth(one: Contender) -> list[float]:
-        few, lots = (many.instructions(one, library_of(one), "loop", "--connections", n) for n in (100, 10000))
-        return [lots / few]
+        def count(connections: int, timers: bool) -> float:
+            return many.instructions(one, library_of(one), "loop", "--connections", connections, timers=timers)
 
-    many.fill(table, [Row("A message, 10,000 connections over 100", Target(figure=1.1))], growth, 1, alone=True)
+        return [count(10000, timers) / count(100, timers) for timers in (True, False)]
+
+    names = ("A message, 10,000 connections over 100", "The same without the timers")
+    many.fill(table, [Row(name, Target(figure=1.1)) for name in names], growth, 1, alone=True)
     yield table
 
 

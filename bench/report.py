@@ -48,7 +48,7 @@ def markdown(tables: Sequence[Table], label: str) -> str:
         body = [cells_of(row) for row in table.rows] + ([mean_cells(table.rows, table.mean)] if table.mean else [])
         lines += [f"## {table.title}", "", "| " + " | ".join(heading) + " |", "|---" * len(heading) + "|"]
         lines += ["| " + " | ".join(cells) + " |" for cells in body] + [""]
-        lines += [f"Did not run: {cell(failure)}.\n" for failure in table.failures]
+        lines += [f"Failed, and left out from then on: {cell(failure)}.\n" for failure in table.failures]
     return "\n".join(lines)
 
 

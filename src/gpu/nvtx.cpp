@@ -92,7 +92,7 @@ Status attach() {
 
 std::uint64_t begin(const char* text, std::uint64_t bytes) {
   const Event event{.payload = bytes, .message = text};
-  return call<std::uint64_t(void*, const Event*)>(start_range)(domain, &event);
+  return call<std::uint64_t(void*, const void*)>(start_range)(domain, &event);
 }
 
 void end(std::uint64_t range) { call<void(void*, std::uint64_t)>(end_range)(domain, range); }

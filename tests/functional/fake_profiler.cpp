@@ -1,7 +1,9 @@
 // Stands in for Nsight Systems: it takes NVTX ranges as that does, and prints each as it ends.
+#include <bit>
 #include <cstdint>
 #include <cstdio>
 #include <cstring>
+#include <memory>
 #include <string>
 
 namespace {
@@ -14,25 +16,26 @@ struct Callbacks {
 };
 
 template <class T>
-T field(const char* event, std::size_t offset) {
+T field(const void* event, std::size_t offset) {
   T value;
-  std::memcpy(static_cast<void*>(&value), event + offset, sizeof value);
+  std::memcpy(static_cast<void*>(&value), static_cast<const char*>(event) + offset, sizeof value);
   return value;
 }
 
-const std::string* create_domain(const char* name) {
-  static const std::string domain(name);
+void* create_domain(const char* name) {
+  static std::string domain(name);
   return &domain;
 }
 
-std::string* start_range(const std::string* domain, const char* event) {
-  return new std::string(*domain + ": " + field<const char*>(event, 40) + ", " +
-                         std::to_string(field<std::uint64_t>(event, 24)) + " bytes");
+std::uint64_t start_range(void* domain, const void* event) {
+  return std::bit_cast<std::uint64_t>(new std::string(*static_cast<std::string*>(domain) + ": " +
+                                                      field<const char*>(event, 40) + ", " +
+                                                      std::to_string(field<std::uint64_t>(event, 24)) + " bytes"));
 }
 
-void end_range(const std::string* /*domain*/, std::string* range) {
-  std::puts(range->c_str());
-  delete range;
+void end_range(void* /*domain*/, std::uint64_t range) {
+  const std::unique_ptr<std::string> text(std::bit_cast<std::string*>(range));
+  std::puts(text->c_str());
 }
 
 }  // namespace

@@ -13,34 +13,33 @@ fi
 profiles=$(mktemp -d)
 trap 'rm -rf "$profiles"' EXIT
 
-# count REPEATS SITE ARGUMENT...: within $loop, and without the timers, whose share depends on the load.
+# count REPEATS SITE ARGUMENT...: from the last call of $loop on, and without the timers, whose share depends on the load.
 count() {
   repeats=$1 site=$2
   shift 2
   set -- OFI_NCCL_TCP_THREAD_MIN_CPUS=0 valgrind -q --tool=callgrind --separate-threads=yes --compress-strings=no \
-    --compress-pos=no --toggle-collect="*TimedLink::$loop*" --toggle-collect='*take_signals*' \
+    --compress-pos=no --dump-before="*TimedLink::$loop*" --toggle-collect='*take_signals*' --collect-atstart=yes \
     --callgrind-out-file="$profiles/$repeats" bench/net_bench "$@" --count "$repeats"
   if [ "$site" = tcp ]; then on_other_libfabric "$@"; else on_softefa --fast "$site" "$@"; fi >/dev/null &&
     awk '/^ob=/ { ours = /libnccl-net-railyard/ } ours && !call && /^[0-9]/ { sum += $2 } { call = /^calls=/ }
       END { print sum }' "$profiles/$repeats-01"
 }
 
-# takes LIMIT LOOP REPEATS SITE ARGUMENT...: REPEATS is what 2,000 more come to, with those that warm up.
-# A gain of a tenth fails too, so that the limit follows it.
+# takes LIMIT LOOP SITE ARGUMENT...: a gain of a tenth fails too, so that the limit follows it.
 takes() {
-  limit=$1 loop=$2 more=$3
-  shift 3
+  limit=$1 loop=$2
+  shift 2
   # A timer may set off a report, so on a busy machine a run can count a few too many.
   for _ in 1 2 3; do
     few=$(count 200 "$@") && many=$(count 2200 "$@") || return
-    each=$(((many - few) / more))
+    each=$(((many - few) / 2000))
     echo "$each instructions, of $limit"
     [ "$each" -le "$limit" ] && [ "$each" -gt $((limit * 9 / 10)) ] && return
   done
   return 1
 }
 
-check_unless "$cannot" "an eager message" takes 700 loop_back 2200 tcp loop --size 8
-check_unless "$cannot" "a written message" takes 1150 loop_back 2200 tcp loop --size 65536
-check_unless "$cannot" "a test that finds nothing" takes 160 test_in_vain 2000 p5 wait --size 65536
+check_unless "$cannot" "an eager message" takes 700 loop_back tcp loop --size 8
+check_unless "$cannot" "a written message" takes 1150 loop_back tcp loop --size 65536
+check_unless "$cannot" "a test that finds nothing" takes 160 test_in_vain p5 wait --size 65536
 finish

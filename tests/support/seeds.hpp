@@ -13,7 +13,8 @@ namespace railyard::test {
 
 // A build with sanitizers repeats what the plain one has run in full, and takes several times as long over it.
 inline std::uint64_t fewer_if_sanitized(std::uint64_t count) {
-  return environment::get("SANITIZERS").value_or("").empty() ? count : (count + 2) / 3;
+  constexpr std::uint64_t kFew = 200;
+  return count <= kFew || environment::get("SANITIZERS").value_or("").empty() ? count : (count + 2) / 3;
 }
 
 // RAILYARD_SEED=n runs that seed alone. RAILYARD_SEEDS=n runs n seeds in place of `count`, from the first or
