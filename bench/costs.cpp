@@ -23,8 +23,16 @@ double resident_bytes() {
 
 }  // namespace
 
-void time_loop(test::Scope& scope, Load load, std::size_t connections) {
+test::Net& start_net(test::Scope& scope) {
   test::Net& net = test::open_net(scope);
+  int devices = 0;
+  test::check(net.devices(devices), "devices");
+  for (test::Properties properties{}; devices > 0;) test::check(net.properties(--devices, properties), "getProperties");
+  return net;
+}
+
+void time_loop(test::Scope& scope, Load load, std::size_t connections) {
+  test::Net& net = start_net(scope);
   static std::array<std::byte, 64> bytes;
   for (std::size_t made = 1; made < connections; ++made) {
     const test::Link link = link_to_self(scope, net);
@@ -46,13 +54,13 @@ void time_loop(test::Scope& scope, Load load, std::size_t connections) {
 
 void test_in_vain(test::Scope& scope, Load load) {
   constexpr std::size_t kMessages = 64;
-  test::TimedLink link(scope, link_to_self(scope, test::open_net(scope)), true, load.size);
+  test::TimedLink link(scope, link_to_self(scope, start_net(scope)), true, load.size);
   link.loop_back(kMessages);
   link.test_in_vain(load.count);
 }
 
 void time_connecting(test::Scope& scope, std::size_t count) {
-  test::Net& net = test::open_net(scope);
+  test::Net& net = start_net(scope);
   double resident = 0;
   const double seconds = test::seconds_each(count, [&](std::size_t more) {
     resident = resident_bytes();
@@ -67,7 +75,7 @@ void time_threads(Load load, std::size_t threads) {
   const auto stream = [&] {
     Clock::duration time{};
     test::Scope::run([&](test::Scope& scope) {
-      test::TimedLink link(scope, link_to_self(scope, test::open_net(scope)), true, load.size);
+      test::TimedLink link(scope, link_to_self(scope, start_net(scope)), true, load.size);
       link.stream_back(load.count / 10);
       warm.arrive_and_wait();
       const Clock::time_point start = Clock::now();
@@ -86,7 +94,7 @@ void time_threads(Load load, std::size_t threads) {
 void time_lookups(test::Scope& scope, std::size_t count, bool on_gpu) {
   constexpr std::size_t kRegion = 4096;
   constexpr std::size_t kPrime = 1000003;  // Scatters the order.
-  test::Comm comm = link_to_self(scope, test::open_net(scope)).send;
+  test::Comm comm = link_to_self(scope, start_net(scope)).send;
   comm.memory = on_gpu ? test::Memory::gpu : test::Memory::host;
   const int type = on_gpu ? nccl::kPointerCuda : nccl::kPointerHost;
   const std::span bytes = test::Region(scope, comm, count * kRegion).bytes;

@@ -3,9 +3,12 @@
 
 #include <cstddef>
 
-#include "support/scope.hpp"
+#include "support/traffic.hpp"
 
 namespace railyard::bench {
+
+// As NCCL does, it asks for every device's properties. Until then aws-ofi-nccl sends nothing eagerly on that device.
+test::Net& start_net(test::Scope& scope);
 
 struct Load {
   std::size_t size;

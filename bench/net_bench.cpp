@@ -65,7 +65,7 @@ void measure_bare(const Options& options) {
 }
 
 void measure_plugin(test::Scope& scope, const Options& options) {
-  test::Net& net = test::open_net(scope);
+  test::Net& net = start_net(scope);
   test::Accepting accepting(scope, net, 0);
   test::Connecting connecting{scope, 0, accepting.handle, {&net}};
   swap_over(options.socket, connecting.handle);

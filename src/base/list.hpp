@@ -43,6 +43,7 @@ class List {
   const Node* end() const { return &head_; }
   bool empty() const { return head_.next_ == &head_; }
   T& front() const { return static_cast<T&>(*head_.next_); }
+  T& back() const { return static_cast<T&>(*head_.previous_); }
 
   // Null after the last.
   T* after(const T& element) const {

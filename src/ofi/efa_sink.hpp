@@ -17,7 +17,9 @@ class SinkReceives {
     contexts_.resize(count);
   }
 
-  // With null, none is posted again.
+  // The endpoint is about to close.
+  void stop() { endpoint_ = nullptr; }
+
   int post_all(fid_ep* endpoint) {
     endpoint_ = endpoint;
     const std::size_t count = contexts_.size();

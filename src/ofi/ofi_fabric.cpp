@@ -80,7 +80,7 @@ Status OfiFabric::post_sink_receives(unsigned rail) {
 }
 
 Status OfiFabric::close_part(proto::Part part, unsigned rail) {
-  if (part == proto::Part::sink) sink_receives_[rail].post_all(nullptr);
+  if (part == proto::Part::sink) sink_receives_[rail].stop();
   return endpoints_[rail].close_part(part);
 }
 

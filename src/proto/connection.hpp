@@ -71,6 +71,14 @@ struct Backlog {
   unsigned heard_on = 0;  // The rail of the last arrival.
 };
 
+// What an undirected eager message says of the receive that it is for.
+struct Aim {
+  std::uint32_t tag = 0;
+  std::uint32_t adverts_seen = wire::kFirstSerial;
+
+  bool operator==(const Aim&) const = default;
+};
+
 struct Due;
 struct Connection : Link<Due>, Link<Backlog> {
   enum class Role : std::uint8_t { sender, receiver };
@@ -103,11 +111,15 @@ struct Connection : Link<Due>, Link<Backlog> {
   counters::PeerCounts* counts = nullptr;  // Its peer's.
   void* user = nullptr;
   List<Stored> early;
+  // What brief packets leave out. Both ends have the same.
+  Aim last_aim;
+  wire::Keys last_keys{};
   // Why it carries no new messages, be that an orderly close.
   std::optional<Error> error;
   wire::Reason bye_reason = wire::Reason::closed;
   std::uint32_t surveyed_progress = 0;
   Time still_for{};
+  Time told_of{};  // The longest part of that wait that the log has.
   Backlog backlog;
 };
 
@@ -131,7 +143,7 @@ struct Piece : Write, Link<>, Link<Unsettled> {
   bool has_landed = false;
   std::uint32_t epoch = 0;  // Of the sink that the attempt was aimed at.
   unsigned errors = 0;
-  std::array<std::uint64_t, wire::kMaxRails> keys{};
+  wire::Keys keys{};
 };
 
 struct SendConnection : Connection {
@@ -145,11 +157,11 @@ struct SendConnection : Connection {
     return bye_received || has_parted() || (window.is_all_seen() && pieces_landed == pieces_posted);
   }
 
-  bool welcomed = false;
   bool ready = false;
+  bool welcomed = false;
   bool wants_adverts = true;
-  bool told_wants_adverts = true;
   bool into_gpu = false;  // As the receiver's reports say.
+  bool told_wants_adverts = true;
   bool declined = false;  // A send was declined since the last survey.
   std::uint8_t listener_version = wire::kVersion;
   std::int32_t eager_limit = -1;

@@ -357,7 +357,7 @@ class Engine {
   }
 
   // Only the side that posts learns that a peer has gone, so a side that merely waits must post something too.
-  void survey() {
+  [[gnu::noinline, gnu::flatten]] void survey() {
     since_survey_ = {};
     router_.forget_hellos();
     const auto probe_if = [&](bool waiting, Connection& connection) {

@@ -30,7 +30,7 @@ struct Memory {
   std::size_t size = 0;
   std::uint64_t remote_begin = 0;  // What a peer calls `begin`: the same address, or an offset of 0.
   std::array<void*, wire::kMaxRails> descriptors{};
-  std::array<std::uint64_t, wire::kMaxRails> keys{};
+  wire::Keys keys{};
   bool on_gpu = false;  // Only the NIC may touch it.
   // Bytes, over all engines that share it.
   mutable std::uint64_t sent = 0;

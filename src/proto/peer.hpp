@@ -17,6 +17,7 @@ namespace railyard::proto {
 
 static_assert(wire::kMaxRails == counters::kMostRails);
 
+struct Packet;
 struct Peer;
 
 // One rail to one of a peer's endpoints.
@@ -25,7 +26,8 @@ struct Path {
   std::uint8_t rail = 0;
   Destination destination = 0;
   counters::RailCounts* counts = nullptr;
-  std::size_t queued_bytes = 0;  // Of writes that were given to this path and have not completed.
+  Packet** free_packets = nullptr;  // The port's stack for this rail.
+  std::size_t queued_bytes = 0;     // Of writes that were given to this path and have not completed.
   unsigned writes_in_flight = 0;
   unsigned packets_in_flight = 0;
 
@@ -117,5 +119,7 @@ struct Peer : Link<>, Link<RailHealth> {
     return std::ranges::any_of(paths, [](const Path& path) { return path.in_flight() > 0; });
   }
 };
+
+inline bool is_control(const Path& path) { return &path == &path.peer->control(path.rail); }
 
 }  // namespace railyard::proto

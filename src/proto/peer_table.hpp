@@ -129,6 +129,7 @@ class PeerTable {
     path.rail = static_cast<std::uint8_t>(rail);
     path.destination = *destination;
     path.counts = &peer.row->counts.rails[rail];
+    path.free_packets = &port_.free_sends(rail);
     path.address = address;
     return {};
   }

@@ -23,11 +23,7 @@ template <Fabric F>
 class Port {
  public:
   Port(F& fabric, std::string host)
-      : fabric_(fabric),
-        host_(std::move(host)),
-        traits_(fabric.traits()),
-        packets_(traits_.port_packets()),
-        stack_mask_(traits_.recovers ? wire::kMaxRails - 1 : 0) {
+      : fabric_(fabric), host_(std::move(host)), traits_(fabric.traits()), packets_(traits_.port_packets()) {
     std::byte* bytes = fabric.packet_memory() + FabricTraits::kPayloadAlignment - wire::kEagerOverhead;
     for (std::size_t i = 0; i < packets_.size(); ++i, bytes += traits_.packet_stride()) {
       Packet& packet = packets_[i];
@@ -41,12 +37,14 @@ class Port {
 
   F& fabric() const { return fabric_; }
   const FabricTraits& traits() const { return traits_; }
+  // With failover each rail has its own, so that a silent one cannot hold them all.
+  Packet*& free_sends(unsigned rail) { return free_sends_[traits_.recovers ? rail : 0]; }
 
   // Sends the packet that `fill` writes, given its start and returning its end. False means try again later; `fill`
   // may or may not have run. The source of `payload` follows it in the packet.
   template <class Fill>
   bool send(Path& path, Fill fill, Write* payload = nullptr) {
-    Packet*& free = free_sends(path.rail);
+    Packet*& free = *path.free_packets;
     if (free == nullptr || path.packets_in_flight == kPacketsPerPath || is_resting(path)) [[unlikely]] {
       return false;
     }
@@ -84,8 +82,7 @@ class Port {
   // A probe does as well, and in a queue that is always full it must not have to compete with a ping.
   bool ping(Path& path) {
     RailHealth& health = path.peer->health[path.rail];
-    if (!health.owes_probe || &path != &path.peer->control(path.rail))
-      return send_header(path, {wire::kVersion, wire::Type::ping, 0, 0, 0});
+    if (!health.owes_probe || !is_control(path)) return send_header(path, {wire::kVersion, wire::Type::ping, 0, 0, 0});
     health.owes_probe = !send_header(path, {wire::kVersion, wire::Type::probe, 0, 0, alarms_.engine});
     return !health.owes_probe;
   }
@@ -109,7 +106,7 @@ class Port {
     Path& path = *packet.path;
     retire(packet);
     // With failover a sink comes and goes, and only writes say anything of it.
-    if (traits_.recovers && &path != &path.peer->control(path.rail)) return;
+    if (traits_.recovers && !is_control(path)) return;
     if (!traits_.recovers || mishap.blame == Blame::endpoint_gone)
       return lose(path, "cannot be reached: " + mishap.text);
     path.has_erred |= alarms_.blame(path, mishap.text);
@@ -233,12 +230,9 @@ class Port {
 
   static void push(Packet*& stack, Packet& packet) { packet.next_free = std::exchange(stack, &packet); }
 
-  // With failover each rail has its own, so that a silent one cannot hold them all.
-  Packet*& free_sends(unsigned rail) { return free_sends_[rail & stack_mask_]; }
-
   void retire(Packet& packet) {
     --packet.path->packets_in_flight;
-    push(free_sends(packet.rail), packet);
+    push(*packet.path->free_packets, packet);
   }
 
   bool is_resting(const Path& path) const { return path.resume_round > round_; }
@@ -281,8 +275,7 @@ class Port {
     path.refused_for += elapsed;
     if (traits_.recovers) {
       Peer& peer = *path.peer;
-      if (path.refused_for > kOverdue && &path == &peer.control(path.rail) && (peer.usable() >> path.rail & 1) != 0)
-        alarms_.worry(peer);
+      if (path.refused_for > kOverdue && is_control(path) && (peer.usable() >> path.rail & 1) != 0) alarms_.worry(peer);
     } else if (path.reached && traits_.refusal_means_gone && path.refused_for > kGoneAfter) {
       lose_as_gone(path);
     } else if (!path.reached && path.refused_for > timeout) {
@@ -305,7 +298,6 @@ class Port {
   const std::string host_;
   const FabricTraits traits_;
   std::vector<Packet> packets_;
-  const unsigned stack_mask_;
   std::array<Packet*, wire::kMaxRails> free_sends_{};
   Packet* unposted_receives_ = nullptr;
   std::uint64_t round_ = 0;

@@ -54,6 +54,12 @@ class Receiver {
     const auto eager = wire::get<wire::Eager>(body.data());
     const Bytes payload = body.subspan(sizeof eager);
     if (eager.directed != 0) return on_directed(connection, {eager.target}, payload.size());
+    connection.last_aim = {eager.tag, eager.target};
+    on_payload(connection, payload);
+  }
+
+  // Of an undirected eager message, whose aim is the connection's last.
+  void on_payload(ReceiveConnection& connection, Bytes payload) {
     if (connection.eager_seen - connection.reported_delivered >= connection.window) [[unlikely]] {
       return streams_.reject(connection, "an eager message is beyond the window");
     }
@@ -63,11 +69,11 @@ class Receiver {
     ++connection.eager_seen;
     ++connection.counts->messages_received;
     connection.home->counts->bytes_received += payload.size();
-    if (Slot* slot = match(connection, eager)) {
+    if (Slot* slot = match(connection, connection.last_aim)) {
       deliver(connection, payload, slot->buffer, *slot->request, *slot->size);
       close_slot(connection, *slot);
     } else {
-      streams_.store(connection.parked, eager.tag, payload);
+      streams_.store(connection.parked, connection.last_aim.tag, payload);
     }
     unreported_.include(connection);
     if ((is_half_spent(connection) || connection.unadvertised != nullptr) && has_news(connection))
@@ -121,6 +127,7 @@ class Receiver {
     }
     const bool advertises = can_advertise(connection);
     if (!connection.report_due && (!advertises || can_wait(connection))) return true;
+    if (advertises && is_brief_enough(connection)) return post_brief_report(connection);
     return post_report(connection, advertises) && (connection.unadvertised == nullptr || post_more_reports(connection));
   }
 
@@ -173,7 +180,8 @@ class Receiver {
     connection.slots.push_back(slot);
     if (connection.unadvertised == nullptr) connection.unadvertised = &slot;
     // An eager message needs a second trip through the NIC to get there, so these are advertised whatever the demand.
-    if (buffer.memory != nullptr && buffer.memory->on_gpu) connection.into_gpu = connection.adverts_wanted = true;
+    if (buffer.memory != nullptr && buffer.memory->on_gpu && !connection.into_gpu)
+      connection.into_gpu = connection.adverts_wanted = connection.report_due = true;
   }
 
   void close_slot(ReceiveConnection& connection, Slot& slot) {
@@ -214,10 +222,10 @@ class Receiver {
   }
 
   // The oldest slot with the message's tag whose advert the sender had not seen. It has used those that it had seen.
-  static Slot* match(const ReceiveConnection& connection, const wire::Eager& eager) {
+  static Slot* match(const ReceiveConnection& connection, Aim aim) {
     return connection.slots.find([&](const Slot& slot) {
-      const std::uint32_t unseen = static_cast<std::uint32_t>(connection.adverts_sent) - eager.target;
-      return slot.buffer.tag == eager.tag &&
+      const std::uint32_t unseen = static_cast<std::uint32_t>(connection.adverts_sent) - aim.adverts_seen;
+      return slot.buffer.tag == aim.tag &&
              (!slot.is_advertised() ||
               (connection.adverts_sent - slot.advert_number <= unseen && slot.piece_mask == 0));
     });
@@ -286,6 +294,36 @@ class Receiver {
     return advertised >= kPlenty;
   }
 
+  // Whether one advert, with the keys of the last, is all that the sender needs to hear.
+  bool is_brief_enough(const ReceiveConnection& connection) const {
+    const Slot& slot = *connection.unadvertised;
+    return !connection.report_due && !streams_.recovers() && connection.eager_seen == connection.reported_delivered &&
+           &connection.slots.back() == &slot && are_equal(memory_of(slot).keys, connection.last_keys);
+  }
+
+  // The array's own operator is a call of memcmp.
+  static bool are_equal(const wire::Keys& one, const wire::Keys& other) {
+    static_assert(wire::kMaxRails == 4);
+    return ((one[0] ^ other[0]) | (one[1] ^ other[1]) | (one[2] ^ other[2]) | (one[3] ^ other[3])) == 0;
+  }
+
+  bool post_brief_report(ReceiveConnection& connection) {
+    Slot& slot = *connection.unadvertised;
+    grants_.grant(connection, slot, connection.peer->rails);
+    const auto fill = [&slot](std::byte* at) {
+      new (at)
+          wire::BriefAdvert{memory_of(slot).remote_address(slot.buffer.data),
+                            static_cast<std::uint32_t>(slot.buffer.size), slot.buffer.tag, slot.name | slot.granted};
+    };
+    if (!streams_.post_brief(connection, wire::Type::brief_report, sizeof(wire::BriefAdvert), fill)) [[unlikely]] {
+      grants_.take_back(connection, slot);
+      return false;
+    }
+    slot.advert_number = connection.adverts_sent++;
+    connection.unadvertised = nullptr;
+    return true;
+  }
+
   [[gnu::noinline]] bool post_more_reports(ReceiveConnection& connection) {
     while (can_advertise(connection)) {
       if (!post_report(connection, true)) return false;
@@ -293,8 +331,9 @@ class Receiver {
     return true;
   }
 
-  bool post_report(ReceiveConnection& connection, bool advertises) {
+  [[gnu::noinline]] bool post_report(ReceiveConnection& connection, bool advertises) {
     Slot* const first = connection.unadvertised;
+    const wire::Keys* last_keys = &connection.last_keys;
     const bool posted = streams_.post(connection, wire::Type::report, [&](std::byte* at, std::uint16_t& count) {
       at = wire::put(at, wire::Report{connection.eager_seen, connection.eager_delivered, connection.pieces_landed,
                                       connection.into_gpu, static_cast<std::uint16_t>(connection.window)});
@@ -302,6 +341,7 @@ class Receiver {
       for (Slot* slot = first; grants_.grant(connection, *slot, connection.peer->rails);) {
         slot->advert_number = connection.adverts_sent++;
         at = put_advert(at, *slot);
+        last_keys = &memory_of(*slot).keys;
         slot = connection.unadvertised = connection.slots.after(*slot);
         if (++count == wire::kMaxAdvertsInReport || slot == nullptr) break;
       }
@@ -311,6 +351,7 @@ class Receiver {
       take_back_adverts(connection, first);
       return false;
     }
+    connection.last_keys = *last_keys;
     connection.reported_delivered = connection.eager_delivered;
     connection.reported_arrivals = connection.arrivals();
     connection.report_due = false;
@@ -325,9 +366,13 @@ class Receiver {
     connection.unadvertised = first;
   }
 
+  static const Memory& memory_of(const Slot& slot) {
+    return slot.buffer.memory != nullptr ? *slot.buffer.memory : kNoMemory;
+  }
+
   static std::byte* put_advert(std::byte* at, const Slot& slot) {
     const Buffer& buffer = slot.buffer;
-    const Memory& memory = buffer.memory != nullptr ? *buffer.memory : kNoMemory;
+    const Memory& memory = memory_of(slot);
     // Made in place, as packets are aligned: `put` would build it on the stack and then copy it.
     new (at) wire::Advert{memory.remote_address(buffer.data),
                           static_cast<std::uint32_t>(buffer.size),

@@ -1,8 +1,6 @@
 // Takes each packet that comes in to the connection and the part of the protocol that it is for.
 #pragma once
 
-#include <climits>
-
 #include "proto/receiver.hpp"
 #include "proto/recovery.hpp"
 #include "proto/sender.hpp"
@@ -19,25 +17,22 @@ class Router {
         handshake_(handshake),
         sender_(sender),
         receiver_(receiver),
-        recovery_(recovery),
-        healthy_eager_(healthy(wire::Type::eager)),
-        healthy_report_(healthy(wire::Type::report)) {}
+        recovery_(recovery) {}
 
+  // The packets of the healthy path are told apart first, so that the rest of their checks fold away.
   void on_packet(Bytes packet, unsigned rail) {
-    if (packet.size() < sizeof(wire::Header)) [[unlikely]] {
+    if (packet.size() < sizeof(wire::BriefHeader)) [[unlikely]] {
       return streams_.drop("it is shorter than a header");
     }
-    // The two packets of the healthy path are told apart first, so that the rest of their checks fold away.
-    const auto header_as = [&](wire::Type type) {
-      const std::byte* at = packet.data();
-      return wire::Header{wire::kVersion, type, wire::get<std::uint16_t>(at + offsetof(wire::Header, count)),
-                          wire::get<std::uint32_t>(at + offsetof(wire::Header, sequence)),
-                          wire::get<std::uint64_t>(at + offsetof(wire::Header, connection))};
-    };
-    if (const unsigned start = wire::get<std::uint16_t>(packet.data()); start == healthy_eager_) {
-      if (route(connections_.receiving, header_as(wire::Type::eager), packet)) return;
-    } else if (start == healthy_report_) {
-      if (route(connections_.sending, header_as(wire::Type::report), packet)) return;
+    const wire::Type type = wire::type_of(packet);
+    if (streams_.recovers()) return on_other_packet(packet, rail);
+    if (type == wire::Type::brief_eager) return route_brief(connections_.receiving, wire::Type::brief_eager, packet);
+    if (type == wire::Type::brief_report) return route_brief(connections_.sending, wire::Type::brief_report, packet);
+    if (packet.size() >= sizeof(wire::Header)) [[likely]] {
+      if (type == wire::Type::eager && route(connections_.receiving, header_as(wire::Type::eager, packet), packet))
+        return;
+      if (type == wire::Type::report && route(connections_.sending, header_as(wire::Type::report, packet), packet))
+        return;
     }
     on_other_packet(packet, rail);
   }
@@ -47,12 +42,15 @@ class Router {
   void forget_hellos() { has_had_hello_ = false; }
 
  private:
-  // The version and the type that such a packet starts with. With failover no packet takes the short way.
-  unsigned healthy(wire::Type type) const {
-    return streams_.recovers() ? UINT_MAX : wire::kVersion | static_cast<unsigned>(type) << 8;
+  static wire::Header header_as(wire::Type type, Bytes packet) {
+    const std::byte* at = packet.data();
+    return {wire::get<std::uint8_t>(at), type, wire::get<std::uint16_t>(at + offsetof(wire::Header, count)),
+            wire::get<std::uint32_t>(at + offsetof(wire::Header, sequence)),
+            wire::get<std::uint64_t>(at + offsetof(wire::Header, connection))};
   }
 
   [[gnu::noinline]] void on_other_packet(Bytes packet, unsigned rail) {
+    if (packet.size() < sizeof(wire::Header)) return streams_.drop("it is shorter than a header");
     const auto header = wire::get<wire::Header>(packet.data());
     const Bytes body = packet.subspan(sizeof header);
     if (header.type == wire::Type::hello) {
@@ -60,44 +58,82 @@ class Router {
       return handshake_.on_hello(header, body, rail);
     }
     if (streams_.recovers() && wire::is_well_formed(header, body)) return route_with_failover(header, packet, rail);
-    if (route(connections_.receiving, header, packet) || route(connections_.sending, header, packet)) return;
-    // Pings name no connection, and packets may outlive theirs. Neither is a fault.
-    if (!wire::is_well_formed(header, body))
-      streams_.drop("it names no connection, and its version, type or size is wrong");
+    if (!route(connections_.receiving, header, packet) && !route(connections_.sending, header, packet))
+      on_stray(wire::is_well_formed(header, body));
+  }
+
+  // Pings name no connection, and packets may outlive theirs. Neither is a fault.
+  void on_stray(bool is_well_formed) {
+    if (!is_well_formed) streams_.drop("it names no connection, and its version, type or size is wrong");
   }
 
   void route_with_failover(const wire::Header& header, Bytes packet, unsigned rail) {
     if (header.type == wire::Type::probe || header.type == wire::Type::echo)
       return recovery_.on_probe_or_echo(header, rail);
-    Connection* connection = connections_.receiving.find(header.connection);
-    if (connection == nullptr) connection = connections_.sending.find(header.connection);
-    if (connection == nullptr || connection->peer == nullptr) return;
-    if (header.type != wire::Type::ack) {
-      connection->backlog.heard_on = rail % connection->peer->rails;
-      if (!route(connections_.receiving, header, packet)) route(connections_.sending, header, packet);
-      streams_.resender().note_arrival(*connection, rail);
-    } else if (!streams_.resender().on_ack(*connection, header.sequence, rail)) {
-      streams_.drop("it acknowledges packets that were never sent");
-    }
+    const auto take = [&](auto& connection) {
+      if (header.type != wire::Type::ack) {
+        connection.backlog.heard_on = rail % connection.peer->rails;
+        accept(connection, header, packet);
+        streams_.resender().note_arrival(connection, rail);
+      } else if (!streams_.resender().on_ack(connection, header.sequence, rail)) {
+        streams_.drop("it acknowledges packets that were never sent");
+      }
+    };
+    if (auto* receiving = find(connections_.receiving, header.connection)) return take(*receiving);
+    if (auto* sending = find(connections_.sending, header.connection)) take(*sending);
+  }
+
+  // Only a listener has no peer.
+  template <class End>
+  static End* find(const ConnectionTable<End>& table, std::uint64_t id) {
+    End* connection = table.find(id);
+    const bool listens = std::is_same_v<End, ReceiveConnection> && connection != nullptr && connection->peer == nullptr;
+    return listens ? nullptr : connection;
   }
 
   // False if the packet is for no connection of this table.
-  template <class End>
-  bool route(const ConnectionTable<End>& table, const wire::Header& header, Bytes packet) {
-    End* connection = table.find(header.connection);
-    // Only a listener has no peer.
-    if (connection == nullptr || (std::is_same_v<End, ReceiveConnection> && connection->peer == nullptr)) [[unlikely]] {
+  bool route(const auto& table, const wire::Header& header, Bytes packet) {
+    auto* connection = find(table, header.connection);
+    if (connection == nullptr) [[unlikely]] {
       return false;
     }
+    accept(*connection, header, packet);
+    return true;
+  }
+
+  void accept(auto& connection, const wire::Header& header, Bytes packet) {
     const Bytes body = packet.subspan(sizeof header);
     if (!wire::is_well_formed(header, body)) [[unlikely]] {
-      on_malformed(*connection, header.sequence);
-    } else if (streams_.admit(*connection, header.sequence, packet)) {
-      dispatch(*connection, header.type, body);
-      if (!connection->early.empty()) dispatch_early(*connection);
-    } else if (header.type == wire::Type::bye && wire::get<wire::Bye>(body.data()).reason == wire::Reason::broken) {
-      dispatch(*connection, header.type, body);
+      return on_malformed(connection, header.sequence);
     }
+    if (!take_in_turn(connection, header.type, header.sequence, packet) && header.type == wire::Type::bye &&
+        wire::get<wire::Bye>(body.data()).reason == wire::Reason::broken) {
+      dispatch(connection, header.type, body);
+    }
+  }
+
+  void route_brief(const auto& table, wire::Type type, Bytes packet) {
+    const std::byte* at = packet.data();
+    const wire::BriefHeader header{wire::get<std::uint8_t>(at), type,
+                                   wire::get<std::uint16_t>(at + offsetof(wire::BriefHeader, sequence)),
+                                   wire::get<std::uint64_t>(at + offsetof(wire::BriefHeader, connection))};
+    const bool is_well_formed = wire::is_well_formed(header, packet.subspan(sizeof header));
+    auto* connection = find(table, header.connection);
+    if (connection == nullptr) [[unlikely]] {
+      return on_stray(is_well_formed);
+    }
+    const std::uint32_t sequence = wire::widen(header.sequence, connection->expected_sequence);
+    if (!is_well_formed) [[unlikely]] {
+      return on_malformed(*connection, sequence);
+    }
+    take_in_turn(*connection, type, sequence, packet);
+  }
+
+  // False if its turn is past or yet to come.
+  bool take_in_turn(auto& connection, wire::Type type, std::uint32_t sequence, Bytes packet) {
+    if (!streams_.admit(connection, sequence, packet)) return false;
+    dispatch(connection, type, packet.subspan(wire::header_size(type)));
+    if (!connection.early.empty()) dispatch_early(connection);
     return true;
   }
 
@@ -112,13 +148,15 @@ class Router {
   [[gnu::noinline]] void dispatch_early(auto& connection) {
     streams_.take_early(connection, [&](Bytes packet) {
       if (packet.empty()) return;
-      dispatch(connection, wire::get<wire::Header>(packet.data()).type, packet.subspan(sizeof(wire::Header)));
+      const wire::Type type = wire::type_of(packet);
+      dispatch(connection, type, packet.subspan(wire::header_size(type)));
     });
   }
 
   void dispatch(ReceiveConnection& connection, wire::Type type, Bytes body) {
     switch (type) {
       case wire::Type::eager: return receiver_.on_eager(connection, body);
+      case wire::Type::brief_eager: return receiver_.on_payload(connection, body);
       case wire::Type::demand: receiver_.on_demand(connection, body); return handshake_.widen_window(connection);
       case wire::Type::bye: return receiver_.on_bye(connection, body);
       default: return dispatch_for_failover(connection, type, body);
@@ -133,6 +171,7 @@ class Router {
   void dispatch(SendConnection& connection, wire::Type type, Bytes body) {
     switch (type) {
       case wire::Type::report: return sender_.on_report(connection, body);
+      case wire::Type::brief_report: return sender_.on_brief_report(connection, body);
       case wire::Type::welcome: return handshake_.on_welcome(connection, body);
       case wire::Type::bye: return sender_.on_bye(connection, body);
       default: return dispatch_for_failover(connection, type, body);
@@ -151,8 +190,6 @@ class Router {
   Sender<F>& sender_;
   Receiver<F>& receiver_;
   Recovery<F>& recovery_;
-  const unsigned healthy_eager_;
-  const unsigned healthy_report_;
   bool has_had_hello_ = false;
 };
 

@@ -26,9 +26,7 @@ class Sender {
         !connection.window.has_room() || !takes_sends(connection)) {
       return nullptr;
     }
-    Request* request = send_eager(connection, message, false, connection.adverts_seen);
-    if (request != nullptr) connection.window.add(message.tag);
-    return request;
+    return send_unasked(connection, message);
   }
 
   // Null if the message cannot go yet, or if the connection now has an error.
@@ -42,9 +40,7 @@ class Sender {
     if (held != nullptr) {
       request = send_to_advert(connection, message, *held);
     } else if (small && connection.window.has_room()) {
-      request = is_on_gpu(message) ? gather(connection, message)
-                                   : send_eager(connection, message, false, connection.adverts_seen);
-      if (request != nullptr) connection.window.add(message.tag);
+      request = is_on_gpu(message) ? gather(connection, message) : send_unasked(connection, message);
     }
 
     // Adverts double the packets of small messages, so they are called off after a run of those.
@@ -72,8 +68,20 @@ class Sender {
     }
     const std::byte* const end = body.data() + body.size();
     for (const std::byte* at = body.data() + sizeof report; at != end; at += sizeof(wire::Advert)) {
-      on_advert(connection, at);
+      on_advert(connection, [&](wire::Advert& advert) {
+        std::memcpy(&advert, at, sizeof advert);
+        connection.last_keys = advert.keys;
+      });
     }
+  }
+
+  void on_brief_report(SendConnection& connection, Bytes body) {
+    on_advert(connection, [&](wire::Advert& advert) {
+      std::memcpy(&advert, body.data(), sizeof(wire::BriefAdvert));
+      advert.pieces = advert.slot & wire::kPieceBits;
+      advert.slot &= ~wire::kPieceBits;
+      advert.keys = connection.last_keys;
+    });
   }
 
   // Writes that are under way may have been the very last that the receiver wanted, so they are left to complete.
@@ -137,26 +145,45 @@ class Sender {
       writer_.write(connection, *request, message, held.advert);
     } else {
       // Not every provider can write nothing, and an empty message need not have a registration.
-      request = send_eager(connection, message, true, held.advert.slot);
-      if (request == nullptr) return nullptr;
+      if (!post_eager(connection, {message.tag, 0, 1, held.advert.slot}, nullptr)) return nullptr;
       ++connection.pieces_posted;
+      request = &open_request(connection, message, 0);
     }
     release(connection, held);
     return request;
   }
 
   // The packet holds a copy, so the request is complete at once.
-  Request* send_eager(SendConnection& connection, const Buffer& message, bool directed, std::uint32_t target) {
-    const bool posted = streams_.post(
-        connection, wire::Type::eager,
-        [data = message.data, size = message.size, tag = message.tag, directed, target](std::byte* at, auto&) {
-          new (at) wire::Eager{tag, static_cast<std::uint32_t>(size), directed ? 1U : 0U, target};
-          if (size > 0) std::memcpy(at + sizeof(wire::Eager), data, size);
-          return at + sizeof(wire::Eager) + size;
-        });
-    if (!posted) return nullptr;
-    connection.home->counts->bytes_sent += message.size;
+  Request* send_unasked(SendConnection& connection, const Buffer& message) {
+    const auto size = static_cast<std::uint32_t>(message.size);
+    if (size <= wire::kBriefBodyBytes && !streams_.recovers() && connection.last_aim == aim_of(connection, message)) {
+      const auto copy = [data = message.data, size](std::byte* at) {
+        if (size > 0) std::memcpy(at, data, size);
+      };
+      if (!streams_.post_brief(connection, wire::Type::brief_eager, size, copy)) return nullptr;
+    } else {
+      if (!post_eager(connection, {message.tag, size, 0, connection.adverts_seen}, message.data)) return nullptr;
+      connection.last_aim = aim_of(connection, message);
+    }
+    note_unasked(connection, message);
     return &open_request(connection, message, 0);
+  }
+
+  bool post_eager(SendConnection& connection, wire::Eager eager, const std::byte* payload) {
+    return streams_.post(connection, wire::Type::eager, [eager, payload](std::byte* at, auto&) {
+      new (at) wire::Eager(eager);
+      if (eager.length > 0) std::memcpy(at + sizeof eager, payload, eager.length);
+      return at + sizeof eager + eager.length;
+    });
+  }
+
+  static Aim aim_of(const SendConnection& connection, const Buffer& message) {
+    return {message.tag, connection.adverts_seen};
+  }
+
+  static void note_unasked(SendConnection& connection, const Buffer& message) {
+    connection.window.add(message.tag);
+    connection.home->counts->bytes_sent += message.size;
   }
 
   // The NIC fetches the payload, so the request lasts until the packet's completion, as for a write.
@@ -169,7 +196,8 @@ class Sender {
       writer_.release(piece);
       return nullptr;
     }
-    path.counts->bytes_sent += message.size;
+    connection.last_aim = aim_of(connection, message);
+    note_unasked(connection, message);
     ++path.writes_in_flight;
     ++connection.writes_in_flight;
     return piece.request = &open_request(connection, message, 1);
@@ -183,9 +211,10 @@ class Sender {
     return request;
   }
 
-  void on_advert(SendConnection& connection, const std::byte* at) {
+  template <class Read>
+  void on_advert(SendConnection& connection, Read read) {
     HeldAdvert& held = adverts_.acquire();
-    std::memcpy(&held.advert, at, sizeof held.advert);
+    read(held.advert);
     ++connection.adverts_seen;
     if (held.advert.pieces - 1 >= wire::kMaxPieces || (held.advert.slot & wire::kPieceBits) != 0 ||
         connection.held_adverts == kMaxOpenBuffers) [[unlikely]] {

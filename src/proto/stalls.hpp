@@ -1,7 +1,6 @@
 // Says what a connection is waiting for, once it has stood still for the peer timeout and each time that wait doubles.
 #pragma once
 
-#include <bit>
 #include <string>
 
 #include "base/log.hpp"
@@ -22,26 +21,14 @@ class Stalls {
                       : has_pieces          ? Wait::delivery
                       : connection.declined ? Wait::receive
                                             : Wait::nothing;
-    if (!is_news(connection, wait, connection.pieces_posted + connection.next_sequence, period)) return;
-    if (wait == Wait::connect) return tell(connection, *connection.home, "an answer to its connect from ");
-    if (wait == Wait::receive)
-      return tell(connection, *connection.home, "a receive that matches its send to be posted by ");
-    const Path& fullest = *std::ranges::max_element(connection.peer->paths, {}, &Path::queued_bytes);
-    tell(connection, fullest, concat(fullest.queued_bytes, " bytes that it has sent to arrive at "));
+    if (is_news(connection, wait, connection.pieces_posted + connection.next_sequence, period)) tell(connection, wait);
   }
 
   void survey(ReceiveConnection& connection, Time period) const {
     const Wait wait = !connection.slots.empty() ? Wait::message
                       : connection.errands > 0  ? Wait::own_nic
                                                 : Wait::nothing;
-    if (!is_news(connection, wait, connection.arrivals(), period)) return;
-    if (wait == Wait::own_nic)
-      return tell(connection, *connection.home, "its own NIC to deliver or flush in GPU memory a message from ");
-    const Slot& slot = connection.slots.front();
-    const std::string begun = *slot.size > 0 ? concat("; ", *slot.size, " have come") : "";
-    tell(connection, *connection.home,
-         concat("a message (tag ", static_cast<std::int32_t>(slot.buffer.tag), ", up to ", slot.buffer.size, " bytes",
-                begun, ") from "));
+    if (is_news(connection, wait, connection.arrivals(), period)) tell(connection, wait);
   }
 
  private:
@@ -50,17 +37,35 @@ class Stalls {
   bool is_news(Connection& connection, Wait wait, std::uint32_t progress, Time period) const {
     const bool has_moved = std::exchange(connection.surveyed_progress, progress) != progress;
     if (wait == Wait::nothing || has_moved || connection.error) {
-      connection.still_for = {};
+      connection.still_for = connection.told_of = {};
       return false;
     }
-    const auto before = connection.still_for / patience_;
-    const auto after = (connection.still_for += period) / patience_;
-    if (Peer& peer = *connection.peer; connection.still_for > peer.longest_wait) {
-      peer.longest_wait = connection.still_for;
+    const Time waited = connection.still_for += period;
+    if (Peer& peer = *connection.peer; waited > peer.longest_wait) {
+      peer.longest_wait = waited;
       peer.waits_for = wait;
     }
-    if (before == 0 && after > 0) ++connection.counts->stalls;
-    return std::bit_width(static_cast<std::uint64_t>(after)) > std::bit_width(static_cast<std::uint64_t>(before));
+    if (waited < patience_ || waited < 2 * connection.told_of) return false;
+    if (std::exchange(connection.told_of, waited) == Time{}) ++connection.counts->stalls;
+    return true;
+  }
+
+  [[gnu::cold, gnu::noinline]] void tell(const SendConnection& connection, Wait wait) const {
+    if (wait == Wait::connect) return tell(connection, *connection.home, "an answer to its connect from ");
+    if (wait == Wait::receive)
+      return tell(connection, *connection.home, "a receive that matches its send to be posted by ");
+    const Path& fullest = *std::ranges::max_element(connection.peer->paths, {}, &Path::queued_bytes);
+    tell(connection, fullest, concat(fullest.queued_bytes, " bytes that it has sent to arrive at "));
+  }
+
+  [[gnu::cold, gnu::noinline]] void tell(const ReceiveConnection& connection, Wait wait) const {
+    if (wait == Wait::own_nic)
+      return tell(connection, *connection.home, "its own NIC to deliver or flush in GPU memory a message from ");
+    const Slot& slot = connection.slots.front();
+    const std::string begun = *slot.size > 0 ? concat("; ", *slot.size, " have come") : "";
+    tell(connection, *connection.home,
+         concat("a message (tag ", static_cast<std::int32_t>(slot.buffer.tag), ", up to ", slot.buffer.size, " bytes",
+                begun, ") from "));
   }
 
   void tell(const Connection& connection, const Path& path, const std::string& what) const {

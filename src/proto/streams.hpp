@@ -44,6 +44,19 @@ class Streams {
     return true;
   }
 
+  // The same for a brief packet, which is never made with failover: its number is too short to tell a late repeat.
+  template <class Fill>
+  bool post_brief(Connection& connection, wire::Type type, std::size_t length, Fill fill) {
+    const bool posted = port_.send(*connection.home, [&connection, type, length, fill](std::byte* at) {
+      new (at) wire::BriefHeader{static_cast<std::uint8_t>(length), type,
+                                 static_cast<std::uint16_t>(connection.next_sequence), connection.remote_id};
+      fill(at + sizeof(wire::BriefHeader));
+      return at + sizeof(wire::BriefHeader) + length;
+    });
+    if (posted) ++connection.next_sequence;
+    return posted;
+  }
+
   // A connection's packets are handled once each, in the order in which they were posted. This says whether a packet
   // is the next one. If it is early it is kept for `take_early`.
   bool admit(Connection& connection, std::uint32_t sequence, Bytes packet) {
@@ -186,6 +199,7 @@ class Streams {
  private:
   // More than a peer can have under way: every packet stands for an open request, a credit, or a change of demand.
   static constexpr std::uint32_t kReorderWindow = 4 * kMaxOpenBuffers;
+  static_assert(kReorderWindow <= INT16_MAX, "a brief header's number must tell early from late");
 
   static Stored* find_early(const Connection& connection, std::uint32_t sequence) {
     return connection.early.find([&](const Stored& copy) { return copy.key == sequence; });

@@ -42,6 +42,13 @@ inline void level_costs(std::span<Load> loads) {
   for (Load& load : loads) load.cost = load.cost > kNoise * best ? kBenefitOfDoubt * load.cost / best : 1;
 }
 
+// Equal rails complete a message's pieces one after another, so their queues differ by a piece for no reason.
+inline bool are_in_step(std::span<const Load> loads, std::size_t piece) {
+  const auto [least, most] = std::ranges::minmax(loads, {}, &Load::queued_bytes);
+  return most.queued_bytes - least.queued_bytes <= piece &&
+         std::ranges::all_of(loads, [](const Load& load) { return load.cost == 1; });
+}
+
 // Shares `size` bytes, at least one, among at most `most` of the `loads`, which it reorders. Of equals it prefers the
 // earlier. Each `min_stripe` bytes that have been begun are worth one more piece.
 inline Stripes cut(std::size_t size, std::size_t min_stripe, unsigned most, std::span<Load> loads) {
@@ -56,7 +63,9 @@ inline Stripes cut(std::size_t size, std::size_t min_stripe, unsigned most, std:
 
   std::array<double, wire::kMaxRails> shares{};
   const auto least_share = static_cast<double>(std::max(kStripeAlignment, std::min(min_stripe, size) / 16));
-  while (count > 1) {
+  const bool is_even = even_share >= kStripeAlignment && are_in_step(loads.first(count), even_share);
+  if (is_even) shares.fill(static_cast<double>(even_share));
+  while (count > 1 && !is_even) {
     auto bytes = static_cast<double>(size);
     double speed = 0;
     for (const Load& load : loads.first(count)) {

@@ -169,7 +169,8 @@ class Writer {
       if ((shunned >> path.rail & 1) == 0) loads[count++] = {path.rail, path.meter.cost(), path.queued_bytes};
     }
     const Stripes stripes = cut(size, min_stripe_, most, std::span(loads).first(count));
-    last_rail_ = stripes.each[stripes.count - 1].rail;
+    // Where rails share a bottleneck, the one that always went last would look slow.
+    last_rail_ = stripes.each[stripes.count == count ? 0 : stripes.count - 1].rail;
     return stripes;
   }
 

@@ -43,6 +43,9 @@ enum class Type : std::uint8_t {
   ack,    // Its `sequence` is the next that its sender expects.
   probe,  // Its `connection` is its sender's engine, as is an echo's.
   echo,
+  // Without failover only. They have a BriefHeader.
+  brief_eager,   // Followed by the payload. All else is as in the last undirected eager message.
+  brief_report,  // Followed by one BriefAdvert. The receiver has seen no eager message since its last report.
 };
 
 // The same in every version, as is the value of `hello`, so that a listener can tell which version called.
@@ -53,6 +56,26 @@ struct Header {
   std::uint32_t sequence;    // Position among the connection's packets in this direction.
   std::uint64_t connection;  // The addressee's id for the connection. In a hello, the listener's id.
 };
+
+// EFA takes a packet of up to this size from the doorbell's own write, and does not have to fetch it.
+inline constexpr std::size_t kInlineBytes = 32;
+
+// For packets that fit that by leaving out what has not changed.
+struct [[gnu::packed]] BriefHeader {
+  std::uint8_t length;  // Of the body. The connection has settled the version.
+  Type type;
+  std::uint16_t sequence;  // Its low bits.
+  std::uint64_t connection;
+};
+inline constexpr std::size_t kBriefBodyBytes = kInlineBytes - sizeof(BriefHeader);
+
+constexpr bool is_brief(Type type) { return type == Type::brief_eager || type == Type::brief_report; }
+constexpr std::size_t header_size(Type type) { return is_brief(type) ? sizeof(BriefHeader) : sizeof(Header); }
+
+// The sequence number with these low bits that is nearest to `near`.
+constexpr std::uint32_t widen(std::uint16_t low, std::uint32_t near) {
+  return low == static_cast<std::uint16_t>(near) ? near : near + static_cast<std::int16_t>(low - near);
+}
 
 struct RailEntry {
   Address control;      // Takes packets.
@@ -90,13 +113,23 @@ struct Report {
   std::uint16_t eager_window{};   // It may have grown since the welcome.
 };
 
+using Keys = std::array<std::uint64_t, kMaxRails>;
+
 struct Advert {
   std::uint64_t address;
   std::uint32_t length;
   std::uint32_t tag;
   std::uint32_t slot;    // The upper bits of the immediate data.
   std::uint32_t pieces;  // The most writes that the sender may use.
-  std::array<std::uint64_t, kMaxRails> keys;
+  Keys keys;
+};
+
+// The start of an Advert, with `pieces` in the low bits of `slot`. It has the keys of the advert before it.
+struct [[gnu::packed]] BriefAdvert {
+  std::uint64_t address;
+  std::uint32_t length;
+  std::uint32_t tag;
+  std::uint32_t slot;
 };
 
 struct Demand {
@@ -138,6 +171,8 @@ inline constexpr std::size_t kControlPacketBytes = 1024;
 static_assert(sizeof(Header) == 16 && sizeof(Greeting) == 304 && sizeof(Eager) == 16 && sizeof(Report) == 16);
 static_assert(sizeof(Advert) == 56 && sizeof(Demand) == 8 && sizeof(Bye) == 8 && sizeof(Fence) == 8 &&
               sizeof(Fenced) == 32);
+static_assert(sizeof(BriefHeader) == 12 && offsetof(BriefHeader, type) == offsetof(Header, type) &&
+              sizeof(BriefAdvert) == kBriefBodyBytes && offsetof(BriefAdvert, slot) == offsetof(Advert, slot));
 static_assert(sizeof(Header) + sizeof(Report) + kMaxAdvertsInReport * sizeof(Advert) <= kControlPacketBytes);
 
 template <class T>
@@ -156,6 +191,9 @@ T get(const std::byte* at) {
   std::memcpy(&value, at, sizeof value);
   return value;
 }
+
+// Of a packet that is as long as the shorter header.
+inline Type type_of(std::span<const std::byte> packet) { return get<Type>(packet.data() + offsetof(Header, type)); }
 
 // Whether `body` is exactly as long as its header and its own fields say. Nothing reads a body before this holds.
 inline bool is_well_formed(const Header& header, std::span<const std::byte> body) {
@@ -182,8 +220,15 @@ inline bool is_well_formed(const Header& header, std::span<const std::byte> body
     case Type::ack:
     case Type::probe:
     case Type::echo: return body.empty();
+    case Type::brief_eager:
+    case Type::brief_report: break;
   }
   return false;
+}
+
+inline bool is_well_formed(const BriefHeader& header, std::span<const std::byte> body) {
+  return body.size() == header.length &&
+         (header.type == Type::brief_eager ? body.size() <= kBriefBodyBytes : body.size() == sizeof(BriefAdvert));
 }
 
 }  // namespace railyard::wire

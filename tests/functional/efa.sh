@@ -58,8 +58,13 @@ transfer=$programs/nccl_message_transfer
 check "1 GiB goes as one write" passes_with passed \
   on_softefa --fast p6-b200 OFI_NCCL_DEVICES=rdmap67s0 "$MPIRUN" -n 2 $transfer --quick --largest
 check "packets take the low-latency class, and writes do not" passes_with \
-  "([0-9]+) sends \(\1 low-latency\), [1-9][0-9]* writes \(0 low-latency" \
+  "([0-9]+) sends \(\1 low-latency, [0-9]+ inline\), [1-9][0-9]* writes \(0 low-latency" \
   on_softefa --counters p5 OFI_NCCL_DEVICES=rdmap67s0 "$MPIRUN" -n 2 $transfer --quick
+# Of 1,100 messages or their adverts, at least 1,000.
+for run in "p4d 8" "p5 20" "p5 65536"; do
+  check "packets go inline: $run" passes_with "1[0-9]{3} inline" \
+    on_softefa --counters "${run% *}" bench/net_bench loop --size "${run#* }" --count 1000
+done
 check "peers on different fabrics say so" fails_with "uses efa-direct with unsolicited.*uses efa, in" \
   on_softefa p5en "$MPIRUN" -n 1 $transfer : -n 1 env OFI_NCCL_EFA_FABRIC=efa $transfer
 check "a machine with no DMI runs, and is told the cost" passes_with "instance type cannot be read.*4 rails.*passed" \

@@ -40,6 +40,6 @@ takes() {
 }
 
 check_unless "$cannot" "an eager message" takes 700 loop_back tcp loop --size 8
-check_unless "$cannot" "a written message" takes 1150 loop_back tcp loop --size 65536
+check_unless "$cannot" "a written message" takes 1080 loop_back tcp loop --size 65536
 check_unless "$cannot" "a test that finds nothing" takes 160 test_in_vain p5 wait --size 65536
 finish

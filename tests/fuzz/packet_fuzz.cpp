@@ -85,9 +85,15 @@ class Session {
   void forge_packet(const Node& node, const proto::Connection& connection, unsigned help) {
     const auto bytes = take(std::size_t{number()} * 4 + help / 8);
     Bytes packet(bytes.begin(), bytes.end());
-    if (packet.size() >= sizeof(wire::Header)) {
+    if (packet.size() >= sizeof(wire::BriefHeader) && wire::is_brief(wire::type_of(packet))) {
+      auto header = wire::get<wire::BriefHeader>(packet.data());
+      if ((help & 1) != 0) header.connection = connection.id;
+      if ((help & 2) != 0) header.sequence = connection.expected_sequence + header.sequence % 2;
+      if ((help & 4) != 0) packet.resize(sizeof header + (header.length %= wire::kBriefBodyBytes + 1));
+      wire::put(packet.data(), header);
+    } else if (packet.size() >= sizeof(wire::Header)) {
       auto header = wire::get<wire::Header>(packet.data());
-      if ((help & 4) != 0) header.type = wire::Type(static_cast<unsigned>(header.type) % 16);
+      if ((help & 4) != 0) header.type = wire::Type(static_cast<unsigned>(header.type) % 14);
       if ((help & 1) != 0) header.connection = header.type == wire::Type::hello ? pair_.handle.listener : connection.id;
       if ((help & 2) != 0) header.sequence = connection.expected_sequence + header.sequence % 2;
       wire::put(packet.data(), header);

@@ -222,8 +222,10 @@ void Job::check_teardown() {
 }
 
 void Job::check_packet(const Bytes& packet) {
+  ++coverage_.packets[wire::type_of(packet)];
+  if (wire::is_brief(wire::type_of(packet)))
+    return require(packet.size() <= wire::kInlineBytes && !recovers_, "a brief packet is long, or may be repeated");
   const auto header = wire::get<wire::Header>(packet.data());
-  ++coverage_.packets[header.type];
   coverage_.wraps += header.sequence == 0 && header.type < wire::Type::ping ? 1 : 0;
   if (header.type != wire::Type::report || recovers_) return;  // With failover old reports are sent again.
   const auto report = wire::get<wire::Report>(packet.data() + sizeof header);

@@ -70,7 +70,7 @@ proto::Request& Pair::receive(std::size_t room, std::uint32_t tag, std::size_t o
 std::vector<Bytes> Pair::intercept(const std::function<void()>& action) {
   std::vector<Bytes> packets;
   auto before = std::exchange(network.on_packet, [&](const SimFabric&, const Bytes& packet) {
-    if (wire::get<wire::Header>(packet.data()).type == wire::Type::ping) return true;
+    if (wire::type_of(packet) == wire::Type::ping) return true;
     packets.push_back(packet);
     return false;
   });

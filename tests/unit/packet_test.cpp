@@ -27,6 +27,10 @@ class Packets : public testing::Test, public Pair {
   Bytes eager(std::size_t size) {
     return intercept([&] { send(size); }).at(0);
   }
+  // A tag that differs from the last one's makes it take the long form.
+  Bytes long_eager(std::size_t size) {
+    return intercept([&] { send(size, 1); }).at(0);
+  }
   Bytes report() {
     return intercept([&] { receive(1000); }).at(0);
   }
@@ -60,6 +64,60 @@ TEST_F(Packets, ARepeatedAdvertIsUsedOnce) {
   inject(sender, advert);
   EXPECT_EQ(send(1000), nullptr);
   EXPECT_EQ(error_of(sending), "none");
+}
+
+TEST_F(Packets, AnEagerMessageIsBriefIfItFitsAndFollowsTheLast) {
+  EXPECT_EQ(eager(wire::kBriefBodyBytes).size(), wire::kInlineBytes);
+  EXPECT_EQ(wire::type_of(eager(wire::kBriefBodyBytes + 1)), wire::Type::eager);
+  EXPECT_EQ(wire::type_of(long_eager(8)), wire::Type::eager);
+  EXPECT_EQ(wire::type_of(long_eager(8)), wire::Type::brief_eager);
+  receive(1000, 2);
+  settle();
+  EXPECT_EQ(wire::type_of(long_eager(8)), wire::Type::eager) << "the sender has seen an advert since";
+}
+
+TEST_F(Packets, ABriefMessageThatComesEarlyTakesTheTagOfTheOneBeforeIt) {
+  const std::array packets{long_eager(8), long_eager(9), eager(10), eager(11)};
+  const std::array receives{&receive(100, 1), &receive(100, 1, 128), &receive(100, 0, 256), &receive(100, 0, 384)};
+  for (const std::size_t number : {3, 1, 1, 2, 0, 1}) inject(receiver, packets[number]);
+  for (int number = 0; number < 4; ++number) EXPECT_EQ(receives[number]->sizes[0], 8 + number);
+  EXPECT_EQ(receiver.engine.census().dropped_packets + receiver.engine.census().stored_packets, 0);
+}
+
+TEST_F(Packets, AnAdvertIsBriefIfItIsAllTheNews) {
+  const auto type_after = [&](const std::function<void()>& action) {
+    const Bytes packet = intercept(action).at(0);
+    inject(sender, packet);
+    return wire::type_of(packet);
+  };
+  EXPECT_EQ(type_after([&] { receive(1000); }), wire::Type::report);
+  EXPECT_EQ(type_after([&] { receive(1000, 1, 1024); }), wire::Type::brief_report);
+  EXPECT_EQ(type_after([&] { receive(1000, 2, 2048), receive(1000, 2, 3072); }), wire::Type::report);
+  inject(receiver, intercept([&] { send(8, 3); }).at(0));
+  EXPECT_EQ(type_after([&] { receive(1000, 4, 4096); }), wire::Type::report) << "an eager message has come";
+  send(1000, 1);
+  settle();
+  EXPECT_TRUE(std::equal(source.begin(), source.begin() + 1000, target.begin() + 1024));
+}
+
+TEST_F(Packets, ABriefMessageOfTheWrongLengthIsRejected) {
+  receive(1000);
+  inject(receiver, changed<wire::BriefHeader>(eager(8), 0, [](auto& header) { ++header.length; }));
+  expect_rejected(receiver, receiving, "malformed packet");
+}
+
+TEST_F(Packets, ABriefAdvertForNoPiecesIsRejected) {
+  inject(sender, report());
+  inject(sender, changed<wire::BriefAdvert>(report(), sizeof(wire::BriefHeader),
+                                            [](auto& advert) { advert.slot &= ~wire::kPieceBits; }));
+  expect_rejected(sender, sending, "advert is out of bounds");
+}
+
+TEST(BriefNumbers, AreWidenedAcrossEitherWrap) {
+  for (const std::uint32_t near : {0U, 0xfffeU, 0x7fff0001U, -2U}) {
+    for (const int ahead : {-32768, -3, 0, 3, 32767})
+      EXPECT_EQ(wire::widen(static_cast<std::uint16_t>(near + ahead), near), near + ahead);
+  }
 }
 
 TEST_F(Packets, AStaleDemandDoesNotUndoALaterOne) {
@@ -114,7 +172,7 @@ TEST_F(Packets, StrangersBytesAreDroppedAndCountedAndHarmNoConnection) {
 
 TEST_F(Packets, AnEagerLengthThatIsNotThePacketsIsRejected) {
   receive(kArena);
-  inject(receiver, changed<wire::Eager>(eager(0), sizeof(wire::Header), [](auto& body) { body.length = 5000; }));
+  inject(receiver, changed<wire::Eager>(long_eager(0), sizeof(wire::Header), [](auto& body) { body.length = 5000; }));
   expect_rejected(receiver, receiving, "malformed packet: its version, type or size is wrong");
 }
 
@@ -146,7 +204,7 @@ TEST_F(Packets, ARejectedOneDoesNotHoldUpTheByeBehindIt) {
 }
 
 TEST_F(Packets, AnEagerMessageBeyondTheWindowIsRejected) {
-  Bytes packet = eager(8);
+  Bytes packet = long_eager(8);
   for (unsigned count = 0; count <= wire::kMaxEagerWindow; ++count) {
     inject(receiver, packet);
     packet = changed<wire::Header>(packet, 0, [](auto& header) { ++header.sequence; });
@@ -162,7 +220,7 @@ TEST_F(Packets, AReportOfTooWideAWindowIsRejected) {
 }
 
 TEST_F(Packets, AnEmptyMessageForNoSlotIsRejected) {
-  inject(receiver, changed<wire::Eager>(eager(0), sizeof(wire::Header), [](auto& body) { body.directed = 1; }));
+  inject(receiver, changed<wire::Eager>(long_eager(0), sizeof(wire::Header), [](auto& body) { body.directed = 1; }));
   expect_rejected(receiver, receiving, "names no open receive");
 }
 
@@ -183,7 +241,7 @@ TEST_F(Packets, AnAdvertForNoPiecesIsRejected) {
 }
 
 TEST_F(Packets, ASequenceNumberFarAheadIsNotKept) {
-  inject(receiver, changed<wire::Header>(eager(8), 0, [](auto& header) { header.sequence += 1 << 20; }));
+  inject(receiver, changed<wire::Header>(long_eager(8), 0, [](auto& header) { header.sequence += 1 << 20; }));
   EXPECT_EQ(receiver.engine.census().stored_packets, 0);
   expect_rejected(receiver, receiving, "none");
 }
@@ -226,7 +284,10 @@ TEST(DamagedPackets, NeverWriteOutOfBounds) {
       if (!random.percent(8)) return true;
       // What guards a write to a wrong address is the fabric's key, so an advert's own bytes are left as they are.
       const bool from_sender = &from == &pair.sender.fabric;
-      const std::size_t reach = from_sender ? packet.size() : std::min(packet.size(), wire::kEagerOverhead);
+      const std::size_t before_adverts = wire::is_brief(wire::type_of(packet))
+                                             ? sizeof(wire::BriefHeader)
+                                             : sizeof(wire::Header) + sizeof(wire::Report);
+      const std::size_t reach = from_sender ? packet.size() : std::min(packet.size(), before_adverts);
       packet[random.below(reach)] = static_cast<std::byte>(random.one_of<std::size_t>({0, 1, 255, random.below(256)}));
       if (random.percent(30)) packet.resize(random.below(packet.size() + 64));
       return true;

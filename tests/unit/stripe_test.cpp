@@ -37,7 +37,8 @@ TEST(Stripes, FollowTheMinimumSizeAndTheAdvert) {
 TEST(Stripes, FollowSpeedsAndQueues) {
   EXPECT_THAT(shares(1024 * kKiB, {{0, 1, 0}, {1, 1.2F, 0}}), ElementsAre(512, 512));
   EXPECT_THAT(shares(1024 * kKiB, {{0, 1, 0}, {1, 0, 0}, {2, 1, 0}, {3, 4, 0}}), ElementsAre(313, 313, 313, 82));
-  EXPECT_THAT(shares(1024 * kKiB, {{0, 1, 512 * kKiB}, {1, 1, 0}}), ElementsAre(256, 768));
+  EXPECT_THAT(shares(1024 * kKiB, {{0, 1, 512 * kKiB}, {1, 1, 0}}), ElementsAre(512, 512));
+  EXPECT_THAT(shares(1024 * kKiB, {{0, 1, 768 * kKiB}, {1, 1, 0}}), ElementsAre(128, 896));
   EXPECT_THAT(shares(1024 * kKiB, {{0, 1000, 0}, {1, 1, 0}}), ElementsAre(0, 1024));
   EXPECT_THAT(shares(64 * kKiB, {{0, 4, 0}, {1, 1, 64 * kKiB}}), ElementsAre(0, 64));
   EXPECT_THAT(shares(64 * kKiB, {{0, 4, 0}, {1, 1, 512 * kKiB}}), ElementsAre(64, 0));

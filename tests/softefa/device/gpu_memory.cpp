@@ -10,7 +10,7 @@ namespace {
 
 constexpr std::size_t kLine = 128;
 constexpr std::size_t kWord = 8;
-constexpr std::size_t kShortUpload = 32 << 10;
+constexpr std::size_t kShortUpload = 64 << 10;
 
 // Copies pass through pinned memory.
 class Copier {

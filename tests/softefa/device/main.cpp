@@ -178,10 +178,10 @@ void set_environment(const std::string& folder, const Options& options) {
 
 void print(const Counters& all) {
   std::fprintf(stderr,
-               "softefa: %lu sends (%lu low-latency), %lu writes (%lu low-latency, %lu unsolicited), %lu reads, %lu "
-               "not ready, %lu errors, %lu overruns\n",
-               all.sends, all.low_latency_sends, all.writes, all.low_latency_writes, all.unsolicited_writes, all.reads,
-               all.not_ready, all.errors, all.overruns);
+               "softefa: %lu sends (%lu low-latency, %lu inline), %lu writes (%lu low-latency, %lu unsolicited), "
+               "%lu reads, %lu not ready, %lu errors, %lu overruns\n",
+               all.sends, all.low_latency_sends, all.inline_sends, all.writes, all.low_latency_writes,
+               all.unsolicited_writes, all.reads, all.not_ready, all.errors, all.overruns);
 }
 
 int run(Options options, const Model& model, char** command) {

@@ -39,12 +39,18 @@ std::optional<Clock::time_point> Wire::next_time() const {
   return waiting_.empty() ? std::nullopt : std::optional(waiting_.begin()->first);
 }
 
-// Work mostly comes one piece at a time, so some of it is held back for later work to pass.
+// Work mostly comes one piece at a time, so some of it is held back for later work to pass. Real NICs work side by
+// side, so none may always go last: it would look slow.
 void Wire::fetch() {
+  busy_.clear();
   for (auto& [id, endpoint] : objects_.endpoints) {
-    while (endpoint.turn % share_.count == share_.number && endpoint.sends->size() > 0) {
+    if (endpoint.turn % share_.count == share_.number && endpoint.sends->size() > 0) busy_.emplace_back(id, &endpoint);
+  }
+  std::ranges::shuffle(busy_, random_);
+  for (const auto& [id, endpoint] : busy_) {
+    while (endpoint->sends->size() > 0) {
       const bool is_held = behaviour_.reorders && random_() % 8 == 0;
-      schedule({id, endpoint.sends->pop()}, is_held ? std::chrono::microseconds(1 + random_() % 200) : 0us);
+      schedule({id, endpoint->sends->pop()}, is_held ? std::chrono::microseconds(1 + random_() % 200) : 0us);
     }
   }
 }
@@ -220,9 +226,10 @@ Status Wire::move_part(Transfer& transfer, Route route) {
 // The last part is placed first. A device that keeps lines in order cuts only between those of the target.
 std::vector<Wire::Part> Wire::cut(const Work& work, bool twice) {
   const std::uint32_t size = work.local[0].length;
+  const std::uint32_t even_part = size == 0 ? 0 : (size - 1) / ((size - 1) / kLargestPart + 1) + 1;
   std::vector<Part> parts;
   for (std::uint32_t offset = 0; offset < size; offset += parts.back().length) {
-    std::uint32_t length = behaviour_.reorders ? 1 + random_() % std::min(size, kLargestPart) : kLargestPart;
+    std::uint32_t length = behaviour_.reorders ? 1 + random_() % std::min(size, kLargestPart) : even_part;
     if (behaviour_.keeps_lines_in_order) length += -(work.remote.address + offset + length) % kOrderedLine;
     parts.push_back({offset, std::min(length, size - offset)});
   }
@@ -287,6 +294,7 @@ Wire::Outcome Wire::finish(Transfer& transfer, Status status) {
      : verb == Verb::send  ? counters.sends
      : verb == Verb::write ? counters.writes
                            : counters.reads);
+  if (transfer.work.is_inline && status == Status::ok) ++counters.inline_sends;
   if (from.is_low_latency && status == Status::ok)
     ++(verb == Verb::send ? counters.low_latency_sends : counters.low_latency_writes);
   push(from.send_queue, {transfer.work.cookie, transfer.owner, verb, status, false, false, 0, 0, 0, kNoHandle, {}});

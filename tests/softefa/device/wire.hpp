@@ -21,6 +21,7 @@ struct Behaviour {
 struct Counters {
   std::uint64_t sends = 0;
   std::uint64_t low_latency_sends = 0;
+  std::uint64_t inline_sends = 0;
   std::uint64_t writes = 0;
   std::uint64_t low_latency_writes = 0;
   std::uint64_t unsolicited_writes = 0;
@@ -105,6 +106,7 @@ class Wire {
   std::set<std::pair<const Nic*, const Nic*>> answered_;  // Who has heard from whom.
   std::deque<Transfer> ready_;
   std::multimap<Clock::time_point, Transfer> waiting_;
+  std::vector<std::pair<Id, Endpoint*>> busy_;
   std::vector<std::byte> buffer_;
   std::map<const Nic*, std::vector<Lagging>> lagging_;
 };
