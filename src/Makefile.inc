@@ -26,6 +26,7 @@ src_libcore_a_SOURCES = \
   src/proto/config.hpp \
   src/proto/connection.hpp \
   src/proto/connection_table.hpp \
+  src/proto/eager_sender.hpp \
   src/proto/eager_window.hpp \
   src/proto/engine.hpp \
   src/proto/fabric.hpp \

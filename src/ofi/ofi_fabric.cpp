@@ -13,7 +13,7 @@ namespace railyard::ofi {
 std::int32_t OfiFabric::eager_limit(const Settings& settings, const Quirks& quirks) {
   if (settings.eager_max_size < 0) return -1;
   return static_cast<std::int32_t>(
-      std::min<std::size_t>(settings.eager_max_size, quirks.largest_send - wire::kEagerOverhead));
+      std::min<std::size_t>(settings.eager_max_size, quirks.largest_send - wire::eager_packet_bytes(0)));
 }
 
 Status OfiFabric::open(Domains& domains, const Settings& settings, std::uint32_t id) {
@@ -23,7 +23,7 @@ Status OfiFabric::open(Domains& domains, const Settings& settings, std::uint32_t
   traits_.id = id;
   traits_.rails = domains.rails();
   traits_.packet_bytes =
-      std::max(wire::kControlPacketBytes, wire::kEagerOverhead + std::max(eager_limit(settings, quirks), 0));
+      std::max(wire::kControlPacketBytes, wire::eager_packet_bytes(std::max(eager_limit(settings, quirks), 0)));
   traits_.posted_receives = std::min<std::size_t>(settings.posted_receives, info.rx_attr->size);
   traits_.transmit_depth = info.tx_attr->size;
   traits_.moves_bytes_in_software = !quirks.is_direct;

@@ -129,13 +129,14 @@ struct HeldAdvert : Link<> {
   HeldAdvert* next_free = nullptr;
 };
 
-// One write of a send.
+// One write of a send, or an eager message whose bytes are still in the user's memory.
 struct Unsettled;
 struct Piece : Write, Link<>, Link<Unsettled> {
   Request* request = nullptr;
   const Memory* memory = nullptr;  // Null once the piece is free, or its memory is withdrawn.
   Path* path = nullptr;
   Piece* next_free = nullptr;
+  Aim aim;  // In a batch.
 
   // With failover. It is stalled if none of the three holds.
   bool is_posted = false;
@@ -160,7 +161,8 @@ struct SendConnection : Connection {
   bool ready = false;
   bool welcomed = false;
   bool wants_adverts = true;
-  bool into_gpu = false;  // As the receiver's reports say.
+  bool into_gpu = false;   // As the receiver's reports say.
+  bool is_in_run = false;  // Neither of those holds, and failover is off.
   bool told_wants_adverts = true;
   bool declined = false;  // A send was declined since the last survey.
   std::uint8_t listener_version = wire::kVersion;
@@ -172,7 +174,9 @@ struct SendConnection : Connection {
   std::uint32_t pieces_posted = wire::kFirstSerial;
   std::uint32_t pieces_landed = wire::kFirstSerial;
   List<HeldAdvert> adverts;
-  List<Piece> stalled;  // Pieces that the fabric has refused so far.
+  List<Piece> stalled;              // Pieces that the fabric has refused so far.
+  List<Piece> batched;              // Eager messages that the next poll will post.
+  std::uint64_t batches_until = 0;  // The last round of polling in which a further one would join them.
   EagerWindow window;
   // With failover.
   List<Piece, Unsettled> unsettled;

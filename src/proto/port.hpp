@@ -300,7 +300,7 @@ class Port {
   std::vector<Packet> packets_;
   std::array<Packet*, wire::kMaxRails> free_sends_{};
   Packet* unposted_receives_ = nullptr;
-  std::uint64_t round_ = 0;
+  std::uint64_t round_ = 1;
   List<Peer> probing_;
   bool lost_a_peer_ = false;
   std::string breakdown_;

@@ -25,7 +25,8 @@ class Receiver {
     if (connection.open_requests >= kMaxOpen || !connection.parked.empty() || connection.error) return nullptr;
     Request& request = streams_.open_request(connection, 1, 1);
     open_slot(connection, buffer, request, request.sizes[0]);
-    note_receive(connection);
+    // With nothing parked, any credits that are due were found to be so when their messages came.
+    if (connection.adverts_wanted || connection.window == 0) streams_.due().include(connection);
     return &request;
   }
 
@@ -46,7 +47,9 @@ class Receiver {
         request.fail();
       }
     }
-    note_receive(connection);
+    // The advert waits for the next poll, which NCCL's `test` brings at once, and shares a packet with those after it.
+    if (connection.adverts_wanted || (is_half_spent(connection) && has_news(connection)))
+      streams_.due().include(connection);
     return &request;
   }
 
@@ -56,6 +59,11 @@ class Receiver {
     if (eager.directed != 0) return on_directed(connection, {eager.target}, payload.size());
     connection.last_aim = {eager.tag, eager.target};
     on_payload(connection, payload);
+  }
+
+  [[gnu::noinline]] void on_batch(ReceiveConnection& connection, Bytes body) {
+    for (std::size_t size = 0; !body.empty(); body = body.subspan(size))
+      on_eager(connection, body.first(size = wire::size_of_first_eager(body)));
   }
 
   // Of an undirected eager message, whose aim is the connection's last.
@@ -165,12 +173,6 @@ class Receiver {
   std::size_t objects_in_use() const { return slots_.count_in_use(); }
 
  private:
-  // The advert waits for the next poll, which NCCL's `test` brings at once, and shares a packet with those after it.
-  void note_receive(ReceiveConnection& connection) {
-    if (connection.adverts_wanted || (is_half_spent(connection) && has_news(connection)))
-      streams_.due().include(connection);
-  }
-
   void open_slot(ReceiveConnection& connection, const Buffer& buffer, Request& request, int& size) {
     Slot& slot = slots_.acquire();
     slot.buffer = {buffer.data, std::min(buffer.size, wire::kMaxMessageBytes), buffer.tag, buffer.memory};

@@ -157,6 +157,7 @@ class Router {
     switch (type) {
       case wire::Type::eager: return receiver_.on_eager(connection, body);
       case wire::Type::brief_eager: return receiver_.on_payload(connection, body);
+      case wire::Type::batch: return receiver_.on_batch(connection, body);
       case wire::Type::demand: receiver_.on_demand(connection, body); return handshake_.widen_window(connection);
       case wire::Type::bye: return receiver_.on_bye(connection, body);
       default: return dispatch_for_failover(connection, type, body);

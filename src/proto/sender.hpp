@@ -4,7 +4,7 @@
 #include <cstring>
 
 #include "base/pool.hpp"
-#include "proto/writer.hpp"
+#include "proto/eager_sender.hpp"
 
 namespace railyard::proto {
 
@@ -12,7 +12,10 @@ template <Fabric F>
 class Sender {
  public:
   Sender(Streams<F>& streams, Writer<F>& writer)
-      : streams_(streams), writer_(writer), gathers_(streams.port().traits().gathers_from_gpu) {}
+      : streams_(streams),
+        writer_(writer),
+        eager_(streams, writer),
+        gathers_(streams.port().traits().gathers_from_gpu) {}
 
   // Whether it is worth trying before a poll.
   bool may_send(const SendConnection& connection, const Buffer& message) const {
@@ -21,17 +24,17 @@ class Sender {
 
   // `try_send` for the middle of a run of small messages, where there is nothing to decide. Null for any other.
   Request* continue_run(SendConnection& connection, const Buffer& message) {
-    if (connection.wants_adverts || connection.into_gpu || streams_.recovers() || connection.held_adverts > 0 ||
+    if (!connection.is_in_run || connection.held_adverts > 0 ||
         static_cast<std::int64_t>(message.size) > connection.eager_limit || is_on_gpu(message) ||
         !connection.window.has_room() || !takes_sends(connection)) {
       return nullptr;
     }
-    return send_unasked(connection, message);
+    return eager_.send_or_batch(connection, message);
   }
 
   // Null if the message cannot go yet, or if the connection now has an error.
   Request* try_send(SendConnection& connection, const Buffer& message) {
-    if (!takes_sends(connection)) [[unlikely]] {
+    if (!takes_sends(connection) || !post_batches(connection)) [[unlikely]] {
       return nullptr;
     }
     const bool small = is_small(connection, message);
@@ -40,7 +43,8 @@ class Sender {
     if (held != nullptr) {
       request = send_to_advert(connection, message, *held);
     } else if (small && connection.window.has_room()) {
-      request = is_on_gpu(message) ? gather(connection, message) : send_unasked(connection, message);
+      request = is_on_gpu(message) ? eager_.gather(connection, message)
+                                   : eager_.send(connection, message, !streams_.recovers());
     }
 
     // Adverts double the packets of small messages, so they are called off after a run of those.
@@ -62,6 +66,7 @@ class Sender {
     }
     connection.pieces_landed = report.pieces_landed;
     connection.into_gpu = report.into_gpu != 0;
+    connection.is_in_run &= !connection.into_gpu;
     if (report.eager_window > connection.window.size()) [[unlikely]] {
       if (report.eager_window > wire::kMaxEagerWindow) return streams_.reject(connection, "a window is too wide");
       connection.window.open(report.eager_window);
@@ -112,7 +117,7 @@ class Sender {
              streams_.say_bye(connection, connection.pieces_posted);
     }
     const bool posted = writer_.post_stalled(connection);
-    return tell_demand(connection) && posted;
+    return post_batches(connection) && tell_demand(connection) && posted;
   }
 
   void dismantle(SendConnection& connection) {
@@ -128,6 +133,9 @@ class Sender {
   static bool takes_sends(const Connection& connection) {
     return !connection.error && connection.open_requests < kMaxOpen;
   }
+  bool post_batches(SendConnection& connection) {
+    return connection.batched.empty() || eager_.post_batches(connection);
+  }
   static bool is_on_gpu(const Buffer& message) { return message.size > 0 && message.memory->on_gpu; }
 
   bool is_small(const SendConnection& connection, const Buffer& message) const {
@@ -141,73 +149,12 @@ class Sender {
     }
     Request* request = nullptr;
     if (message.size > 0) {
-      request = &open_request(connection, message, 1);
+      request = &streams_.open_send(connection, message, 1);
       writer_.write(connection, *request, message, held.advert);
-    } else {
-      // Not every provider can write nothing, and an empty message need not have a registration.
-      if (!post_eager(connection, {message.tag, 0, 1, held.advert.slot}, nullptr)) return nullptr;
-      ++connection.pieces_posted;
-      request = &open_request(connection, message, 0);
-    }
-    release(connection, held);
-    return request;
-  }
-
-  // The packet holds a copy, so the request is complete at once.
-  Request* send_unasked(SendConnection& connection, const Buffer& message) {
-    const auto size = static_cast<std::uint32_t>(message.size);
-    if (size <= wire::kBriefBodyBytes && !streams_.recovers() && connection.last_aim == aim_of(connection, message)) {
-      const auto copy = [data = message.data, size](std::byte* at) {
-        if (size > 0) std::memcpy(at, data, size);
-      };
-      if (!streams_.post_brief(connection, wire::Type::brief_eager, size, copy)) return nullptr;
-    } else {
-      if (!post_eager(connection, {message.tag, size, 0, connection.adverts_seen}, message.data)) return nullptr;
-      connection.last_aim = aim_of(connection, message);
-    }
-    note_unasked(connection, message);
-    return &open_request(connection, message, 0);
-  }
-
-  bool post_eager(SendConnection& connection, wire::Eager eager, const std::byte* payload) {
-    return streams_.post(connection, wire::Type::eager, [eager, payload](std::byte* at, auto&) {
-      new (at) wire::Eager(eager);
-      if (eager.length > 0) std::memcpy(at + sizeof eager, payload, eager.length);
-      return at + sizeof eager + eager.length;
-    });
-  }
-
-  static Aim aim_of(const SendConnection& connection, const Buffer& message) {
-    return {message.tag, connection.adverts_seen};
-  }
-
-  static void note_unasked(SendConnection& connection, const Buffer& message) {
-    connection.window.add(message.tag);
-    connection.home->counts->bytes_sent += message.size;
-  }
-
-  // The NIC fetches the payload, so the request lasts until the packet's completion, as for a write.
-  [[gnu::noinline]] Request* gather(SendConnection& connection, Buffer message) {
-    Path& path = *connection.home;
-    Piece& piece = writer_.make_piece(path, message, 0, message.size);
-    const wire::Eager eager{message.tag, static_cast<std::uint32_t>(message.size), 0, connection.adverts_seen};
-    if (!streams_.post(
-            connection, wire::Type::eager, [&](std::byte* at, auto&) { return wire::put(at, eager); }, &piece)) {
-      writer_.release(piece);
+    } else if (request = eager_.send_empty(connection, message, held.advert); request == nullptr) {
       return nullptr;
     }
-    connection.last_aim = aim_of(connection, message);
-    note_unasked(connection, message);
-    ++path.writes_in_flight;
-    ++connection.writes_in_flight;
-    return piece.request = &open_request(connection, message, 1);
-  }
-
-  Request& open_request(SendConnection& connection, const Buffer& message, unsigned pieces) {
-    Request& request = streams_.open_request(connection, pieces, 1);
-    request.sizes[0] = static_cast<int>(message.size);
-    ++connection.counts->messages_sent;
-    if (message.size > 0) message.memory->count_sent(message.size);
+    release(connection, held);
     return request;
   }
 
@@ -228,6 +175,7 @@ class Sender {
 
   [[gnu::noinline]] void demand(SendConnection& connection, bool adverts) {
     connection.wants_adverts = adverts;
+    connection.is_in_run = !adverts && !connection.into_gpu && !streams_.recovers();
     if (!connection.error && !tell_demand(connection)) streams_.due().include(connection);
   }
 
@@ -254,6 +202,7 @@ class Sender {
 
   Streams<F>& streams_;
   Writer<F>& writer_;
+  EagerSender<F> eager_;
   const bool gathers_;
   Pool<HeldAdvert> adverts_;
 };

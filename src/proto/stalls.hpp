@@ -16,7 +16,8 @@ class Stalls {
 
   // Each connection is surveyed once in every `period`.
   void survey(SendConnection& connection, Time period) const {
-    const bool has_pieces = connection.holds_memory() || !connection.stalled.empty() || !connection.unsettled.empty();
+    const bool has_pieces = connection.holds_memory() || !connection.stalled.empty() || !connection.batched.empty() ||
+                            !connection.unsettled.empty();
     const Wait wait = !connection.ready     ? Wait::connect
                       : has_pieces          ? Wait::delivery
                       : connection.declined ? Wait::receive

@@ -104,6 +104,13 @@ class Streams {
     ++connection.open_requests;
     return request;
   }
+  Request& open_send(Connection& connection, const Buffer& message, unsigned pieces) {
+    Request& request = open_request(connection, pieces, 1);
+    request.sizes[0] = static_cast<int>(message.size);
+    ++connection.counts->messages_sent;
+    if (message.size > 0) message.memory->count_sent(message.size);
+    return request;
+  }
   void close_request(Request& request) {
     --request.connection->open_requests;
     request.connection = nullptr;

@@ -58,10 +58,12 @@ class Writer {
   }
 
   void drop_stalled(SendConnection& connection) {
-    for (Piece& piece : connection.stalled) {
-      piece.request->fail();
-      connection.stalled.remove(piece);
-      release_unsettled(piece);
+    for (List<Piece>* unposted : {&connection.stalled, &connection.batched}) {
+      for (Piece& piece : *unposted) {
+        piece.request->fail();
+        unposted->remove(piece);
+        release_unsettled(piece);
+      }
     }
   }
 

@@ -31,6 +31,7 @@ enum class Type : std::uint8_t {
   hello = 1,
   welcome,
   eager,
+  batch,  // The bodies of several eager packets.
   report,
   demand,
   bye,
@@ -52,7 +53,7 @@ enum class Type : std::uint8_t {
 struct Header {
   std::uint8_t version;
   Type type;
-  std::uint16_t count;       // Adverts in a report; bytes of text in a bye; writes in a `landed`.
+  std::uint16_t count;       // Adverts in a report; messages in a batch; bytes of text in a bye; writes in a `landed`.
   std::uint32_t sequence;    // Position among the connection's packets in this direction.
   std::uint64_t connection;  // The addressee's id for the connection. In a hello, the listener's id.
 };
@@ -165,7 +166,9 @@ inline constexpr unsigned kMaxEagerWindow = 32;
 inline constexpr unsigned kMaxAdvertsInReport = 16;
 inline constexpr std::size_t kMaxByeText = 512;
 inline constexpr std::size_t kEagerOverhead = sizeof(Header) + sizeof(Eager);
-// Every packet but an eager one fits.
+// The most that a packet of eager messages takes: one of the limit's size, or two of half of it.
+constexpr std::size_t eager_packet_bytes(std::size_t limit) { return kEagerOverhead + sizeof(Eager) + limit; }
+// Every other packet fits.
 inline constexpr std::size_t kControlPacketBytes = 1024;
 
 static_assert(sizeof(Header) == 16 && sizeof(Greeting) == 304 && sizeof(Eager) == 16 && sizeof(Report) == 16);
@@ -195,6 +198,19 @@ T get(const std::byte* at) {
 // Of a packet that is as long as the shorter header.
 inline Type type_of(std::span<const std::byte> packet) { return get<Type>(packet.data() + offsetof(Header, type)); }
 
+// With its payload.
+inline std::size_t size_of_first_eager(std::span<const std::byte> body) {
+  return sizeof(Eager) + get<Eager>(body.data()).length;
+}
+
+inline bool is_batch_of(unsigned count, std::span<const std::byte> body) {
+  for (; count > 0; --count) {
+    if (body.size() < sizeof(Eager) || body.size() < size_of_first_eager(body)) return false;
+    body = body.subspan(size_of_first_eager(body));
+  }
+  return body.empty();
+}
+
 // Whether `body` is exactly as long as its header and its own fields say. Nothing reads a body before this holds.
 inline bool is_well_formed(const Header& header, std::span<const std::byte> body) {
   if (header.version != kVersion) [[unlikely]] {
@@ -203,6 +219,7 @@ inline bool is_well_formed(const Header& header, std::span<const std::byte> body
   switch (header.type) {
     case Type::eager:
       return body.size() >= sizeof(Eager) && body.size() - sizeof(Eager) == get<Eager>(body.data()).length;
+    case Type::batch: return is_batch_of(header.count, body);
     case Type::report: return body.size() == sizeof(Report) + header.count * sizeof(Advert);
     case Type::hello:
     case Type::welcome: {

@@ -93,7 +93,7 @@ class Session {
       wire::put(packet.data(), header);
     } else if (packet.size() >= sizeof(wire::Header)) {
       auto header = wire::get<wire::Header>(packet.data());
-      if ((help & 4) != 0) header.type = wire::Type(static_cast<unsigned>(header.type) % 14);
+      if ((help & 4) != 0) header.type = wire::Type(static_cast<unsigned>(header.type) % 15);
       if ((help & 1) != 0) header.connection = header.type == wire::Type::hello ? pair_.handle.listener : connection.id;
       if ((help & 2) != 0) header.sequence = connection.expected_sequence + header.sequence % 2;
       wire::put(packet.data(), header);

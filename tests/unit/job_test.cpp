@@ -18,7 +18,7 @@ std::optional<Coverage> run_jobs(Trouble trouble, std::uint64_t count) {
 TEST(Jobs, DeliverEveryMessageAndLeaveNothingBehind) {
   auto coverage = run_jobs(Trouble::none, 400);
   if (!coverage) return;
-  for (const auto type : {wire::Type::eager, wire::Type::report, wire::Type::demand, wire::Type::bye,
+  for (const auto type : {wire::Type::eager, wire::Type::batch, wire::Type::report, wire::Type::demand, wire::Type::bye,
                           wire::Type::brief_eager, wire::Type::brief_report}) {
     EXPECT_GT(coverage->packets[type], 0);
   }

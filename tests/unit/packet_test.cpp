@@ -113,6 +113,71 @@ TEST_F(Packets, ABriefAdvertForNoPiecesIsRejected) {
   expect_rejected(sender, sending, "advert is out of bounds");
 }
 
+// With adverts called off, and the window empty.
+class Batches : public Packets {
+ protected:
+  Batches() {
+    while (sending->wants_adverts) {
+      receive(1);
+      send(1);
+      settle();
+    }
+    pass_time(20ms);
+    std::ranges::fill(target, std::byte{});
+  }
+
+  // Sent with no poll between them. Each is of a size that is also its tag.
+  std::vector<Bytes> burst(std::initializer_list<std::uint32_t> sizes) {
+    return intercept([&] {
+      for (const std::uint32_t size : sizes) send(size, size);
+    });
+  }
+};
+
+TEST_F(Batches, TakeWhatFollowsTheFirstMessageAndFitsAPacket) {
+  const std::vector<Bytes> packets = burst({1, 128, 127, 2, 3});
+  ASSERT_EQ(packets.size(), 3);
+  EXPECT_EQ(wire::type_of(packets[0]), wire::Type::eager);
+  EXPECT_EQ(wire::get<wire::Header>(packets[1].data()).count, 2);
+  EXPECT_EQ(wire::get<wire::Header>(packets[2].data()).count, 2);
+  for (const Bytes& packet : packets) inject(receiver, packet);
+  for (const int size : {3, 2, 127, 128, 1}) EXPECT_EQ(receive(200, size).sizes[0], size);
+}
+
+TEST_F(Batches, HoldNoMessageThatFollowsAPoll) {
+  for (int count = 0; count < 3; ++count) {
+    EXPECT_EQ(send(8)->pending, 0);
+    sender.engine.poll();
+  }
+}
+
+TEST_F(Batches, AreNotPassedByAnEmptyMessage) {
+  const std::array receives{&receive(100), &receive(100, 0, 128), &receive(100, 0, 256)};
+  for (const std::size_t size : {2, 1, 0}) send(size);
+  settle();
+  for (int number = 0; number < 3; ++number) {
+    EXPECT_EQ(receives[number]->pending, 0);
+    EXPECT_EQ(receives[number]->sizes[0], 2 - number);
+  }
+}
+
+TEST_F(Batches, FailTheirMessagesIfTheConnectionEndsFirst) {
+  send(8);
+  const proto::Request* waiting = send(8);
+  EXPECT_EQ(waiting->pending, 1);
+  EXPECT_EQ(wire::type_of(bye()), wire::Type::bye);
+  EXPECT_TRUE(waiting->has_failed());
+}
+
+TEST_F(Batches, WithALengthPastTheirEndAreRejectedWhole) {
+  const std::vector<Bytes> packets = burst({1, 2, 3});
+  inject(receiver, packets.at(0));
+  receive(100, 2);
+  constexpr std::size_t kSecond = wire::kEagerOverhead + 2;
+  inject(receiver, changed<wire::Eager>(packets.at(1), kSecond, [](auto& one) { one.length = -1U; }));
+  expect_rejected(receiver, receiving, "malformed packet");
+}
+
 TEST(BriefNumbers, AreWidenedAcrossEitherWrap) {
   for (const std::uint32_t near : {0U, 0xfffeU, 0x7fff0001U, -2U}) {
     for (const int ahead : {-32768, -3, 0, 3, 32767})
