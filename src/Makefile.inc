@@ -41,6 +41,7 @@ src_libcore_a_SOURCES = \
   src/proto/receiver.hpp \
   src/proto/recovery.hpp \
   src/proto/replayer.hpp \
+  src/proto/reporter.hpp \
   src/proto/resender.hpp \
   src/proto/router.hpp \
   src/proto/sender.hpp \

@@ -1,9 +1,11 @@
-// Owns an engine's connections of one role, and finds them by id.
+// Owns an engine's connections, and finds them by id.
 #pragma once
 
 #include <cstdint>
 #include <memory>
 #include <vector>
+
+#include "proto/connection.hpp"
 
 namespace railyard::proto {
 
@@ -54,6 +56,35 @@ class ConnectionTable {
   std::vector<std::unique_ptr<T>> entries_;
   std::size_t positions_ = 0;
   std::vector<std::size_t> free_;
+};
+
+struct Connections {
+  template <class Visitor>
+  void for_each(Visitor visit) const {
+    sending.for_each(visit);
+    receiving.for_each(visit);
+  }
+
+  bool holds_memory(std::uint64_t id) const {
+    const SendConnection* sender = sending.find(id);
+    const ReceiveConnection* receiver = receiving.find(id);
+    return (sender != nullptr && sender->holds_memory()) || (receiver != nullptr && receiver->holds_memory());
+  }
+
+  // Whether a send that was reported done, on a connection that was not aborted, might not have arrived yet.
+  bool owes_delivery() const {
+    bool owes = false;
+    sending.for_each([&](const SendConnection& one) { owes |= !one.aborted && !one.is_confirmed(); });
+    // With failover the sender's request lasts until it hears that its message has landed.
+    receiving.for_each([&](const ReceiveConnection& one) {
+      owes |= !one.aborted && !one.bye_received && !one.has_parted() &&
+              !(one.landings.empty() && one.backlog.packets.empty());
+    });
+    return owes;
+  }
+
+  ConnectionTable<SendConnection> sending;
+  ConnectionTable<ReceiveConnection> receiving;
 };
 
 }  // namespace railyard::proto

@@ -135,33 +135,21 @@ class Engine {
   // using it for as long as one of them `holds_memory`.
   std::vector<std::uint64_t> withdraw(const Memory& memory) {
     std::vector<std::uint64_t> ids;
-    const auto affected = [&](Connection& connection) {
+    const auto take_from = [&](const Memory*& used, const Request* request) {
+      if (used != &memory) return;
+      used = nullptr;
+      Connection& connection = *request->connection;
       abort(connection, {Fault::usage, "memory was deregistered while a request was using it"}, false);
       if (std::ranges::find(ids, connection.id) == ids.end()) ids.push_back(connection.id);
     };
-    writer_.withdraw(memory, affected);
-    receiver_.withdraw(memory, affected);
-    loopback_.withdraw(memory, affected);
+    writer_.for_each_piece([&](Piece& piece) { take_from(piece.memory, piece.request); });
+    receiver_.for_each_slot([&](Slot& slot) { take_from(slot.buffer.memory, slot.request); });
+    loopback_.for_each_errand([&](Errand& errand) { take_from(errand.memory, errand.request); });
     return ids;
   }
 
-  bool holds_memory(std::uint64_t id) const {
-    const SendConnection* sending = connections_.sending.find(id);
-    const ReceiveConnection* receiving = connections_.receiving.find(id);
-    return (sending != nullptr && sending->holds_memory()) || (receiving != nullptr && receiving->holds_memory());
-  }
-
-  // Whether a send that was reported done, on a connection that was not aborted, might not have arrived yet.
-  bool owes_delivery() const {
-    bool owes = false;
-    connections_.sending.for_each([&](const SendConnection& one) { owes |= !one.aborted && !one.is_confirmed(); });
-    // With failover the sender's request lasts until it hears that its message has landed.
-    connections_.receiving.for_each([&](const ReceiveConnection& one) {
-      owes |= !one.aborted && !one.bye_received && !one.has_parted() &&
-              !(one.landings.empty() && one.backlog.packets.empty());
-    });
-    return owes && !shut_down_;
-  }
+  bool holds_memory(std::uint64_t id) const { return connections_.holds_memory(id); }
+  bool owes_delivery() const { return !shut_down_ && connections_.owes_delivery(); }
 
   // Whether a peer that still has its end open is waiting for a packet that has not left.
   bool owes_packets() {

@@ -10,17 +10,6 @@
 
 namespace railyard::proto {
 
-struct Connections {
-  ConnectionTable<SendConnection> sending;
-  ConnectionTable<ReceiveConnection> receiving;
-
-  template <class Visitor>
-  void for_each(Visitor visit) const {
-    sending.for_each(visit);
-    receiving.for_each(visit);
-  }
-};
-
 template <Fabric F>
 class Handshake {
  public:

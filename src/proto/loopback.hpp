@@ -127,14 +127,10 @@ class Loopback {
     });
   }
 
-  // Calls `affected` with the connection of each errand that lies in `memory`.
+  // It sees free errands too.
   template <class Visitor>
-  void withdraw(const Memory& memory, Visitor affected) {
-    errands_.for_each([&](Errand& errand) {
-      if (errand.memory != &memory) return;
-      errand.memory = nullptr;
-      affected(*errand.request->connection);
-    });
+  void for_each_errand(Visitor visit) {
+    errands_.for_each(visit);
   }
 
   // The endpoints have closed, so nothing completes or can be posted any more.

@@ -4,9 +4,8 @@
 #include <span>
 
 #include "base/pool.hpp"
-#include "proto/grants.hpp"
 #include "proto/loopback.hpp"
-#include "proto/streams.hpp"
+#include "proto/reporter.hpp"
 #include "wire/immediate.hpp"
 
 namespace railyard::proto {
@@ -14,11 +13,10 @@ namespace railyard::proto {
 template <Fabric F>
 class Receiver {
  public:
-  Receiver(Streams<F>& streams, Loopback<F>& loopback)
-      : streams_(streams), loopback_(loopback), grants_(streams.port().traits().immediate_budget) {}
+  Receiver(Streams<F>& streams, Loopback<F>& loopback) : streams_(streams), loopback_(loopback), reporter_(streams) {}
 
-  std::size_t max_connections() const { return grants_.max_connections(); }
-  bool expects_writes() const { return grants_.any_are_out() || loopback_.is_busy(); }
+  std::size_t max_connections() const { return reporter_.grants().max_connections(); }
+  bool expects_writes() const { return reporter_.grants().any_are_out() || loopback_.is_busy(); }
 
   // `try_receive` where there is nothing to decide. Null for any other.
   Request* try_plain_receive(ReceiveConnection& connection, const Buffer& buffer) {
@@ -48,7 +46,7 @@ class Receiver {
       }
     }
     // The advert waits for the next poll, which NCCL's `test` brings at once, and shares a packet with those after it.
-    if (connection.adverts_wanted || (is_half_spent(connection) && has_news(connection)))
+    if (connection.adverts_wanted || (reporter_.is_half_spent(connection) && reporter_.has_news(connection)))
       streams_.due().include(connection);
     return &request;
   }
@@ -83,8 +81,8 @@ class Receiver {
     } else {
       streams_.store(connection.parked, connection.last_aim.tag, payload);
     }
-    unreported_.include(connection);
-    if ((is_half_spent(connection) || connection.unadvertised != nullptr) && has_news(connection))
+    reporter_.note_arrival(connection);
+    if ((reporter_.is_half_spent(connection) || connection.unadvertised != nullptr) && reporter_.has_news(connection))
       streams_.due().include(connection);
   }
 
@@ -111,7 +109,7 @@ class Receiver {
       --slot->request->pending;
       close_slot(connection, *slot);
     }
-    unreported_.include(connection);
+    reporter_.note_arrival(connection);
     // The slot's grant may be what the next advert lacked, or this the piece that a bye was waiting for.
     if (connection.unadvertised != nullptr || connection.bye_received) streams_.due().include(connection);
   }
@@ -133,30 +131,15 @@ class Receiver {
     if (connection.error || connection.bye_received) [[unlikely]] {
       return wind_down(connection);
     }
-    const bool advertises = can_advertise(connection);
-    if (!connection.report_due && (!advertises || can_wait(connection))) return true;
-    if (advertises && is_brief_enough(connection)) return post_brief_report(connection);
-    return post_report(connection, advertises) && (connection.unadvertised == nullptr || post_more_reports(connection));
+    return reporter_.serve(connection);
   }
 
-  // Confirms arrivals, so that a sender that closes seldom has to wait.
-  void tick() {
-    for (ReceiveConnection& connection : unreported_) {
-      unreported_.exclude(connection);
-      if (connection.reported_arrivals == connection.arrivals()) continue;
-      connection.report_due = true;
-      streams_.due().include(connection);
-    }
-  }
+  void tick() { reporter_.tick(); }
 
-  // Calls `affected` with the connection of each slot that lies in `memory`.
+  // It sees free slots too.
   template <class Visitor>
-  void withdraw(const Memory& memory, Visitor affected) {
-    slots_.for_each([&](Slot& slot) {
-      if (slot.buffer.memory != &memory) return;
-      slot.buffer.memory = nullptr;
-      affected(*slot.request->connection);
-    });
+  void for_each_slot(Visitor visit) {
+    slots_.for_each(visit);
   }
 
   // Only for when no write can land any more: a late one must not find its slot given to another receive.
@@ -167,7 +150,7 @@ class Receiver {
   void dismantle(ReceiveConnection& connection) {
     close_slots(connection);
     for (Stored& parked : connection.parked) streams_.discard(parked);
-    unreported_.exclude(connection);
+    reporter_.forget(connection);
   }
 
   std::size_t objects_in_use() const { return slots_.count_in_use(); }
@@ -188,7 +171,7 @@ class Receiver {
 
   void close_slot(ReceiveConnection& connection, Slot& slot) {
     if (slot.is_advertised()) {
-      grants_.take_back(connection, slot);
+      reporter_.take_back(connection, slot);
       slot.name = wire::next_slot_name(slot.name);
       slot.piece_mask = 0;
     } else if (connection.unadvertised == &slot) {
@@ -261,130 +244,6 @@ class Receiver {
     streams_.fail(connection, oversized(size, room, tag), wire::Reason::misused);
   }
 
-  // Until then no credit is due, and the window is not stuck.
-  static bool is_half_spent(const ReceiveConnection& connection) {
-    return 2 * (connection.eager_seen - connection.reported_delivered) >= connection.window;
-  }
-
-  // Credits go back by the half window, or at once if the sender has none and a receive is waiting.
-  bool has_news(ReceiveConnection& connection) {
-    if (const unsigned credits = connection.eager_delivered - connection.reported_delivered; credits > 0) {
-      const bool starved = connection.eager_seen - connection.reported_delivered == connection.window;
-      if (2 * credits >= connection.window || (starved && !connection.slots.empty())) connection.report_due = true;
-    }
-    return connection.report_due || can_advertise(connection);
-  }
-
-  // Messages with other tags can fill the whole window. Only an advert lets the sender past them.
-  bool can_advertise(const ReceiveConnection& connection) const {
-    return connection.unadvertised != nullptr &&
-           (connection.adverts_wanted || connection.parked_count() == connection.window) &&
-           grants_.can_grant(connection, connection.peer->rails);
-  }
-
-  // Where a packet is a system call at each end, adverts gather while the sender has plenty. With one tag it must use
-  // those first, and each that it uses has this asked again.
-  bool can_wait(const ReceiveConnection& connection) const {
-    constexpr unsigned kPlenty = 4;
-    if (!connection.slots.front().is_advertised() || !streams_.port().traits().packets_are_costly) return false;
-    unsigned advertised = 0;
-    unsigned waiting = 0;
-    for (const Slot& slot : connection.slots) {
-      if (slot.buffer.tag != connection.slots.front().buffer.tag || advertised + waiting > 4 * kPlenty) return false;
-      ++(slot.is_advertised() ? advertised : waiting);
-    }
-    return advertised >= kPlenty;
-  }
-
-  // Whether one advert, with the keys of the last, is all that the sender needs to hear.
-  bool is_brief_enough(const ReceiveConnection& connection) const {
-    const Slot& slot = *connection.unadvertised;
-    return !connection.report_due && !streams_.recovers() && connection.eager_seen == connection.reported_delivered &&
-           &connection.slots.back() == &slot && are_equal(memory_of(slot).keys, connection.last_keys);
-  }
-
-  // The array's own operator is a call of memcmp.
-  static bool are_equal(const wire::Keys& one, const wire::Keys& other) {
-    static_assert(wire::kMaxRails == 4);
-    return ((one[0] ^ other[0]) | (one[1] ^ other[1]) | (one[2] ^ other[2]) | (one[3] ^ other[3])) == 0;
-  }
-
-  bool post_brief_report(ReceiveConnection& connection) {
-    Slot& slot = *connection.unadvertised;
-    grants_.grant(connection, slot, connection.peer->rails);
-    const auto fill = [&slot](std::byte* at) {
-      new (at)
-          wire::BriefAdvert{memory_of(slot).remote_address(slot.buffer.data),
-                            static_cast<std::uint32_t>(slot.buffer.size), slot.buffer.tag, slot.name | slot.granted};
-    };
-    if (!streams_.post_brief(connection, wire::Type::brief_report, sizeof(wire::BriefAdvert), fill)) [[unlikely]] {
-      grants_.take_back(connection, slot);
-      return false;
-    }
-    slot.advert_number = connection.adverts_sent++;
-    connection.unadvertised = nullptr;
-    return true;
-  }
-
-  [[gnu::noinline]] bool post_more_reports(ReceiveConnection& connection) {
-    while (can_advertise(connection)) {
-      if (!post_report(connection, true)) return false;
-    }
-    return true;
-  }
-
-  [[gnu::noinline]] bool post_report(ReceiveConnection& connection, bool advertises) {
-    Slot* const first = connection.unadvertised;
-    const wire::Keys* last_keys = &connection.last_keys;
-    const bool posted = streams_.post(connection, wire::Type::report, [&](std::byte* at, std::uint16_t& count) {
-      at = wire::put(at, wire::Report{connection.eager_seen, connection.eager_delivered, connection.pieces_landed,
-                                      connection.into_gpu, static_cast<std::uint16_t>(connection.window)});
-      if (!advertises) return at;
-      for (Slot* slot = first; grants_.grant(connection, *slot, connection.peer->rails);) {
-        slot->advert_number = connection.adverts_sent++;
-        at = put_advert(at, *slot);
-        last_keys = &memory_of(*slot).keys;
-        slot = connection.unadvertised = connection.slots.after(*slot);
-        if (++count == wire::kMaxAdvertsInReport || slot == nullptr) break;
-      }
-      return at;
-    });
-    if (!posted) [[unlikely]] {
-      take_back_adverts(connection, first);
-      return false;
-    }
-    connection.last_keys = *last_keys;
-    connection.reported_delivered = connection.eager_delivered;
-    connection.reported_arrivals = connection.arrivals();
-    connection.report_due = false;
-    return true;
-  }
-
-  [[gnu::cold, gnu::noinline]] void take_back_adverts(ReceiveConnection& connection, Slot* first) {
-    for (Slot* slot = first; slot != connection.unadvertised; slot = connection.slots.after(*slot)) {
-      grants_.take_back(connection, *slot);
-      --connection.adverts_sent;
-    }
-    connection.unadvertised = first;
-  }
-
-  static const Memory& memory_of(const Slot& slot) {
-    return slot.buffer.memory != nullptr ? *slot.buffer.memory : kNoMemory;
-  }
-
-  static std::byte* put_advert(std::byte* at, const Slot& slot) {
-    const Buffer& buffer = slot.buffer;
-    const Memory& memory = memory_of(slot);
-    // Made in place, as packets are aligned: `put` would build it on the stack and then copy it.
-    new (at) wire::Advert{memory.remote_address(buffer.data),
-                          static_cast<std::uint32_t>(buffer.size),
-                          buffer.tag,
-                          slot.name,
-                          slot.granted,
-                          memory.keys};
-    return at + sizeof(wire::Advert);
-  }
-
   // The sender's bye takes effect only once every write that it had posted has landed.
   [[gnu::cold, gnu::noinline]] bool wind_down(ReceiveConnection& connection) {
     if (connection.bye_received && connection.pieces_landed == connection.final_pieces) {
@@ -400,13 +259,10 @@ class Receiver {
     return connection.has_parted() || streams_.say_bye(connection, 0);
   }
 
-  static constinit inline const Memory kNoMemory;
-
   Streams<F>& streams_;
   Loopback<F>& loopback_;
-  Grants grants_;
+  Reporter<F> reporter_;
   Pool<Slot> slots_;
-  List<ReceiveConnection, Unreported> unreported_;
 };
 
 }  // namespace railyard::proto

@@ -97,16 +97,6 @@ class Writer {
     pieces_.for_each(visit);
   }
 
-  // Calls `affected` with the connection of each piece that lies in `memory`.
-  template <class Visitor>
-  void withdraw(const Memory& memory, Visitor affected) {
-    pieces_.for_each([&](Piece& piece) {
-      if (piece.memory != &memory) return;
-      piece.memory = nullptr;
-      affected(*piece.request->connection);
-    });
-  }
-
   // The endpoints have closed, so no write will complete.
   void abandon_writes(SendConnection& connection) {
     drop_stalled(connection);
