@@ -3,7 +3,7 @@
 #include <unistd.h>
 
 #include <bit>
-#include <vector>
+#include <cstring>
 
 #include "softefa/cuda.hpp"
 
@@ -35,7 +35,11 @@ std::uint64_t whole_pages(std::uint64_t bytes) { return bytes + -bytes % getpage
 }  // namespace
 
 std::shared_ptr<std::byte> allocate(Memory kind, std::size_t size) {
-  if (kind == Memory::host || size == 0) return {new std::byte[size](), std::default_delete<std::byte[]>()};
+  if (kind == Memory::host || size == 0) {
+    std::shared_ptr<std::byte> bytes(new std::byte[size], std::default_delete<std::byte[]>());
+    std::memset(bytes.get(), 0, size);  // Under TSan a loop would take most of a test.
+    return bytes;
+  }
   std::byte* data = nullptr;
   cuda::attach();
   // CUDA packs small allocations into shared pages, of which it exports no dmabuf.
@@ -44,15 +48,15 @@ std::shared_ptr<std::byte> allocate(Memory kind, std::size_t size) {
 }
 
 void edit_gpu(std::span<std::byte> bytes, const Editor& write) {
-  std::vector<std::byte> mirror(bytes.size());
-  write(mirror);
-  copy(bytes, mirror.data(), true);
+  const HostBytes mirror(bytes.size());
+  write(mirror.bytes);
+  copy(bytes, mirror.bytes.data(), true);
 }
 
 void inspect_gpu(std::span<const std::byte> bytes, const Inspector& read) {
-  std::vector<std::byte> mirror(bytes.size());
-  copy(bytes, mirror.data(), false);
-  read(mirror);
+  const HostBytes mirror(bytes.size());
+  copy(bytes, mirror.bytes.data(), false);
+  read(mirror.bytes);
 }
 
 int export_dmabuf(std::span<const std::byte> bytes) {

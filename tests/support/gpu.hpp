@@ -15,6 +15,14 @@ enum class Memory : std::uint8_t { host, gpu, gpu_by_dmabuf };
 // The CPU cannot touch a GPU's bytes. Use `edit` and `inspect`.
 std::shared_ptr<std::byte> allocate(Memory kind, std::size_t size);
 
+// Zeros, and quicker to make than a vector where that is not optimised.
+struct HostBytes {
+  explicit HostBytes(std::size_t size) : owner(allocate(Memory::host, size)), bytes(owner.get(), size) {}
+
+  std::shared_ptr<std::byte> owner;
+  std::span<std::byte> bytes;
+};
+
 using Editor = std::function<void(std::span<std::byte>)>;
 using Inspector = std::function<void(std::span<const std::byte>)>;
 // `write` must set every byte.

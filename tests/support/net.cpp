@@ -135,6 +135,7 @@ class VersionedNet final : public Net {
     int flag = 0;
     const Result result = net_.test(request, &flag, sizes);
     done = flag != 0;
+    completed_requests += done ? 1 : 0;
     return result;
   }
 

@@ -17,6 +17,9 @@ inline constexpr int kNewestAbi = 12;
 
 using Handle = std::array<std::byte, nccl::kHandleBytes>;
 
+// Those that this thread has seen done.
+inline thread_local constinit std::size_t completed_requests = 0;
+
 // The newest form of the properties. What an older ABI lacks stays 0.
 using Properties = nccl::NetProperties<kNewestAbi>;
 

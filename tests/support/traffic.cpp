@@ -14,6 +14,9 @@ namespace railyard::test {
 namespace {
 
 constexpr auto kHang = std::chrono::seconds(120);
+// A wait in which nothing completes for this long is one for a timer, and leaves the processor to others.
+constexpr auto kLull = std::chrono::milliseconds(20);
+constexpr auto kNap = std::chrono::microseconds(500);
 constexpr std::byte kUntouched{0xee};
 constexpr std::size_t kGuard = 16;  // Bytes between buffers.
 
@@ -51,11 +54,16 @@ std::uint64_t pattern_of(const Script& script, std::size_t group, std::size_t po
 }
 
 void await(const char* what, const std::function<bool()>& is_done) {
-  const auto deadline = std::chrono::steady_clock::now() + kHang;
+  using Clock = std::chrono::steady_clock;
+  const Clock::time_point start = Clock::now();
+  Clock::time_point last_news = start;
+  std::size_t completed = completed_requests;
   for (unsigned tries = 1; !is_done(); ++tries) {
     if (tries % 16 != 0) continue;
-    if (std::chrono::steady_clock::now() > deadline) throw std::runtime_error(concat("hang: ", what, " never ended"));
-    std::this_thread::yield();
+    const Clock::time_point now = Clock::now();
+    if (now - start > kHang) throw std::runtime_error(concat("hang: ", what, " never ended"));
+    if (std::exchange(completed, completed_requests) != completed_requests) last_news = now;
+    now - last_news < kLull ? std::this_thread::yield() : std::this_thread::sleep_for(kNap);
   }
 }
 

@@ -63,7 +63,8 @@ Stream::Clock::duration abort_one(const Channel& channel, std::span<std::byte> b
 void abort_all(const std::function<void(Child&)>& just_before) {
   const Variable none_shared("OFI_NCCL_ENGINES_PER_DEVICE", "8");
   Child peer(flood);
-  std::vector buffers(kThreads, std::vector<std::byte>((kInFlight + 1) * kSize));
+  constexpr std::size_t kEach = (kInFlight + 1) * kSize;
+  const HostBytes buffers(kThreads * kEach);
   with_link([&](Scope& scope, Net&, const Link& link) {
     Stream bystander(scope, link);
     std::barrier all(kThreads + 1);
@@ -71,7 +72,7 @@ void abort_all(const std::function<void(Child&)>& just_before) {
     std::array<std::promise<void>, kThreads> connected;
     for (int number = 0; number < kThreads; ++number) {
       aborts.push_back(std::async(std::launch::async, [&, number] {
-        return abort_one(peer.channel, buffers[number], connected[number], all);
+        return abort_one(peer.channel, buffers.bytes.subspan(number * kEach, kEach), connected[number], all);
       }));
       connected[number].get_future().wait();
     }
@@ -90,7 +91,7 @@ void abort_all(const std::function<void(Child&)>& just_before) {
     drive("the bystander", bystander);
     exchange(link_locally(scope, open_net(scope), open_net(scope)), short_script());
   });
-  for (const auto& bytes : buffers) EXPECT_TRUE(is_filled_with(bytes, std::byte{0}));
+  EXPECT_TRUE(is_filled_with(buffers.bytes, std::byte{0}));
 }
 
 TEST(Aborts, WhileThePeerIsStillSendingSpareMemoryAndOtherCommunicators) {

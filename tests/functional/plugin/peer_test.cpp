@@ -128,7 +128,8 @@ TEST(Peers, ThatStopForLongerThanTheTimeoutLoseNothing) {
 }
 
 TEST(Peers, ThatStopCannotHoldUpAnAbortOrReachItsMemoryAfterwards) {
-  std::vector<std::byte> bytes(kLarge);
+  const HostBytes target(kLarge);
+  const std::span bytes = target.bytes;
   with_peer(
       [](Scope& scope, const Link& link, const Channel& channel) {
         const Region region(scope, link.send, kLarge);
