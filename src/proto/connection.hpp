@@ -75,8 +75,6 @@ struct Backlog {
 struct Aim {
   std::uint32_t tag = 0;
   std::uint32_t adverts_seen = wire::kFirstSerial;
-
-  bool operator==(const Aim&) const = default;
 };
 
 struct Due;

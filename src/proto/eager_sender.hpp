@@ -14,29 +14,27 @@ class EagerSender {
  public:
   EagerSender(Streams<F>& streams, Writer<F>& writer) : streams_(streams), writer_(writer) {}
 
-  // For a run of host messages. A caller that sends again without having polled is in a hurry to send more, so from
-  // then on its messages wait to share a packet. The first test of one of them polls, and that posts them.
+  // For a run of host messages, without failover. A caller that sends again without having polled is in a hurry to send
+  // more, so from then on its messages wait to share a packet. The first test of one of them polls, and that posts
+  // them.
   Request* send_or_batch(SendConnection& connection, const Buffer& message) {
     const std::uint64_t round = streams_.port().round();
     if (connection.batches_until >= round)
       return batch(connection, message.data, message.size, message.tag, message.memory);
     connection.batches_until = round;
-    return send(connection, message, true);
+    return is_short_and_like_last(connection, message) && connection.adverts_seen == connection.last_aim.adverts_seen
+               ? send_brief(connection, message, 0)
+               : send_in_full(connection, message);
   }
 
   // The packet holds a copy, so the request is complete at once. This and `gather` must not pass a batch.
-  Request* send(SendConnection& connection, const Buffer& message, bool may_be_brief) {
-    const auto size = static_cast<std::uint32_t>(message.size);
-    if (may_be_brief && size <= wire::kBriefBodyBytes && connection.last_aim == aim_of(connection, message)) {
-      const auto copy = [data = message.data, size](std::byte* at) {
-        if (size > 0) std::memcpy(at, data, size);
-      };
-      if (!streams_.post_brief(connection, wire::Type::brief_eager, size, copy)) return nullptr;
-    } else {
-      if (!post(connection, {message.tag, size, 0, connection.adverts_seen}, message.data)) return nullptr;
-      connection.last_aim = aim_of(connection, message);
-    }
-    return &open_request(connection, message, 0);
+  Request* send(SendConnection& connection, const Buffer& message) {
+    const std::uint32_t more_adverts = connection.adverts_seen - connection.last_aim.adverts_seen;
+    if (streams_.recovers() || more_adverts > wire::kMostBriefAdverts || !is_short_and_like_last(connection, message))
+      return send_in_full(connection, message);
+    Request* request = send_brief(connection, message, more_adverts);
+    if (request != nullptr) connection.last_aim.adverts_seen = connection.adverts_seen;
+    return request;
   }
 
   // The NIC fetches the payload, so the request lasts until the packet's completion, as for a write.
@@ -74,6 +72,27 @@ class EagerSender {
  private:
   static Aim aim_of(const SendConnection& connection, const Buffer& message) {
     return {message.tag, connection.adverts_seen};
+  }
+
+  static bool is_short_and_like_last(const SendConnection& connection, const Buffer& message) {
+    return message.size <= wire::kBriefBodyBytes && message.tag == connection.last_aim.tag;
+  }
+
+  Request* send_brief(SendConnection& connection, const Buffer& message, unsigned more_adverts) {
+    const auto copy = [data = message.data, size = message.size](std::byte* at) {
+      if (size > 0) std::memcpy(at, data, size);
+      return at + size;
+    };
+    const unsigned count = more_adverts << wire::kBriefLengthBits | message.size;
+    return streams_.post_brief(connection, wire::Type::brief_eager, count, copy) ? &open_request(connection, message, 0)
+                                                                                 : nullptr;
+  }
+
+  Request* send_in_full(SendConnection& connection, const Buffer& message) {
+    const wire::Eager eager{message.tag, static_cast<std::uint32_t>(message.size), 0, connection.adverts_seen};
+    if (!post(connection, eager, message.data)) return nullptr;
+    connection.last_aim = aim_of(connection, message);
+    return &open_request(connection, message, 0);
   }
 
   static std::byte* put(std::byte* at, wire::Eager eager, const std::byte* payload) {

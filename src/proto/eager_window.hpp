@@ -30,6 +30,12 @@ class EagerWindow {
     return true;
   }
 
+  // The same where both counters are equal, and only their low bits are known.
+  bool update(std::uint8_t low) {
+    const std::uint32_t both = delivered_ + static_cast<std::uint8_t>(low - delivered_);
+    return update(both, both);
+  }
+
   // Whether a message that the receiver had not seen when it advertised a buffer with this tag will fill that buffer.
   bool claims(std::uint32_t tag) {
     for (std::uint32_t number = seen_; number != sent_; ++number) {

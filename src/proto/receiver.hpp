@@ -64,26 +64,9 @@ class Receiver {
       on_eager(connection, body.first(size = wire::size_of_first_eager(body)));
   }
 
-  // Of an undirected eager message, whose aim is the connection's last.
-  void on_payload(ReceiveConnection& connection, Bytes payload) {
-    if (connection.eager_seen - connection.reported_delivered >= connection.window) [[unlikely]] {
-      return streams_.reject(connection, "an eager message is beyond the window");
-    }
-    if (connection.error) [[unlikely]] {
-      return;
-    }
-    ++connection.eager_seen;
-    ++connection.counts->messages_received;
-    connection.home->counts->bytes_received += payload.size();
-    if (Slot* slot = match(connection, connection.last_aim)) {
-      deliver(connection, payload, slot->buffer, *slot->request, *slot->size);
-      close_slot(connection, *slot);
-    } else {
-      streams_.store(connection.parked, connection.last_aim.tag, payload);
-    }
-    reporter_.note_arrival(connection);
-    if ((reporter_.is_half_spent(connection) || connection.unadvertised != nullptr) && reporter_.has_news(connection))
-      streams_.due().include(connection);
+  void on_brief(ReceiveConnection& connection, std::uint8_t count, Bytes payload) {
+    connection.last_aim.adverts_seen += count >> wire::kBriefLengthBits;
+    on_payload(connection, payload);
   }
 
   // An empty message counts as a write of nothing, which needs no flush and no word of its landing.
@@ -156,6 +139,28 @@ class Receiver {
   std::size_t objects_in_use() const { return slots_.count_in_use(); }
 
  private:
+  // Of an undirected eager message, whose aim is the connection's last.
+  void on_payload(ReceiveConnection& connection, Bytes payload) {
+    if (connection.eager_seen - connection.reported_delivered >= connection.window) [[unlikely]] {
+      return streams_.reject(connection, "an eager message is beyond the window");
+    }
+    if (connection.error) [[unlikely]] {
+      return;
+    }
+    ++connection.eager_seen;
+    ++connection.counts->messages_received;
+    connection.home->counts->bytes_received += payload.size();
+    if (Slot* slot = match(connection, connection.last_aim)) {
+      deliver(connection, payload, slot->buffer, *slot->request, *slot->size);
+      close_slot(connection, *slot);
+    } else {
+      streams_.store(connection.parked, connection.last_aim.tag, payload);
+    }
+    reporter_.note_arrival(connection);
+    if ((reporter_.is_half_spent(connection) || connection.unadvertised != nullptr) && reporter_.has_news(connection))
+      streams_.due().include(connection);
+  }
+
   void open_slot(ReceiveConnection& connection, const Buffer& buffer, Request& request, int& size) {
     Slot& slot = slots_.acquire();
     slot.buffer = {buffer.data, std::min(buffer.size, wire::kMaxMessageBytes), buffer.tag, buffer.memory};

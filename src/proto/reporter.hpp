@@ -73,7 +73,7 @@ class Reporter {
   // Whether one advert, with the keys of the last, is all that the sender needs to hear.
   bool is_brief_enough(const ReceiveConnection& connection) const {
     const Slot& slot = *connection.unadvertised;
-    return !connection.report_due && !streams_.recovers() && connection.eager_seen == connection.reported_delivered &&
+    return !connection.report_due && !streams_.recovers() && connection.parked_count() == 0 &&
            &connection.slots.back() == &slot && are_equal(memory_of(slot).keys, connection.last_keys);
   }
 
@@ -90,13 +90,15 @@ class Reporter {
       new (at)
           wire::BriefAdvert{memory_of(slot).remote_address(slot.buffer.data),
                             static_cast<std::uint32_t>(slot.buffer.size), slot.buffer.tag, slot.name | slot.granted};
+      return at + sizeof(wire::BriefAdvert);
     };
-    if (!streams_.post_brief(connection, wire::Type::brief_report, sizeof(wire::BriefAdvert), fill)) [[unlikely]] {
+    if (!streams_.post_brief(connection, wire::Type::brief_report, connection.eager_seen, fill)) [[unlikely]] {
       grants_.take_back(connection, slot);
       return false;
     }
     slot.advert_number = connection.adverts_sent++;
     connection.unadvertised = nullptr;
+    connection.reported_delivered = connection.eager_delivered;
     return true;
   }
 

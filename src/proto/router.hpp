@@ -106,8 +106,10 @@ class Router {
     if (!wire::is_well_formed(header, body)) [[unlikely]] {
       return on_malformed(connection, header.sequence);
     }
-    if (!take_in_turn(connection, header.type, header.sequence, packet) && header.type == wire::Type::bye &&
-        wire::get<wire::Bye>(body.data()).reason == wire::Reason::broken) {
+    if (streams_.admit(connection, header.sequence, packet)) {
+      dispatch(connection, header.type, body);
+      if (!connection.early.empty()) dispatch_early(connection);
+    } else if (header.type == wire::Type::bye && wire::get<wire::Bye>(body.data()).reason == wire::Reason::broken) {
       dispatch(connection, header.type, body);
     }
   }
@@ -126,15 +128,9 @@ class Router {
     if (!is_well_formed) [[unlikely]] {
       return on_malformed(*connection, sequence);
     }
-    take_in_turn(*connection, type, sequence, packet);
-  }
-
-  // False if its turn is past or yet to come.
-  bool take_in_turn(auto& connection, wire::Type type, std::uint32_t sequence, Bytes packet) {
-    if (!streams_.admit(connection, sequence, packet)) return false;
-    dispatch(connection, type, packet.subspan(wire::header_size(type)));
-    if (!connection.early.empty()) dispatch_early(connection);
-    return true;
+    if (!streams_.admit(*connection, sequence, packet)) return;
+    dispatch_brief(*connection, packet);
+    if (!connection->early.empty()) dispatch_early(*connection);
   }
 
   // An empty packet takes its place in the sequence, so that the peer's bye is still heard.
@@ -149,14 +145,21 @@ class Router {
     streams_.take_early(connection, [&](Bytes packet) {
       if (packet.empty()) return;
       const wire::Type type = wire::type_of(packet);
-      dispatch(connection, type, packet.subspan(wire::header_size(type)));
+      if (wire::is_brief(type)) return dispatch_brief(connection, packet);
+      dispatch(connection, type, packet.subspan(sizeof(wire::Header)));
     });
+  }
+
+  void dispatch_brief(ReceiveConnection& connection, Bytes packet) {
+    receiver_.on_brief(connection, wire::get<std::uint8_t>(packet.data()), packet.subspan(sizeof(wire::BriefHeader)));
+  }
+  void dispatch_brief(SendConnection& connection, Bytes packet) {
+    sender_.on_brief(connection, wire::get<std::uint8_t>(packet.data()), packet.subspan(sizeof(wire::BriefHeader)));
   }
 
   void dispatch(ReceiveConnection& connection, wire::Type type, Bytes body) {
     switch (type) {
       case wire::Type::eager: return receiver_.on_eager(connection, body);
-      case wire::Type::brief_eager: return receiver_.on_payload(connection, body);
       case wire::Type::batch: return receiver_.on_batch(connection, body);
       case wire::Type::demand: receiver_.on_demand(connection, body); return handshake_.widen_window(connection);
       case wire::Type::bye: return receiver_.on_bye(connection, body);
@@ -172,7 +175,6 @@ class Router {
   void dispatch(SendConnection& connection, wire::Type type, Bytes body) {
     switch (type) {
       case wire::Type::report: return sender_.on_report(connection, body);
-      case wire::Type::brief_report: return sender_.on_brief_report(connection, body);
       case wire::Type::welcome: return handshake_.on_welcome(connection, body);
       case wire::Type::bye: return sender_.on_bye(connection, body);
       default: return dispatch_for_failover(connection, type, body);

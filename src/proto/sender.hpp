@@ -43,8 +43,7 @@ class Sender {
     if (held != nullptr) {
       request = send_to_advert(connection, message, *held);
     } else if (small && connection.window.has_room()) {
-      request = is_on_gpu(message) ? eager_.gather(connection, message)
-                                   : eager_.send(connection, message, !streams_.recovers());
+      request = is_on_gpu(message) ? eager_.gather(connection, message) : eager_.send(connection, message);
     }
 
     // Adverts double the packets of small messages, so they are called off after a run of those.
@@ -80,7 +79,10 @@ class Sender {
     }
   }
 
-  void on_brief_report(SendConnection& connection, Bytes body) {
+  void on_brief(SendConnection& connection, std::uint8_t count, Bytes body) {
+    if (!connection.window.update(count)) [[unlikely]] {
+      return streams_.reject(connection, "a report counts messages that were never sent");
+    }
     on_advert(connection, [&](wire::Advert& advert) {
       std::memcpy(&advert, body.data(), sizeof(wire::BriefAdvert));
       advert.pieces = advert.slot & wire::kPieceBits;

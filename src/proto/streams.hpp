@@ -46,12 +46,11 @@ class Streams {
 
   // The same for a brief packet, which is never made with failover: its number is too short to tell a late repeat.
   template <class Fill>
-  bool post_brief(Connection& connection, wire::Type type, std::size_t length, Fill fill) {
-    const bool posted = port_.send(*connection.home, [&connection, type, length, fill](std::byte* at) {
-      new (at) wire::BriefHeader{static_cast<std::uint8_t>(length), type,
+  bool post_brief(Connection& connection, wire::Type type, unsigned count, Fill fill) {
+    const bool posted = port_.send(*connection.home, [&connection, type, count, fill](std::byte* at) {
+      new (at) wire::BriefHeader{static_cast<std::uint8_t>(count), type,
                                  static_cast<std::uint16_t>(connection.next_sequence), connection.remote_id};
-      fill(at + sizeof(wire::BriefHeader));
-      return at + sizeof(wire::BriefHeader) + length;
+      return fill(at + sizeof(wire::BriefHeader));
     });
     if (posted) ++connection.next_sequence;
     return posted;

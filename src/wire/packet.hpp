@@ -45,8 +45,8 @@ enum class Type : std::uint8_t {
   probe,  // Its `connection` is its sender's engine, as is an echo's.
   echo,
   // Without failover only. They have a BriefHeader.
-  brief_eager,   // Followed by the payload. All else is as in the last undirected eager message.
-  brief_report,  // Followed by one BriefAdvert. The receiver has seen no eager message since its last report.
+  brief_eager,   // Followed by the payload. It has the tag of the last undirected eager message.
+  brief_report,  // Followed by one BriefAdvert. The receiver has delivered every eager message that it has seen.
 };
 
 // The same in every version, as is the value of `hello`, so that a listener can tell which version called.
@@ -61,17 +61,20 @@ struct Header {
 // EFA takes a packet of up to this size from the doorbell's own write, and does not have to fetch it.
 inline constexpr std::size_t kInlineBytes = 32;
 
-// For packets that fit that by leaving out what has not changed.
+// For packets that fit that by leaving out what has not changed. The connection has settled the version.
 struct [[gnu::packed]] BriefHeader {
-  std::uint8_t length;  // Of the body. The connection has settled the version.
+  // In a report, the low bits of `eager_seen`. In an eager message its length, and above that how many more adverts
+  // the sender had seen than for the last.
+  std::uint8_t count;
   Type type;
   std::uint16_t sequence;  // Its low bits.
   std::uint64_t connection;
 };
 inline constexpr std::size_t kBriefBodyBytes = kInlineBytes - sizeof(BriefHeader);
+inline constexpr unsigned kBriefLengthBits = 5;
+inline constexpr unsigned kMostBriefAdverts = UINT8_MAX >> kBriefLengthBits;
 
 constexpr bool is_brief(Type type) { return type == Type::brief_eager || type == Type::brief_report; }
-constexpr std::size_t header_size(Type type) { return is_brief(type) ? sizeof(BriefHeader) : sizeof(Header); }
 
 // The sequence number with these low bits that is nearest to `near`.
 constexpr std::uint32_t widen(std::uint16_t low, std::uint32_t near) {
@@ -244,8 +247,8 @@ inline bool is_well_formed(const Header& header, std::span<const std::byte> body
 }
 
 inline bool is_well_formed(const BriefHeader& header, std::span<const std::byte> body) {
-  return body.size() == header.length &&
-         (header.type == Type::brief_eager ? body.size() <= kBriefBodyBytes : body.size() == sizeof(BriefAdvert));
+  return body.size() ==
+         (header.type == Type::brief_eager ? header.count % (1U << kBriefLengthBits) : sizeof(BriefAdvert));
 }
 
 }  // namespace railyard::wire

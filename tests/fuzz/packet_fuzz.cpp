@@ -89,7 +89,11 @@ class Session {
       auto header = wire::get<wire::BriefHeader>(packet.data());
       if ((help & 1) != 0) header.connection = connection.id;
       if ((help & 2) != 0) header.sequence = connection.expected_sequence + header.sequence % 2;
-      if ((help & 4) != 0) packet.resize(sizeof header + (header.length %= wire::kBriefBodyBytes + 1));
+      if ((help & 4) != 0) {
+        const bool is_eager = header.type == wire::Type::brief_eager;
+        packet.resize(sizeof header +
+                      (is_eager ? header.count % (1U << wire::kBriefLengthBits) : sizeof(wire::BriefAdvert)));
+      }
       wire::put(packet.data(), header);
     } else if (packet.size() >= sizeof(wire::Header)) {
       auto header = wire::get<wire::Header>(packet.data());

@@ -71,9 +71,11 @@ TEST_F(Packets, AnEagerMessageIsBriefIfItFitsAndFollowsTheLast) {
   EXPECT_EQ(wire::type_of(eager(wire::kBriefBodyBytes + 1)), wire::Type::eager);
   EXPECT_EQ(wire::type_of(long_eager(8)), wire::Type::eager);
   EXPECT_EQ(wire::type_of(long_eager(8)), wire::Type::brief_eager);
-  receive(1000, 2);
-  settle();
-  EXPECT_EQ(wire::type_of(long_eager(8)), wire::Type::eager) << "the sender has seen an advert since";
+  for (const unsigned adverts : {wire::kMostBriefAdverts, wire::kMostBriefAdverts + 1}) {
+    for (unsigned count = 0; count < adverts; ++count) receive(1000, 2);
+    settle();
+    EXPECT_EQ(wire::is_brief(wire::type_of(long_eager(8))), adverts == wire::kMostBriefAdverts);
+  }
 }
 
 TEST_F(Packets, ABriefMessageThatComesEarlyTakesTheTagOfTheOneBeforeIt) {
@@ -94,7 +96,9 @@ TEST_F(Packets, AnAdvertIsBriefIfItIsAllTheNews) {
   EXPECT_EQ(type_after([&] { receive(1000, 1, 1024); }), wire::Type::brief_report);
   EXPECT_EQ(type_after([&] { receive(1000, 2, 2048), receive(1000, 2, 3072); }), wire::Type::report);
   inject(receiver, intercept([&] { send(8, 3); }).at(0));
-  EXPECT_EQ(type_after([&] { receive(1000, 4, 4096); }), wire::Type::report) << "an eager message has come";
+  EXPECT_EQ(type_after([&] { receive(1000, 4, 4096); }), wire::Type::report) << "an eager message is parked";
+  receive(1000, 3, 5120);
+  EXPECT_EQ(type_after([&] { receive(1000, 5, 6144); }), wire::Type::brief_report);
   send(1000, 1);
   settle();
   EXPECT_TRUE(std::equal(source.begin(), source.begin() + 1000, target.begin() + 1024));
@@ -102,8 +106,14 @@ TEST_F(Packets, AnAdvertIsBriefIfItIsAllTheNews) {
 
 TEST_F(Packets, ABriefMessageOfTheWrongLengthIsRejected) {
   receive(1000);
-  inject(receiver, changed<wire::BriefHeader>(eager(8), 0, [](auto& header) { ++header.length; }));
+  inject(receiver, changed<wire::BriefHeader>(eager(8), 0, [](auto& header) { ++header.count; }));
   expect_rejected(receiver, receiving, "malformed packet");
+}
+
+TEST_F(Packets, ABriefReportOfMessagesNeverSentIsRejected) {
+  inject(sender, report());
+  inject(sender, changed<wire::BriefHeader>(report(), 0, [](auto& header) { ++header.count; }));
+  expect_rejected(sender, sending, "never sent");
 }
 
 TEST_F(Packets, ABriefAdvertForNoPiecesIsRejected) {
