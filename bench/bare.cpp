@@ -86,6 +86,7 @@ void BareLink::poll() {
   const ssize_t count = fi_cq_read(queue_.get(), entries.data(), entries.size());
   if (count == -FI_EAGAIN) return;
   check(count, "fi_cq_read");
+  test::completed_requests += count;
   for (const fi_cq_data_entry& entry : std::span(entries).first(count)) {
     if ((entry.flags & FI_REMOTE_WRITE) != 0) {
       ++arrivals_;

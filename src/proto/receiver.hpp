@@ -65,7 +65,7 @@ class Receiver {
   }
 
   void on_brief(ReceiveConnection& connection, std::uint8_t count, Bytes payload) {
-    connection.last_aim.adverts_seen += count >> wire::kBriefLengthBits;
+    connection.last_aim.adverts_seen += unsigned{count} >> wire::kBriefLengthBits;
     on_payload(connection, payload);
   }
 

@@ -119,13 +119,13 @@ class Router {
     const wire::BriefHeader header{wire::get<std::uint8_t>(at), type,
                                    wire::get<std::uint16_t>(at + offsetof(wire::BriefHeader, sequence)),
                                    wire::get<std::uint64_t>(at + offsetof(wire::BriefHeader, connection))};
-    const bool is_well_formed = wire::is_well_formed(header, packet.subspan(sizeof header));
+    const Bytes body = packet.subspan(sizeof header);
     auto* connection = find(table, header.connection);
     if (connection == nullptr) [[unlikely]] {
-      return on_stray(is_well_formed);
+      return on_stray(wire::is_well_formed(header, body));
     }
     const std::uint32_t sequence = wire::widen(header.sequence, connection->expected_sequence);
-    if (!is_well_formed) [[unlikely]] {
+    if (!wire::is_well_formed(header, body)) [[unlikely]] {
       return on_malformed(*connection, sequence);
     }
     if (!streams_.admit(*connection, sequence, packet)) return;

@@ -247,8 +247,8 @@ inline bool is_well_formed(const Header& header, std::span<const std::byte> body
 }
 
 inline bool is_well_formed(const BriefHeader& header, std::span<const std::byte> body) {
-  return body.size() ==
-         (header.type == Type::brief_eager ? header.count % (1U << kBriefLengthBits) : sizeof(BriefAdvert));
+  if (header.type != Type::brief_eager) return body.size() == sizeof(BriefAdvert);
+  return body.size() <= kBriefBodyBytes && (body.size() ^ header.count) % (1U << kBriefLengthBits) == 0;
 }
 
 }  // namespace railyard::wire

@@ -17,7 +17,7 @@ inline constexpr int kNewestAbi = 12;
 
 using Handle = std::array<std::byte, nccl::kHandleBytes>;
 
-// Those that this thread has seen done.
+// Those that this thread has seen done. `await` naps while it stands still.
 inline thread_local constinit std::size_t completed_requests = 0;
 
 // The newest form of the properties. What an older ABI lacks stays 0.
