@@ -38,9 +38,9 @@ def local_network(options: argparse.Namespace) -> dict[str, str]:
     return {"FI_PROVIDER": "tcp", "FI_TCP_IFACE": options.interface, "NCCL_SOCKET_IFNAME": options.interface}
 
 
-def output_of(command: Sequence[str], environment: Mapping[str, str] | None = None) -> str:
+def output_of(command: Sequence[str], environment: Mapping[str, str] | None = None, stderr: int | None = None) -> str:
     return subprocess.run(
-        command, env=environment, check=True, stdout=subprocess.PIPE, text=True, timeout=TIMEOUT_SECONDS
+        command, env=environment, check=True, stdout=subprocess.PIPE, stderr=stderr, text=True, timeout=TIMEOUT_SECONDS
     ).stdout
 
 

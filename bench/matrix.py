@@ -13,7 +13,7 @@ from pathlib import Path
 
 import report
 import results
-from harness import KIB, MIB, Contender, local_network, output_of, size_name
+from harness import KIB, MIB, Contender, local_network, net_bench, output_of, size_name
 from results import Row, Table, Target
 
 SITES = ("tcp", "p4d", "p5", "p5en")
@@ -33,12 +33,13 @@ class Site:
     variables: Mapping[str, str] = field(default_factory=dict)
     device_options: Sequence[str] = ()
 
-    def run(self, contender: Contender, *command: object) -> str:
+    def run(self, contender: Contender, *command: object, stderr: int | None = None) -> str:
         network, device = local_network(self.options), []
         if self.name != "tcp":
             del network["FI_PROVIDER"]
             device = [self.options.build / "softefa", "--fast", *self.device_options, self.name]
-        return output_of(list(map(str, [*device, *command])), contender.environment({**network, **self.variables}))
+        environment = contender.environment({**network, **self.variables})
+        return output_of(list(map(str, [*device, *command])), environment, stderr)
 
     def bench(self, contender: Contender, *arguments: object, under: Sequence[str] = ()) -> list[float]:
         bare = [] if contender.path else ["--bare", self.options.interface]
@@ -177,6 +178,28 @@ def pairs_on_softefa(options: argparse.Namespace, plugins: Sequence[Contender]) 
     yield table
 
 
+def add_operations(site: Site, table: Table, kind: str, words: str) -> None:
+    """Sends, writes and reads for each message, at both ends."""
+    count = 10000
+    messages = count * 1.1 * (2 if kind == "latency" else 1)  # A tenth more warm up.
+
+    def each(one: Contender, size: int) -> float:
+        output = site.run(one, *net_bench(site.options, kind, size, count), stderr=subprocess.STDOUT)
+        return sum(map(int, re.findall(r"(\d+) (?:sends|writes|reads)\b", output))) / messages
+
+    rows = [Row(f"{site.name}, {words}, {size_name(size)}", Target()) for size in SMALL_SIZES]
+    site.fill(table, rows, lambda one: [each(one, size) for size in SMALL_SIZES])
+
+
+def operations(options: argparse.Namespace, plugins: Sequence[Contender]) -> Iterator[Table]:
+    table = Table("The NIC's operations for a message, softefa")
+    for name in ("p5", "p4d"):
+        site = Site(options, plugins, name, device_options=["--counters"])
+        add_operations(site, table, "latency", "alone")
+        add_operations(site, table, "stream", "in a stream")
+    yield table
+
+
 def instructions(options: argparse.Namespace, plugins: Sequence[Contender]) -> Iterator[Table]:
     table = Table("Instructions")
     tcp = Site(options, plugins, "tcp", {"OFI_NCCL_TCP_THREAD_MIN_CPUS": "0"})
@@ -239,6 +262,7 @@ PARTS = {
     "nccl-softefa": (nccl_on_softefa, "nvidia-smi"),
     "tcp": (pairs_on_tcp, None),
     "softefa": (pairs_on_softefa, None),
+    "operations": (operations, None),
     "instructions": (instructions, "valgrind"),
     "scaling": (scaling, None),
 }
