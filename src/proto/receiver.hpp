@@ -99,6 +99,8 @@ class Receiver {
 
   void on_demand(ReceiveConnection& connection, Bytes body) {
     connection.adverts_wanted = wire::get<wire::Demand>(body.data()).adverts != 0 || connection.into_gpu;
+    // While adverts were on, credits were left for the next one to carry. Now there may be none.
+    connection.report_due |= !connection.adverts_wanted && connection.eager_delivered != connection.reported_delivered;
     streams_.due().include(connection);
   }
 

@@ -207,11 +207,13 @@ void Job::check_teardown() {
     return is_empty(node) && (node->dead || node->engine.census().peers + node->fabric.addresses_of_peers() == 0);
   };
   network_.weather.repeat_percent = 0;
+  // On tcp, a few chance refusals that were far apart would look like a peer that has gone.
+  const bool may_hurry = recovers_ || !network_.weather.software || network_.weather.refusal_percent == 0;
   // With failover, a last packet whose acknowledgement is lost is sent again for about a minute.
   for (const proto::Time until = network_.now + 2 * kDeadline; orderly && !std::ranges::all_of(nodes_, has_no_peers);) {
     require(network_.now < until, "invariant 11: an engine keeps something after all its connections have closed");
     keep_network_going();
-    pass_time(10 * kTickPeriod);
+    pass_time(may_hurry ? 10 * kTickPeriod : kTickPeriod);
   }
   for (const auto& node : nodes_) {
     if (node->dead) continue;

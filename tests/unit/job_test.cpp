@@ -45,6 +45,13 @@ TEST(Jobs, NeverTouchMemoryAfterAnAbort) {
   }
 }
 
+// Credits that are owed as adverts are called off, and a bye that is refused many times in a row.
+TEST(Jobs, OutliveRareSchedules) {
+  Coverage coverage;
+  EXPECT_NO_THROW(Job(598, Trouble::pause, coverage).run());
+  EXPECT_NO_THROW(Job(9237, Trouble::none, coverage).run());
+}
+
 TEST(Jobs, WithFailoverOutliveEverySchedulesFaults) {
   Coverage coverage;
   test::for_each_seed(1500, [&](std::uint64_t seed) {

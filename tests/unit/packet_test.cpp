@@ -209,6 +209,26 @@ TEST_F(Packets, AStaleDemandDoesNotUndoALaterOne) {
   EXPECT_TRUE(receiving->adverts_wanted);
 }
 
+TEST_F(Packets, CreditsThatAwaitedAnAdvertGoWhenAdvertsAreCalledOff) {
+  const std::vector<Bytes> packets = intercept([&] {
+    for (const int run : {8, 8, 16}) {
+      ASSERT_EQ(send(1000), nullptr);  // It starts the run anew.
+      for (int count = 0; count < run; ++count) send(1);
+    }
+  });
+  ASSERT_FALSE(sending->window.has_room());
+  ASSERT_EQ(wire::type_of(packets.back()), wire::Type::demand);
+  for (std::size_t i = 0; i + 1 < packets.size(); ++i) inject(receiver, packets[i]);
+  pass_time(20ms);
+  while (receiving->parked_count() > 0) receiver.engine.finish(receive(1));
+  settle();
+  inject(receiver, packets.back());
+  const proto::Request& last = receive(1);
+  ASSERT_NE(send(1), nullptr);
+  settle();
+  EXPECT_EQ(last.pending, 0);
+}
+
 TEST_F(Packets, AByeWaitsForWhatWasSentBeforeIt) {
   const Bytes message = eager(10);
   const Bytes last = bye();
