@@ -216,16 +216,20 @@ class RailWatch {
 
   // On tcp a connection that breaks and cannot be made again has lost its process, unless that answers elsewhere.
   void judge_peer(Peer& peer, Time elapsed) {
-    Time unreachable_for = peer.unanswered_for += elapsed;
+    // How long ago the span in which all rails failed together began, and ended.
+    Time began = peer.unanswered_for += elapsed;
+    Time ended{};
     Time broken_for{};
     for (Path& path : peer.controls()) {
       count_errors(path, elapsed);
-      unreachable_for = std::min(unreachable_for, std::max(path.failing_for, path.refused_for));
+      const Time quiet_for = path.failing_for > path.refused_for ? path.since_error : Time{};
+      began = std::min(began, std::max(path.failing_for, path.refused_for) + quiet_for);
+      ended = std::max(ended, quiet_for);
       if (path.reached) broken_for = std::max(broken_for, path.refused_for);
     }
     if (port_.traits().refusal_means_gone && std::min(broken_for, peer.unanswered_for) > kGoneAfter) {
       port_.lose_as_gone(peer.control(0));
-    } else if (unreachable_for > config_.peer_timeout) {
+    } else if (began - ended > config_.peer_timeout) {
       port_.lose_as_unreachable(peer.control(0), peer.has_greeted, config_.peer_timeout);
     }
   }

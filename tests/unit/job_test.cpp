@@ -65,11 +65,13 @@ TEST(Jobs, WithFailoverOutliveEverySchedulesFaults) {
   }
 }
 
-// A turned-away sender that is told of a fence, and probes that pings crowd out of a full queue.
+// A turned-away sender that is told of a fence, probes that pings crowd out of a full queue, and a paused peer whose
+// rails each fail for the whole timeout, but not together.
 TEST(Jobs, WithFailoverOutliveRareSchedules) {
   Coverage coverage;
   EXPECT_NO_THROW(Job(633267, Trouble::abort, coverage, Failover::on).run());
   EXPECT_NO_THROW(Job(873691, Trouble::none, coverage, Failover::on).run());
+  EXPECT_NO_THROW(Job(1000460, Trouble::pause, coverage, Failover::on).run());
 }
 
 // Every sender writes all that it may while the receiver does not poll. The simulator throws at an overrun.
