@@ -22,6 +22,14 @@ class Pool {
     return object;
   }
 
+  // Grows if no object is free. `equip` gives each new one what it would otherwise allocate at its first use.
+  template <class Equip>
+  void restock(Equip equip) {
+    if (free_ != nullptr) return;
+    grow();
+    for (T& object : *blocks_.back()) equip(object);
+  }
+
   void release(T& object) {
     object.next_free = free_;
     free_ = &object;

@@ -17,8 +17,8 @@ class Resender {
   // Takes the packet that `fill` writes, whether or not the fabric has room for it now.
   template <class Fill>
   [[gnu::noinline]] void keep(Connection& connection, Fill fill) {
+    kept_.restock([this](Kept& fresh) { fresh.room.resize(port_.traits().packet_bytes); });
     Kept& packet = kept_.acquire();
-    packet.room.resize(port_.traits().packet_bytes);
     packet.size = static_cast<std::size_t>(fill(packet.room.data()) - packet.room.data());
     Backlog& backlog = connection.backlog;
     backlog.packets.push_back(packet);

@@ -17,7 +17,7 @@ using Bytes = std::span<const std::byte>;
 template <Fabric F>
 class Streams {
  public:
-  Streams(F& fabric, const Config& config) : port_(fabric, config.host), resender_(port_, due_) {}
+  Streams(F& fabric, const Config& config) : port_(fabric, config.host), resender_(port_, due_) { restock(); }
 
   Port<F>& port() { return port_; }
   const Port<F>& port() const { return port_; }
@@ -83,9 +83,9 @@ class Streams {
   }
 
   [[gnu::noinline]] void store(List<Stored>& list, std::uint32_t key, Bytes bytes) {
+    restock();
     Stored& copy = stored_.acquire();
     copy.key = key;
-    copy.bytes.reserve(port_.traits().packet_bytes);
     copy.bytes.assign(bytes.begin(), bytes.end());
     list.push_back(copy);
   }
@@ -206,6 +206,10 @@ class Streams {
   // More than a peer can have under way: every packet stands for an open request, a credit, or a change of demand.
   static constexpr std::uint32_t kReorderWindow = 4 * kMaxOpenBuffers;
   static_assert(kReorderWindow <= INT16_MAX, "a brief header's number must tell early from late");
+
+  void restock() {
+    stored_.restock([this](Stored& fresh) { fresh.bytes.reserve(port_.traits().packet_bytes); });
+  }
 
   static Stored* find_early(const Connection& connection, std::uint32_t sequence) {
     return connection.early.find([&](const Stored& copy) { return copy.key == sequence; });

@@ -169,6 +169,18 @@ TEST(Resources, StayFlatOverInitAndFinalize) {
   EXPECT_EQ(fabric_spy().objects, 0);
 }
 
+void send_ahead(const Link& link, const Region& source, const Region& target, int count) {
+  std::array<void*, 8> room{};
+  const std::span sends = std::span(room).first(count);
+  for (int repeat = 0; repeat < 20; ++repeat) {
+    for (void*& send : sends) send = post_send(link.send, source.slot(0, 8192));
+    for (void* send : sends) {
+      await_request(*link.receive.net, post_receive(link.receive, target.slot(0, 8192)));
+      await_request(*link.send.net, send);
+    }
+  }
+}
+
 TEST(Resources, TheDataPathAllocatesNothingInSteadyState) {
   with_link([](Scope& scope, Net& net, const Link& link) {
     const Region source(scope, link.send, 300000);
@@ -183,11 +195,13 @@ TEST(Resources, TheDataPathAllocatesNothingInSteadyState) {
         }
       }
     };
-    // Which message comes before its receive is up to timing, so any round may be the first to need a buffer.
+    // Which message comes before its receive is up to timing, so any round may be the first to need a pool. Each
+    // round has more packets waiting than the last, which must not cost a buffer each.
     int rounds = 0;
     for (std::size_t before = 0; before != allocations_so_far() && rounds < 5; ++rounds) {
       before = allocations_so_far();
       messages(100);
+      send_ahead(link, source, target, 3 + rounds);
     }
     EXPECT_LT(rounds, 5);
   });
