@@ -65,14 +65,14 @@ has_no_peers() { stats --prometheus --no-peers -o "$work/metrics" && grep -q _ra
 check "--no-peers leaves them out of the file" has_no_peers
 check "--check passes while all is well" stats --check -o /dev/null
 
-# The traffic falls between the first frame and the last.
+# The traffic falls between the first frame and the last. A frame can count a message before its bytes.
 rates_add_up() {
   : >"$work/frames"
   ./railyard top --json --pid "$sender" --interval 0.1 >"$work/frames" &
-  soon test -s "$work/frames" && tell send 3 1000000 && soon grep -q '"sent_messages":20' "$work/frames"
+  soon test -s "$work/frames" && tell send 3 1000000 && soon grep -q "\"sent_bytes\":$((bytes + 3000000))," "$work/frames"
   kill $!
   wait $! 2>/dev/null
-  [ "$(jq -s 'map(.processes[0].devices[0].sent_gbps * .interval_seconds * 1e9 / 8) | add | round' "$work/frames")" = 3000000 ]
+  report_has 0 'map(.processes[0].devices[0].sent_gbps * .interval_seconds * 1e9 / 8) | add | round == 3000000' jq -sc . "$work/frames"
 }
 check "top's rates add up to the bytes sent" rates_add_up
 is_free_of_escapes() { "$@" >"$work/text" && ! LC_ALL=C.UTF-8 grep -axv '[[:print:]]*' "$work/text"; }
