@@ -21,6 +21,9 @@ inline constexpr unsigned kMaxOpenBuffers = kMaxOpen * kMaxGroup;
 // With failover, how long an answer may take before another rail is tried.
 inline constexpr Time kOverdue = std::chrono::milliseconds(50);
 
+// How long a small message for a GPU may wait for its advert: a few times a packet's flight.
+inline constexpr Time kAdvertWait = std::chrono::microseconds(50);
+
 // For each rail, the peers that it has been given up for.
 using Outages = std::array<std::atomic<unsigned>, wire::kMaxRails>;
 

@@ -176,6 +176,9 @@ struct SendConnection : Connection {
   List<Piece> batched;              // Eager messages that the next poll will post.
   std::uint64_t batches_until = 0;  // The last round of polling in which a further one would join them.
   EagerWindow window;
+  // The last wait for an advert that a message could have done without: `adverts_seen` at its start, and its end.
+  std::uint32_t waited_after = wire::kFirstSerial;
+  Time waits_until{};
   // With failover.
   List<Piece, Unsettled> unsettled;
   std::array<std::optional<std::uint32_t>, wire::kMaxRails> fence_asked;  // The epoch.

@@ -241,7 +241,12 @@ class Engine {
   [[gnu::noinline, gnu::flatten]] Request* choose_and_send(SendConnection& connection, std::byte* data,
                                                            std::size_t size, std::uint32_t tag, const Memory* memory) {
     const Buffer message{data, size, tag, memory};
-    if (!sender_.may_send(connection, message)) poll_for(connection);
+    if (!sender_.may_send(connection, message)) {
+      poll_for(connection);
+      // Ranks that both send and receive keep in step, so the peer advertises at about the time that we do.
+      if (connection.into_gpu && receiver_.has_adverts_out() && sender_.waits_for_advert(connection, size))
+        return nullptr;
+    }
     Request* request = sender_.try_send(connection, message);
     return request != nullptr ? request : send_again(connection, {data, size, tag, memory});
   }

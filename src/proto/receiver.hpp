@@ -16,7 +16,8 @@ class Receiver {
   Receiver(Streams<F>& streams, Loopback<F>& loopback) : streams_(streams), loopback_(loopback), reporter_(streams) {}
 
   std::size_t max_connections() const { return reporter_.grants().max_connections(); }
-  bool expects_writes() const { return reporter_.grants().any_are_out() || loopback_.is_busy(); }
+  bool has_adverts_out() const { return reporter_.grants().any_are_out(); }
+  bool expects_writes() const { return has_adverts_out() || loopback_.is_busy(); }
 
   // `try_receive` where there is nothing to decide. Null for any other.
   Request* try_plain_receive(ReceiveConnection& connection, const Buffer& buffer) {

@@ -22,6 +22,18 @@ class Sender {
     return !connection.adverts.empty() || (!connection.into_gpu && is_small(connection, message));
   }
 
+  // Whether a message for a GPU had better wait, given that its advert is likely to be on its way. Going eager would
+  // waste that, and take a second trip through the NIC. A receiver that lets one wait run out is late, and is not
+  // waited for again until it has advertised.
+  [[gnu::noinline]] bool waits_for_advert(SendConnection& connection, std::size_t size) const {
+    if (!connection.adverts.empty() || size == 0 || static_cast<std::int64_t>(size) > connection.eager_limit)
+      return false;
+    const Time now = streams_.port().fabric().now();
+    if (std::exchange(connection.waited_after, connection.adverts_seen) != connection.adverts_seen)
+      connection.waits_until = now + kAdvertWait;
+    return now < connection.waits_until;
+  }
+
   // `try_send` for the middle of a run of small messages, where there is nothing to decide. Null for any other.
   Request* continue_run(SendConnection& connection, const Buffer& message) {
     if (!connection.is_in_run || connection.held_adverts > 0 ||

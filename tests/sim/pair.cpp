@@ -20,7 +20,7 @@ Pair::Pair(const Setup& setup)
       source(kArena),
       target(kArena),
       source_memory_(sender.fabric.register_memory(source)),
-      target_memory_(receiver.fabric.register_memory(target)) {
+      target_memory_(receiver.fabric.register_memory(target, setup.receiver.reaches_gpu)) {
   test::fill_pattern(source, setup.seed);
   receiving = *receiver.engine.listen(handle);
 }

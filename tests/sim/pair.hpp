@@ -13,7 +13,7 @@ class Pair {
     std::uint64_t seed = 1;
     Weather weather{};
     SimFabric::Shape sender{};
-    SimFabric::Shape receiver{};
+    SimFabric::Shape receiver{};  // If it reaches a GPU, the target is on that.
     std::uint64_t senders_tuning = 0;
     std::shared_ptr<counters::Board> board = std::make_shared<counters::Board>();
   };

@@ -93,6 +93,60 @@ TEST_F(Messages, AWaitingReceiverReadsEveryRailInTurn) {
   EXPECT_EQ(request.pending, 0);
 }
 
+// The sender has seen an advert for GPU memory, and used it.
+class IntoGpu : public testing::Test, public Pair {
+ protected:
+  IntoGpu() : Pair({.receiver = {.reaches_gpu = true}}) {
+    connect();
+    receive_and_send();
+  }
+
+  void receive_and_send() {
+    const proto::Request& request = receive(1000);
+    settle();
+    ASSERT_NE(send(8), nullptr);
+    settle();
+    EXPECT_EQ(request.pending, 0);
+  }
+
+  void let_the_sender_await_a_message() {
+    wire::Handle back;
+    proto::ReceiveConnection* awaiting = *sender.engine.listen(back);
+    ASSERT_TRUE(receiver.engine.connect(back));
+    settle();
+    ASSERT_NE(sender.engine.receive(*awaiting, proto::Buffer{}), nullptr);
+  }
+};
+
+TEST_F(IntoGpu, ARankThatOnlySendsDoesNotWait) { EXPECT_NE(send(8), nullptr); }
+
+TEST_F(IntoGpu, ARankInAnExchangeWaitsForTheAdvert) {
+  let_the_sender_await_a_message();
+  EXPECT_EQ(send(8), nullptr);
+  network.now += proto::kAdvertWait - 1ns;
+  EXPECT_EQ(send(8), nullptr);
+  receive_and_send();
+  EXPECT_EQ(receiving->eager_seen, wire::kFirstSerial);
+}
+
+TEST_F(IntoGpu, AnEmptyMessageNeverWaits) {
+  let_the_sender_await_a_message();
+  EXPECT_NE(send(0), nullptr);
+}
+
+TEST_F(IntoGpu, ALateReceiverIsWaitedForOnceUntilItAdvertisesAgain) {
+  let_the_sender_await_a_message();
+  ASSERT_EQ(send(8), nullptr);
+  network.now += proto::kAdvertWait;
+  EXPECT_NE(send(8), nullptr);
+  EXPECT_NE(send(8), nullptr);
+  settle();
+  receive(1000);
+  receive(1000);
+  receive_and_send();
+  EXPECT_EQ(send(8), nullptr);
+}
+
 TEST(CostlyPackets, AdvertsGatherOnlyWhileTheSenderHasPlentyOfTheirTag) {
   Pair pair({.weather = {.software = true}});
   pair.connect();
