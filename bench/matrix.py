@@ -140,6 +140,24 @@ def nccl_on_softefa(options: argparse.Namespace, plugins: Sequence[Contender]) -
         yield from collectives(site, table, Target(1 / 1.05))
 
 
+def rings(options: argparse.Namespace, plugins: Sequence[Contender]) -> Iterator[Table]:
+    site = Site(options, plugins, "p5en", device_options=["--gpu"])
+    table = Table("The proxy's calls for a ring, stand-in GPU, softefa as p5en", mean=Target())
+    small = [("LL", 256), ("LL", 8 * KIB), ("Simple", 4 * KIB)]
+    runs = [(name, ranks, *one) for name in ("All-reduce", "All-gather") for ranks in (2, 4) for one in small]
+    runs += [("Broadcast", ranks, "LL", size) for ranks in (2, 4) for size in (256, 2 * KIB)]
+    runs += [("All-reduce", 4, protocol, size) for size in (256 * KIB, 8 * MIB) for protocol in ("LL", "Simple")]
+
+    def microseconds(one: Contender, name: str, ranks: int, protocol: str, size: int) -> float:
+        shape = ["--collective", name.lower(), "--ranks", ranks, *(["--ll"] if protocol == "LL" else [])]
+        return 1e6 * site.bench(one, "ring", *shape, "--size", size, "--count", min(8000, 512 * MIB // size) // ranks)[0]
+
+    for run in runs:
+        row = Row("{}, {} ranks, {}, {} (us)".format(*run[:3], size_name(run[3])), Target(1 / 1.05))
+        site.fill(table, [row], lambda one: [microseconds(one, *run)])
+    yield table
+
+
 def add_latency(site: Site, table: Table, where: str, targets: Sequence[Target]) -> None:
     rows = [Row(f"{where}one-way, {size_name(size)} (us)", target) for size, target in zip(SMALL_SIZES, targets)]
     site.fill(table, rows, lambda one: [time * 1e6 for time in site.seconds(one, "latency", SMALL_SIZES)])
@@ -260,6 +278,7 @@ def scaling(options: argparse.Namespace, plugins: Sequence[Contender]) -> Iterat
 PARTS = {
     "nccl-tcp": (nccl_on_tcp, "nvidia-smi"),
     "nccl-softefa": (nccl_on_softefa, "nvidia-smi"),
+    "rings": (rings, None),
     "tcp": (pairs_on_tcp, None),
     "softefa": (pairs_on_softefa, None),
     "operations": (operations, None),

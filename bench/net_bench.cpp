@@ -9,6 +9,7 @@
 
 #include "bare.hpp"
 #include "costs.hpp"
+#include "ring.hpp"
 #include "support/timing.hpp"
 
 namespace railyard::bench {
@@ -21,6 +22,7 @@ struct Options {
   std::vector<std::size_t> counts{1000};
   std::size_t connections = 1;
   std::size_t threads = 1;
+  RingShape ring;
   int socket = -1;
   bool leads = false;
   bool on_gpu = false;
@@ -105,6 +107,7 @@ void run(const Options& options) {
     if (options.measure == "wait") test_in_vain(scope, load);
     if (options.measure == "connect") time_connecting(scope, load.count);
     if (options.measure == "lookup") time_lookups(scope, load.count, options.on_gpu);
+    if (options.measure == "ring") time_ring(scope, load, options.ring);
   });
 }
 
@@ -115,9 +118,9 @@ int main(int argc, char** argv) try {
   using namespace railyard::bench;
   Options options;
   CLI::App app("One run of one measurement of the plugin that NCCL_NET_PLUGIN names. Use compare.py to run it.");
-  app.add_option("measure", options.measure, "Latency and stream take two processes. bench/costs.hpp has the rest")
+  app.add_option("measure", options.measure, "Latency and stream take two processes. costs.hpp and ring.hpp have the rest")
       ->required()
-      ->check(CLI::IsMember({"latency", "stream", "loop", "wait", "connect", "threads", "lookup"}));
+      ->check(CLI::IsMember({"latency", "stream", "loop", "wait", "connect", "threads", "lookup", "ring"}));
   app.add_option("--bare", options.bare_interface, "Measure fi_writedata on this libfabric domain, with no plugin");
   app.add_option("--size", options.sizes, "Bytes in a message. Two processes take several")
       ->check(CLI::Range(1, 1 << 30));
@@ -125,6 +128,13 @@ int main(int argc, char** argv) try {
       ->check(CLI::PositiveNumber);
   app.add_option("--connections", options.connections, "For a loop")->check(CLI::PositiveNumber);
   app.add_option("--threads", options.threads, "For threads")->check(CLI::PositiveNumber);
+  const std::map<std::string, Collective> collectives{{"all-reduce", Collective::all_reduce},
+                                                      {"all-gather", Collective::all_gather},
+                                                      {"broadcast", Collective::broadcast}};
+  app.add_option("--collective", options.ring.collective, "For a ring")
+      ->transform(CLI::CheckedTransformer(collectives));
+  app.add_option("--ranks", options.ring.ranks, "For a ring")->check(CLI::Range(2, 8));
+  app.add_flag("--ll", options.ring.is_ll, "Give a ring the messages of LL, not of Simple");
   app.add_option("--socket", options.socket, "An open descriptor that leads to the other end (default: start one)");
   app.add_flag("--leads", options.leads, "Send first, and print the result");
   app.add_flag("--gpu", options.on_gpu, "Look up GPU memory");

@@ -65,6 +65,9 @@ for run in "p4d 8" "p5 20" "p5 65536"; do
   check "packets go inline: $run" passes_with "1[0-9]{3} inline" \
     on_softefa --counters "${run% *}" bench/net_bench loop --size "${run#* }" --count 1000
 done
+# 12 all-reduces of 4 messages, each of which reaches the GPU by one write.
+check "the benchmarks' ring sends what NCCL would" passes_with " 48 writes" \
+  on_softefa --gpu --counters p5en bench/net_bench ring --ll --size 8192 --count 10
 check "peers on different fabrics say so" fails_with "uses efa-direct with unsolicited.*uses efa, in" \
   on_softefa p5en "$MPIRUN" -n 1 $transfer : -n 1 env OFI_NCCL_EFA_FABRIC=efa $transfer
 check "a machine with no DMI runs, and is told the cost" passes_with "instance type cannot be read.*4 rails.*passed" \
