@@ -24,8 +24,9 @@ class Receiver {
     if (connection.open_requests >= kMaxOpen || !connection.parked.empty() || connection.error) return nullptr;
     Request& request = streams_.open_request(connection, 1, 1);
     open_slot(connection, buffer, request, request.sizes[0]);
-    // With nothing parked, any credits that are due were found to be so when their messages came.
-    if (connection.adverts_wanted || connection.window == 0) streams_.due().include(connection);
+    // With nothing parked, any credits that are due were marked so when their messages came.
+    if (connection.adverts_wanted || connection.report_due || connection.window == 0)
+      streams_.due().include(connection);
     return &request;
   }
 
@@ -47,7 +48,8 @@ class Receiver {
       }
     }
     // The advert waits for the next poll, which NCCL's `test` brings at once, and shares a packet with those after it.
-    if (connection.adverts_wanted || (reporter_.is_half_spent(connection) && reporter_.has_news(connection)))
+    if (connection.adverts_wanted || connection.report_due ||
+        (reporter_.is_half_spent(connection) && reporter_.has_news(connection)))
       streams_.due().include(connection);
     return &request;
   }
@@ -160,7 +162,9 @@ class Receiver {
       streams_.store(connection.parked, connection.last_aim.tag, payload);
     }
     reporter_.note_arrival(connection);
-    if ((reporter_.is_half_spent(connection) || connection.unadvertised != nullptr) && reporter_.has_news(connection))
+    // With no receive waiting, credits are left for the next one, so that posting them does not hold this message up.
+    if ((reporter_.is_half_spent(connection) || connection.unadvertised != nullptr) && reporter_.has_news(connection) &&
+        !connection.slots.empty())
       streams_.due().include(connection);
   }
 

@@ -76,6 +76,21 @@ TEST_F(Messages, OthersThatFillTheEagerWindowDoNotBlockATag) {
   EXPECT_EQ(request.pending, 0);
 }
 
+TEST_F(Messages, CreditsAreLeftForTheNextReceiveIfNoneIsWaiting) {
+  std::size_t trips = 0;
+  for (; !receiving->report_due; ++trips) {
+    ASSERT_LT(trips, 2 * wire::kMaxEagerWindow);
+    const proto::Request& request = receive(8);
+    ASSERT_NE(send(8), nullptr);
+    settle();
+    ASSERT_EQ(request.pending, 0);
+  }
+  EXPECT_FALSE(sending->window.is_all_seen());
+  receive(8);
+  settle();
+  EXPECT_TRUE(sending->window.is_all_seen());
+}
+
 TEST_F(Messages, ASmallWriteTakesTheRailOfItsConnection) {
   for (int count = 0; count < 3; ++count) receive(1000);
   settle();
