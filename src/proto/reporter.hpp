@@ -60,11 +60,15 @@ class Reporter {
   // those first, and each that it uses has this asked again.
   bool can_wait(const ReceiveConnection& connection) const {
     constexpr unsigned kPlenty = 4;
-    if (!connection.slots.front().is_advertised() || !streams_.port().traits().packets_are_costly) return false;
+    // Beside the copy of a larger message a system call is nothing, and a late advert slows the stream.
+    constexpr std::size_t kLargest = 512 << 10;
+    const Slot& oldest = connection.slots.front();
+    if (!oldest.is_advertised() || !streams_.port().traits().packets_are_costly || oldest.buffer.size > kLargest)
+      return false;
     unsigned advertised = 0;
     unsigned waiting = 0;
     for (const Slot& slot : connection.slots) {
-      if (slot.buffer.tag != connection.slots.front().buffer.tag || advertised + waiting > 4 * kPlenty) return false;
+      if (slot.buffer.tag != oldest.buffer.tag || advertised + waiting > 4 * kPlenty) return false;
       ++(slot.is_advertised() ? advertised : waiting);
     }
     return advertised >= kPlenty;

@@ -176,6 +176,19 @@ TEST(CostlyPackets, AdvertsGatherOnlyWhileTheSenderHasPlentyOfTheirTag) {
   EXPECT_EQ(post(1), 9);
 }
 
+TEST(CostlyPackets, AdvertsOfLargeReceivesDoNotGather) {
+  Pair pair({.weather = {.software = true}});
+  pair.connect();
+  Bytes large(1 << 20);
+  const proto::Memory memory = pair.receiver.fabric.register_memory(large);
+  for (unsigned count = 1; count <= 8; ++count) {
+    ASSERT_NE(pair.receiver.engine.receive(*pair.receiving, proto::Buffer{large.data(), large.size(), 0, &memory}),
+              nullptr);
+    pair.settle();
+    EXPECT_EQ(pair.sending->held_adverts, count);
+  }
+}
+
 TEST(LateConnections, GetAnEagerWindowOnceTheyAreBusy) {
   Pair pair({.receiver = {.immediate_budget = 1 << 14}});
   for (std::size_t count = 0; count < proto::Config().eager_budget / wire::kMaxEagerWindow; ++count) {
