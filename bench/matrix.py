@@ -150,11 +150,11 @@ def rings(options: argparse.Namespace, plugins: Sequence[Contender]) -> Iterator
 
     def microseconds(one: Contender, name: str, ranks: int, protocol: str, size: int) -> float:
         shape = ["--collective", name.lower(), "--ranks", ranks, *(["--ll"] if protocol == "LL" else [])]
-        return 1e6 * site.bench(one, "ring", *shape, "--size", size, "--count", min(8000, 512 * MIB // size) // ranks)[0]
+        count = min(8000, 512 * MIB // size) // ranks
+        return 1e6 * site.bench(one, "ring", *shape, "--size", size, "--count", count)[0]
 
-    for run in runs:
-        row = Row("{}, {} ranks, {}, {} (us)".format(*run[:3], size_name(run[3])), Target(1 / 1.05))
-        site.fill(table, [row], lambda one: [microseconds(one, *run)])
+    rows = [Row("{}, {} ranks, {}, {} (us)".format(*run[:3], size_name(run[3])), Target(1 / 1.05)) for run in runs]
+    site.fill(table, rows, lambda one: [microseconds(one, *run) for run in runs])
     yield table
 
 
