@@ -13,7 +13,8 @@ fi
 profiles=$(mktemp -d)
 trap 'rm -rf "$profiles"' EXIT
 
-# count REPEATS SITE ARGUMENT...: from the last call of $loop on, and without the timers, whose share depends on the load.
+# count REPEATS SITE ARGUMENT...: from the last call of $loop on. It leaves out the timers and the waits for the helper
+# thread's lock, whose shares depend on the load.
 count() {
   repeats=$1 site=$2
   shift 2
@@ -21,8 +22,8 @@ count() {
     --compress-pos=no --dump-before="*TimedLink::$loop*" --toggle-collect='*take_signals*' --collect-atstart=yes \
     --callgrind-out-file="$profiles/$repeats" bench/net_bench "$@" --count "$repeats"
   if [ "$site" = tcp ]; then on_other_libfabric "$@"; else on_softefa --fast "$site" "$@"; fi >/dev/null &&
-    awk '/^ob=/ { ours = /libnccl-net-railyard/ } ours && !call && /^[0-9]/ { sum += $2 } { call = /^calls=/ }
-      END { print sum }' "$profiles/$repeats-01"
+    awk '/^ob=/ { ours = /libnccl-net-railyard/ } /^fn=/ { waits = /Spinlock::wait/ }
+      ours && !waits && !call && /^[0-9]/ { sum += $2 } { call = /^calls=/ } END { print sum }' "$profiles/$repeats-01"
 }
 
 # takes LIMIT LOOP SITE ARGUMENT...: a gain of a tenth fails too, so that the limit follows it.
