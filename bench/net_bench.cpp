@@ -118,7 +118,8 @@ int main(int argc, char** argv) try {
   using namespace railyard::bench;
   Options options;
   CLI::App app("One run of one measurement of the plugin that NCCL_NET_PLUGIN names. Use compare.py to run it.");
-  app.add_option("measure", options.measure, "Latency and stream take two processes. costs.hpp and ring.hpp have the rest")
+  app.add_option("measure", options.measure,
+                 "Latency and stream take two processes. costs.hpp and ring.hpp have the rest")
       ->required()
       ->check(CLI::IsMember({"latency", "stream", "loop", "wait", "connect", "threads", "lookup", "ring"}));
   app.add_option("--bare", options.bare_interface, "Measure fi_writedata on this libfabric domain, with no plugin");

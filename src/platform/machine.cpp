@@ -75,13 +75,13 @@ std::size_t Machine::island_of(std::size_t node) const {
 }
 
 Result<Machine> read_machine(const std::string& file) {
-  const auto failure = [&] {
+  const auto failure = [&](const std::string& cause) {
     return make_error(Fault::system, "hwloc cannot read ", file.empty() ? "this machine's PCI tree" : printable(file),
-                      ": ", describe_errno(errno),
+                      ": ", cause,
                       file.empty() ? "" : ". Make it with `lstopo --whole-io FILE.xml`, and keep it as UTF-8");
   };
   hwloc_topology_t raw = nullptr;
-  if (hwloc_topology_init(&raw) != 0) return failure();
+  if (hwloc_topology_init(&raw) != 0) return failure(describe_errno(errno));
   const std::unique_ptr<hwloc_topology, void (*)(hwloc_topology_t)> topology(raw, hwloc_topology_destroy);
   // These would start GPU drivers, or move this thread from processor to processor.
   for (const char* component : {"cuda", "nvml", "opencl", "gl", "rsmi", "levelzero", "x86"}) {
@@ -95,9 +95,10 @@ Result<Machine> read_machine(const std::string& file) {
   const Result<std::string> text = file.empty() ? std::string() : read_file(file, kMostBytes);
   if (!text) return text.error();
   const std::string xml = plain_xml(*text);
+  if (!file.empty() && trim(xml).empty()) return failure("it is empty");
   if ((!file.empty() && hwloc_topology_set_xmlbuffer(raw, xml.c_str(), static_cast<int>(xml.size() + 1)) != 0) ||
       hwloc_topology_load(raw) != 0) {
-    return failure();
+    return failure(!file.empty() && errno == EINVAL ? "it is not XML that this hwloc knows" : describe_errno(errno));
   }
   Machine machine;
   add(machine, *hwloc_get_root_obj(raw), PciNode::kNone, -1);

@@ -86,7 +86,9 @@ as_saved() { ./railyard topo "$1" >"$work/topo" && tr '\n' '\r' <"$1" >"$work/cr
 # shellcheck disable=SC2016
 on_softefa p5en sh -c 'cp "$HWLOC_XMLFILE" "$0"' "$work/p5en.xml"
 check "topo takes bare CR line ends" as_saved "$work/p5en.xml"
-check "topo names a file that is not hwloc's" fails_with "empty.c" ./railyard topo "$work/empty.c"
+check "topo names a file that is not hwloc's" fails_with "tools.sh: it is not XML" ./railyard topo "$0"
+echo >"$work/blank.xml"
+check "and one that is empty" fails_with "blank.xml: it is empty.*lstopo" ./railyard topo "$work/blank.xml"
 check "env gives values and their sources" passes_with "OFI_NCCL_PEER_TIMEOUT +30 +default.OFI_NCCL_FAILOVER +yes +environment" \
   env OFI_NCCL_FAILOVER=" yes" ./railyard env
 check "env refuses a bad value" fails_with '"value": "soon".*railyard: .*OFI_NCCL_PEER_TIMEOUT' env OFI_NCCL_PEER_TIMEOUT=soon ./railyard env --json
