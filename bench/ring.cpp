@@ -98,12 +98,7 @@ class End {
   void take(void* request) { requests_[posted_++ % kMostSlots] = request; }
 
   void test_oldest() {
-    if (done_ == posted_) return;
-    bool is_done = false;
-    int size = -1;
-    test::check(comm_.net->test(requests_[done_ % kMostSlots], is_done, &size), "test");
-    if (is_done && size != static_cast<int>(plan_.size_of(done_++)))
-      throw std::runtime_error(concat(plan_.size_of(done_ - 1), " bytes came as ", size));
+    if (done_ < posted_ && test::is_done(*comm_.net, requests_[done_ % kMostSlots], plan_.size_of(done_))) ++done_;
   }
 
   test::Comm comm_;
@@ -124,11 +119,10 @@ void time_ring(test::Scope& scope, Load load, RingShape shape) {
   const std::size_t links = shape.ranks - (plan.is_chain ? 1 : 0);
   for (std::size_t number = 0; number < plan.channels * links; ++number) {
     const std::size_t rank = number % links;
-    test::Accepting accepting(scope, net, static_cast<int>((rank + 1) % shape.ranks));
-    test::Connecting connecting{scope, static_cast<int>(rank), accepting.handle, {&net}};
-    test::drive("connecting", connecting, accepting);
-    senders.emplace_back(scope, connecting.comm, plan.protocol.source, plan);
-    receivers.emplace_back(scope, accepting.comm, test::Memory::gpu, plan);
+    const test::Link link =
+        test::link_locally(scope, net, net, static_cast<int>(rank), static_cast<int>((rank + 1) % shape.ranks));
+    senders.emplace_back(scope, link.send, plan.protocol.source, plan);
+    receivers.emplace_back(scope, link.receive, test::Memory::gpu, plan);
   }
 
   std::size_t total = 0;

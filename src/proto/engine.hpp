@@ -244,7 +244,7 @@ class Engine {
     if (!sender_.may_send(connection, message)) {
       poll_for(connection);
       // Ranks that both send and receive keep in step, so the peer advertises at about the time that we do.
-      if (connection.into_gpu && receiver_.has_adverts_out() && sender_.waits_for_advert(connection, size))
+      if (connection.into_gpu && receiver_.has_adverts_out() && sender_.waits_for_advert(connection, message))
         return nullptr;
     }
     Request* request = sender_.try_send(connection, message);

@@ -162,7 +162,8 @@ class Receiver {
       streams_.store(connection.parked, connection.last_aim.tag, payload);
     }
     reporter_.note_arrival(connection);
-    // With no receive waiting, credits are left for the next one, so that posting them does not hold this message up.
+    // With no receive waiting, the credits that `has_news` marks as due are left for the next one, so that posting them
+    // does not hold this message up.
     if ((reporter_.is_half_spent(connection) || connection.unadvertised != nullptr) && reporter_.has_news(connection) &&
         !connection.slots.empty())
       streams_.due().include(connection);

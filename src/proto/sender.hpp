@@ -25,9 +25,8 @@ class Sender {
   // Whether a message for a GPU had better wait, given that its advert is likely to be on its way. Going eager would
   // waste that, and take a second trip through the NIC. A receiver that lets one wait run out is late, and is not
   // waited for again until it has advertised.
-  [[gnu::noinline]] bool waits_for_advert(SendConnection& connection, std::size_t size) const {
-    if (!connection.adverts.empty() || size == 0 || static_cast<std::int64_t>(size) > connection.eager_limit)
-      return false;
+  bool waits_for_advert(SendConnection& connection, const Buffer& message) const {
+    if (!connection.adverts.empty() || message.size == 0 || !is_small(connection, message)) return false;
     const Time now = streams_.port().fabric().now();
     if (std::exchange(connection.waited_after, connection.adverts_seen) != connection.adverts_seen)
       connection.waits_until = now + kAdvertWait;

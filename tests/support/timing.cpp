@@ -4,6 +4,14 @@
 
 namespace railyard::test {
 
+bool is_done(Net& net, void* request, std::size_t size) {
+  bool done = false;
+  int reported = -1;
+  check(net.test(request, done, &reported), "test");
+  if (done && reported != static_cast<int>(size)) throw std::runtime_error(concat(size, " bytes came as ", reported));
+  return done;
+}
+
 TimedLink::TimedLink(Scope& scope, Link link, bool leads, std::size_t size)
     : link_(link),
       leads_(leads),
@@ -34,16 +42,8 @@ void* TimedLink::receive(std::size_t number) {
   return request;
 }
 
-bool TimedLink::is_done(void* request, std::size_t size) const {
-  bool done = false;
-  int reported = -1;
-  check(link_.send.net->test(request, done, &reported), "test");
-  if (done && reported != static_cast<int>(size)) throw std::runtime_error(concat(size, " bytes came as ", reported));
-  return done;
-}
-
 void TimedLink::finish(void* request, std::size_t size) const {
-  const auto is_finished = [&] { return is_done(request, size); };
+  const auto is_finished = [&] { return is_done(*link_.send.net, request, size); };
   await("a request", std::ref(is_finished));
 }
 
@@ -68,7 +68,7 @@ void TimedLink::stream(std::size_t count) {
         if (request == nullptr) break;
         requests[posted++ % kStreamDepth] = request;
       }
-      return posted > done && is_done(requests[done % kStreamDepth], size_);
+      return posted > done && is_done(*link_.send.net, requests[done % kStreamDepth], size_);
     };
     await("a stream", std::ref(advance));
   }
@@ -100,7 +100,7 @@ void TimedLink::stream_back(std::size_t count) {
 void TimedLink::test_in_vain(std::size_t count) {
   void* awaited = receive(0);
   for (; count > 0; --count) {
-    if (is_done(awaited, size_)) throw std::runtime_error("a receive ended with nothing sent");
+    if (is_done(*link_.send.net, awaited, size_)) throw std::runtime_error("a receive ended with nothing sent");
   }
   finish(send(size_), size_);
   finish(awaited, size_);

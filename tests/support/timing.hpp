@@ -22,6 +22,9 @@ double seconds_each(std::size_t count, Run run) {
   return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count() / static_cast<double>(count);
 }
 
+// Tests a request once. Throws if it is done with another size.
+bool is_done(Net& net, void* request, std::size_t size);
+
 class TimedLink {
  public:
   // `link` goes to and comes from one peer. Exactly one of the two leads.
@@ -40,7 +43,6 @@ class TimedLink {
   void* try_send(std::size_t number, std::size_t size);
   void* send(std::size_t size);
   void* receive(std::size_t number);
-  bool is_done(void* request, std::size_t size) const;
   void finish(void* request, std::size_t size) const;
 
   Link link_;

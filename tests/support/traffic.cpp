@@ -109,9 +109,9 @@ bool Connecting::step() {
   return true;
 }
 
-Link link_locally(Scope& scope, Net& from, Net& to, int device) {
-  Accepting accepting(scope, to, device);
-  Connecting connecting{scope, device, accepting.handle, {&from}};
+Link link_locally(Scope& scope, Net& from, Net& to, int from_device, int to_device) {
+  Accepting accepting(scope, to, to_device);
+  Connecting connecting{scope, from_device, accepting.handle, {&from}};
   drive("connecting", connecting, accepting);
   return {connecting.comm, accepting.comm};
 }

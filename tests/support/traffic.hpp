@@ -70,7 +70,10 @@ struct Link {
 };
 
 // A connection whose two ends are both in this process.
-Link link_locally(Scope& scope, Net& from, Net& to, int device = 0);
+Link link_locally(Scope& scope, Net& from, Net& to, int from_device, int to_device);
+inline Link link_locally(Scope& scope, Net& from, Net& to, int device = 0) {
+  return link_locally(scope, from, to, device, device);
+}
 
 // Registers the bytes in the comm's way, and returns the handle. The scope deregisters them.
 void* register_bytes(Scope& scope, Comm comm, std::span<std::byte> bytes);
