@@ -33,6 +33,7 @@ struct Settings {
   bool flush_disable{};
   bool cuda_flush{};
   bool accepts_no_gpu_direct{};
+  bool accepts_emulated_writes{};
   std::int64_t cq_size{};
   std::int64_t cq_read_count{};
   std::int64_t posted_receives{};

@@ -7,19 +7,19 @@ namespace railyard::platform {
 namespace {
 
 constexpr unsigned kOld = Instance::large_buffers | Instance::gpu_direct | Instance::tears;
-constexpr unsigned kNvls = Instance::large_buffers | Instance::gpu_direct | Instance::nvls;
+constexpr unsigned kNew = Instance::rdma_write | Instance::large_buffers | Instance::gpu_direct | Instance::nvls;
 
 // The latencies and NCCL's settings are those that aws-ofi-nccl 1.21 gives each type.
 constexpr Instance kInstances[] = {
     {"p3dn", "24xlarge", 1, 1, 4, 150, Instance::tears},
     {"p4d", "24xlarge", 4, 1, 1, 75, kOld},
     {"p4de", "24xlarge", 4, 1, 1, 75, kOld},
-    {"p5", "48xlarge", 32, 4, 1, 75, kNvls},
-    {"p5e", "48xlarge", 32, 4, 1, 75, kNvls},
-    {"p5en", "48xlarge", 16, 2, 1, 35, kNvls | Instance::one_device_per_gpu},
-    {"p6-b200", "48xlarge", 8, 1, 1, 35, kNvls | Instance::one_device_per_gpu},
-    {"p6-b300", "48xlarge", 16, 2, 1, 35, kNvls},
-    {"p6e-gb200", "36xlarge", 4, 0, 1, 35, kNvls | Instance::lonely_nics},
+    {"p5", "48xlarge", 32, 4, 1, 75, kNew},
+    {"p5e", "48xlarge", 32, 4, 1, 75, kNew},
+    {"p5en", "48xlarge", 16, 2, 1, 35, kNew | Instance::one_device_per_gpu},
+    {"p6-b200", "48xlarge", 8, 1, 1, 35, kNew | Instance::one_device_per_gpu},
+    {"p6-b300", "48xlarge", 16, 2, 1, 35, kNew},
+    {"p6e-gb200", "36xlarge", 4, 0, 1, 35, kNew | Instance::lonely_nics},
     {"g5", "48xlarge", 1, 1, 1, 75, Instance::tears},
     {"g6e", "48xlarge", 4, 1, 1, 75, 0},
     {"g7e", "48xlarge", 4, 1, 1, 35, Instance::large_buffers | Instance::gpu_direct},
@@ -106,7 +106,7 @@ Instance describe_instance(std::string_view product, int efa_generation) {
           0,
           1,
           efa_generation >= kFirstFast ? 35.0F : 75.0F,
-          is_later_p            ? kNvls
+          is_later_p            ? kNew
           : efa_generation >= 0 ? unsigned{Instance::large_buffers}
                                 : 0};
 }

@@ -19,6 +19,7 @@ struct Instance {
     lonely_nics = 8,         // Some have no GPU beside them, and are better left out.
     tears = 16,              // Its NICs keep no order of bytes.
     gpu_direct = 32,
+    rdma_write = 64,
   };
 
   std::string_view family;

@@ -110,6 +110,15 @@ Status describe_topology(const Host& host, const std::vector<platform::Nic>& nic
   return {};
 }
 
+void warn_of_emulated_writes(const Host& host, const platform::Instance& instance) {
+  if (!host.provider.quirks.emulates_writes || !instance.has(platform::Instance::rdma_write) ||
+      host.settings.accepts_emulated_writes)
+    return;
+  log::alert(
+      "libfabric emulates RDMA writes, though this instance type has them. That is slow, and rules out LL and LL128. "
+      "Unset FI_EFA_USE_DEVICE_RDMA, and use the driver, rdma-core and libfabric of AWS's EFA installer");
+}
+
 // A host with no GPU has lost nothing.
 void settle_gpu_direct(Host& host, const platform::Instance& instance) {
   if (!host.provider.quirks.is_efa) return;
@@ -192,6 +201,7 @@ Status settle(Host& host, const LoadedSettings& loaded) {
   if (!status) return status;
   if (quirks.is_efa) avoid_broken_nvls(changes);
   announce(host, loaded, changes);
+  warn_of_emulated_writes(host, site.instance);
   settle_gpu_direct(host, site.instance);
   return {};
 }

@@ -76,6 +76,10 @@ check_unless "$no_mounts" "doctor: and one that is open is not blamed" is_silent
 
 warns "a misspelt setting" "start +.*OFI_NCCL_FAILOVER" g5 OFI_NCCL_FALOVER=1
 warns "another tuner" "tuner +.*libnccl-tuner-other.so" g5 NCCL_TUNER_PLUGIN="$work/libnccl-tuner-other.so"
+warns "emulated writes on a NIC that has them" "start +libfabric emulates RDMA writes" p5en OFI_NCCL_EFA_FABRIC=efa FI_EFA_USE_DEVICE_RDMA=0
+accepts_emulation() { passes_with "writes emulated" on_softefa "$@" ./railyard doctor && ! output_has "libfabric emulates"; }
+check "doctor: but not on one that lacks them" accepts_emulation p4d
+check "doctor: or if told so" accepts_emulation p5en OFI_NCCL_EFA_FABRIC=efa FI_EFA_USE_DEVICE_RDMA=0 OFI_NCCL_DISABLE_NATIVE_RDMA_CHECK=1
 warns "no GPUDirect" "gpudirect +no GPUDirect RDMA.*built with CUDA" --gpu p4d
 check "doctor: JSON" fails_with '"ok": false.*"check": "plugin",.*"verdict": "failure"' on_softefa g5 NCCL_NET_PLUGIN=none ./railyard doctor --json
 
