@@ -8,6 +8,7 @@ src_libcore_a_SOURCES = \
   src/base/ordered_copy.hpp \
   src/base/pool.hpp \
   src/base/result.hpp \
+  src/base/ring.hpp \
   src/base/settings.cpp src/base/settings.hpp src/base/settings_table.cpp \
   src/base/spinlock.hpp \
   src/base/text.cpp src/base/text.hpp \
@@ -65,6 +66,7 @@ noinst_LIBRARIES += src/libofi.a
 src_libofi_a_SOURCES = \
   src/gpu/cuda.cpp src/gpu/cuda.hpp \
   src/gpu/nvtx.cpp src/gpu/nvtx.hpp \
+  src/ofi/courier.cpp src/ofi/courier.hpp \
   src/ofi/domains.cpp src/ofi/domains.hpp \
   src/ofi/efa.cpp src/ofi/efa.hpp \
   src/ofi/efa_sink.hpp \

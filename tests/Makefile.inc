@@ -49,6 +49,7 @@ tests_unit_unit_tests_LDADD = tests/libcheck.a tests/libsim.a src/liblearn.a $(S
 check_PROGRAMS += tests/functional/plugin_tests
 tests_functional_plugin_tests_SOURCES = \
   tests/functional/plugin/abort_test.cpp \
+  tests/functional/plugin/courier_test.cpp \
   tests/functional/plugin/efa_test.cpp \
   tests/functional/plugin/failover_test.cpp \
   tests/functional/plugin/fixture.hpp \

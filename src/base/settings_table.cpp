@@ -27,9 +27,9 @@ constexpr Setting kOwn[] = {
      "Communicators beyond this many on a device [share endpoints](efa.md#limits). 0 is 8 on `efa-direct`, 2 on `efa`, "
      "and otherwise no limit."},
     {"TCP_THREAD_MIN_CPUS", Integer{&Settings::tcp_thread_min_cpus, 0, 1 << 20}, "4",
-     "On `tcp`, a process that may use this many processors gives each communicator a thread that receives while "
-     "NCCL's own thread sends. It takes a core only while large messages go both ways. 0 turns it off, and 1 always "
-     "on."},
+     "On `tcp`, a process that may use this many processors gives each communicator two "
+     "[threads](architecture.md#engines-and-threads) that share the copying with NCCL's own. They take cores only "
+     "while large messages go out. 0 turns them off, and 1 always on."},
     {"PEER_TIMEOUT", Real{&Settings::peer_timeout, 0.1, 86400}, "30",
      "Seconds until a peer that cannot be reached is an error. Also the longest that finalize and exit wait for a "
      "peer to confirm finished sends, and the wait after which a request logs what it waits for."},

@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <sched.h>
 
+#include <chrono>
 #include <csignal>
 
 #include "base/log.hpp"
@@ -39,6 +40,32 @@ std::thread start_thread(const char* name, std::function<void()> body) {
       log::alert(concat("the thread ", name, " has failed: ", exception.what()));
     }
   });
+}
+
+void Spinner::start(const char* name, std::function<void()> work) {
+  thread_ = start_thread(name, [this, work = std::move(work)] { run(work); });
+}
+
+void Spinner::stop() {
+  stopping_ = true;
+  rouse();
+  if (thread_.joinable()) thread_.join();
+}
+
+void Spinner::run(const std::function<void()>& work) {
+  using Clock = std::chrono::steady_clock;
+  constexpr auto kAwake = std::chrono::milliseconds(1);
+  while (!stopping_) {
+    is_awake_ = roused_.load();
+    roused_.wait(false);
+    roused_ = false;
+    is_awake_ = true;
+    const auto until = Clock::now() + kAwake;
+    for (bool is_late = false; !stopping_ && !is_late; is_late = Clock::now() >= until) {
+      work();
+      std::this_thread::yield();
+    }
+  }
 }
 
 unsigned usable_processors() {

@@ -79,12 +79,13 @@ Error Domain::failure(const std::string& what, long code, const std::string& lim
   return make_error(Fault::system, "cannot ", what, " on ", name_, ": ", describe_code(code), ". ", remedy);
 }
 
-Status Domains::open(std::span<const Interface* const> rails, const Quirks& quirks, bool sinks) {
+Status Domains::open(std::span<const Interface* const> rails, const Quirks& quirks, bool threads) {
   quirks_ = quirks;
-  has_sinks_ = sinks;
+  has_threads_ = threads;
   for (const Interface* interface : rails) {
     Status status = rails_.at(rail_count_).open(*interface, are_private(quirks));
-    if (status && sinks) status = sinks_.at(rail_count_).open(*interface, true);
+    if (status && threads) status = sinks_.at(rail_count_).open(*interface, true);
+    if (status && threads) status = couriers_.at(rail_count_).open(*interface, true);
     if (!status) return status;
     ++rail_count_;
   }
@@ -93,6 +94,7 @@ Status Domains::open(std::span<const Interface* const> rails, const Quirks& quir
 
 Status Domains::close() {
   Status status;
+  for (Domain& domain : couriers_) status.also(domain.close());
   for (Domain& domain : sinks_) status.also(domain.close());
   for (Domain& domain : rails_) status.also(domain.close());
   return status;
@@ -109,7 +111,7 @@ Result<std::unique_ptr<Region>> Domains::register_range(const Range& range, std:
   for (unsigned rail = 0; rail < rails() && range.size > 0; ++rail) {
     Status status = register_in(rails_[rail], region->registrations[rail], range, access);
     fid_mr* target = region->registrations[rail].get();
-    if (status && has_sinks_ && (access & FI_REMOTE_WRITE) != 0) {
+    if (status && has_threads_ && (access & FI_REMOTE_WRITE) != 0) {
       const std::lock_guard lock(sink_lock_);
       status = register_in(sinks_[rail], region->sink_registrations[rail], range, access);
       target = region->sink_registrations[rail].get();
@@ -149,7 +151,7 @@ Status Domains::register_in(const Domain& domain, Owned<fid_mr>& registration, c
 Status Domains::close(Region& region) {
   Status status;
   for (auto& registration : region.registrations) status.also(registration.close("a memory registration"));
-  if (!has_sinks_) return status;
+  if (!has_threads_) return status;
   const std::lock_guard lock(sink_lock_);
   for (auto& registration : region.sink_registrations) status.also(registration.close("a memory registration"));
   return status;

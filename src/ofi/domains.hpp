@@ -63,8 +63,9 @@ struct Region : proto::Memory {
 
 class Domains {
  public:
-  // With `sinks`, each rail gets a second domain for the writes that come in, which another thread may then serve.
-  Status open(std::span<const Interface* const> rails, const Quirks& quirks, bool sinks);
+  // With `threads`, each rail gets two more domains for other threads to serve: one for the writes that come in, and
+  // one for some that go out.
+  Status open(std::span<const Interface* const> rails, const Quirks& quirks, bool threads);
   Status close();
 
   // On tcp the endpoints of a domain share a lock and each other's work, and libfabric 1.17 does not guard its
@@ -76,9 +77,10 @@ class Domains {
   const Domain& rail(unsigned number) const { return rails_[number]; }
   const Quirks& quirks() const { return quirks_; }
 
-  bool has_sinks() const { return has_sinks_; }
+  bool has_threads() const { return has_threads_; }
   const Domain& sink(unsigned number) const { return sinks_[number]; }
   Spinlock& sink_lock() { return sink_lock_; }  // For every call in a sink's domain.
+  const Domain& courier(unsigned number) const { return couriers_[number]; }
 
   // `access` is a set of FI_SEND, FI_REMOTE_WRITE and the like. An empty range registers nothing.
   Result<std::unique_ptr<Region>> register_range(const Range& range, std::uint64_t access);
@@ -89,8 +91,9 @@ class Domains {
 
   std::array<Domain, wire::kMaxRails> rails_;
   std::array<Domain, wire::kMaxRails> sinks_;
+  std::array<Domain, wire::kMaxRails> couriers_;
   unsigned rail_count_ = 0;
-  bool has_sinks_ = false;
+  bool has_threads_ = false;
   Quirks quirks_;
   std::atomic<std::uint64_t> next_key_{1};  // Never reused, so that a stale advert opens nothing.
   alignas(64) Spinlock sink_lock_;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <rdma/fi_endpoint.h>
+#include <rdma/fi_rma.h>
 
 #include <map>
 #include <string>
@@ -90,6 +91,22 @@ inline ssize_t post_receive(fid_ep* endpoint, std::span<std::byte> bytes, void* 
 inline std::uint64_t with_length(std::uint32_t immediate, std::size_t length) { return immediate | length << 32; }
 inline std::size_t written_length(const fi_cq_data_entry& entry) {
   return entry.len != 0 ? entry.len : entry.data >> 32;
+}
+
+// For tcp, where a write otherwise completes once it is in a socket's buffer.
+inline ssize_t post_write(fid_ep* endpoint, proto::Destination to, proto::Write& write, void* descriptor,
+                          std::uint64_t flags) {
+  const iovec source{const_cast<std::byte*>(write.source), write.length};
+  const fi_rma_iov target{write.address, write.length, write.key};
+  const fi_msg_rma message{&source,
+                           &descriptor,
+                           1,
+                           to,
+                           &target,
+                           1,
+                           static_cast<proto::Operation*>(&write),
+                           with_length(write.immediate, write.length)};
+  return fi_writemsg(endpoint, &message, flags | FI_COMPLETION | (write.is_timed ? FI_DELIVERY_COMPLETE : 0));
 }
 
 }  // namespace railyard::ofi

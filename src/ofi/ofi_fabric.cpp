@@ -28,7 +28,7 @@ Status OfiFabric::open(Domains& domains, const Settings& settings, std::uint32_t
   traits_.transmit_depth = info.tx_attr->size;
   traits_.moves_bytes_in_software = !quirks.is_direct;
   traits_.refusal_means_gone = traits_.packets_are_costly = quirks.is_tcp;
-  traits_.has_separate_sinks = domains.has_sinks();
+  traits_.has_separate_sinks = domains.has_threads();
   traits_.reaches_gpu = quirks.reaches_gpu;
   traits_.gathers_from_gpu = quirks.gathers_from_gpu && !quirks.recovers;  // The CPU cannot keep a copy.
   traits_.recovers = quirks.recovers;
@@ -69,9 +69,27 @@ Status OfiFabric::open(Domains& domains, const Settings& settings, std::uint32_t
                                  packet_descriptors_[rail]);
     if (Status posted = post_sink_receives(rail); !posted) return posted;
   }
-  if (!domains.has_sinks()) return {};
+  if (!domains.has_threads()) return {};
+  longest_plain_write_ = kLongWrite;
   sinks_ = std::make_unique<Sinks>(domains);
-  return sinks_->open(queue_size);
+  courier_ = std::make_unique<Courier>();
+  const Status opened = sinks_->open(queue_size);
+  return opened ? courier_->open(domains, queue_size) : opened;
+}
+
+Result<proto::Destination> OfiFabric::insert(unsigned rail, const wire::Address& address) {
+  Result<proto::Destination> destination = endpoints_[rail].insert(address);
+  if (!destination || !courier_) return destination;
+  Status inserted = courier_->insert(rail, address, *destination);
+  if (inserted) return destination;
+  inserted.also(endpoints_[rail].remove(address));
+  return inserted.error();
+}
+
+Status OfiFabric::remove(unsigned rail, const wire::Address& address) {
+  Status status = endpoints_[rail].remove(address);
+  if (courier_) status.also(courier_->remove(rail, address));
+  return status;
 }
 
 Status OfiFabric::post_sink_receives(unsigned rail) {
@@ -103,13 +121,7 @@ proto::Posted OfiFabric::read(proto::Destination from, std::byte* target, proto:
 }
 
 proto::Posted OfiFabric::write_message(proto::Destination to, proto::Write& write, std::uint64_t flags) {
-  const iovec source{const_cast<std::byte*>(write.source), write.length};
-  const fi_rma_iov target{write.address, write.length, write.key};
-  const std::uint64_t immediate = with_length(write.immediate, write.length) & immediate_mask_;
-  const fi_msg_rma message{&source,  &write.descriptor, 1, to, &target, 1, static_cast<proto::Operation*>(&write),
-                           immediate};
-  return outcome(fi_writemsg(endpoints_[write.rail].writer(), &message,
-                             flags | FI_COMPLETION | (write.is_timed ? FI_DELIVERY_COMPLETE : 0)));
+  return outcome(post_write(endpoints_[write.rail].writer(), to, write, write.descriptor, flags));
 }
 
 // For `is_layered_tcp`. The immediate data follows in an empty write, which cannot be half received. One TCP stream
@@ -155,12 +167,14 @@ void OfiFabric::Unmap::operator()(std::byte* memory) const { munmap(memory, size
 
 Status OfiFabric::close_endpoints() {
   Status status = sinks_ ? sinks_->close_endpoints() : Status{};
+  if (courier_) status.also(courier_->close_endpoints());
   for (Endpoint& endpoint : endpoints_) status.also(endpoint.close_endpoint());
   return status;
 }
 
 Status OfiFabric::close() {
   Status status = sinks_ ? sinks_->close() : Status{};
+  if (courier_) status.also(courier_->close());
   for (Endpoint& endpoint : endpoints_) status.also(endpoint.close());
   if (packet_region_) status.also(domains_->close(*packet_region_));
   packet_memory_.reset();

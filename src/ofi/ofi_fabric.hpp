@@ -1,5 +1,6 @@
 // The Fabric of the product. Each rail has one endpoint for all roles, or a second for writes: on efa-direct
-// (endpoint.hpp), and on tcp with a thread of its own (sinks.hpp). With failover it has three.
+// (endpoint.hpp), and on tcp with a thread of its own (sinks.hpp), where a third
+// shares the sending (courier.hpp). With failover it has three.
 #pragma once
 
 #include <rdma/fi_rma.h>
@@ -8,6 +9,7 @@
 
 #include "base/ordered_copy.hpp"
 #include "base/settings.hpp"
+#include "ofi/courier.hpp"
 #include "ofi/efa_sink.hpp"
 #include "ofi/endpoint.hpp"
 #include "ofi/sinks.hpp"
@@ -29,10 +31,8 @@ class OfiFabric {
     return sinks_ ? sinks_->address(rail) : endpoints_[rail].data_address();
   }
   std::string describe(unsigned rail, const wire::Address& address) const { return endpoints_[rail].describe(address); }
-  Result<proto::Destination> insert(unsigned rail, const wire::Address& address) {
-    return endpoints_[rail].insert(address);
-  }
-  Status remove(unsigned rail, const wire::Address& address) { return endpoints_[rail].remove(address); }
+  Result<proto::Destination> insert(unsigned rail, const wire::Address& address);
+  Status remove(unsigned rail, const wire::Address& address);
   std::byte* packet_memory() const { return packet_memory_.get(); }
   void* packet_descriptor(unsigned rail) const { return packet_descriptors_[rail]; }
 
@@ -53,7 +53,9 @@ class OfiFabric {
   proto::Posted write(proto::Destination to, proto::Write& write) {
     if (write.length > longest_plain_write_) {
       if (!sinks_) return write_then_notify(to, write);
-      sinks_->rouse();
+      // The sinks' thread is worth a core only while long writes go out and others are expected in.
+      if (expects_writes_) sinks_->rouse();
+      if (courier_->take(to, write)) return proto::Posted::yes;
     }
     if (write.is_timed && completes_early_) return write_message(to, write, FI_REMOTE_CQ_DATA);
     return outcome(fi_writedata(endpoints_[write.rail].writer(), write.source, write.length, write.descriptor,
@@ -83,11 +85,10 @@ class OfiFabric {
     return static_cast<std::size_t>(count);
   }
 
-  // The sinks' thread is worth a core only while long writes go out and others are expected in.
   template <class Handler>
   std::size_t poll_sinks(Handler& handler, bool wanted) {
-    longest_plain_write_ = wanted ? kLongWrite : SIZE_MAX;
-    return wanted ? sinks_->poll(handler) : 0;
+    expects_writes_ = wanted;
+    return courier_->poll(handler) + (wanted ? sinks_->poll(handler) : 0);
   }
 
   std::optional<std::string> breakdown() const;
@@ -171,11 +172,13 @@ class OfiFabric {
   std::array<SinkReceives, wire::kMaxRails> sink_receives_;
   std::array<Endpoint, wire::kMaxRails> endpoints_;
   std::unique_ptr<Sinks> sinks_;
+  std::unique_ptr<Courier> courier_;  // With the sinks.
 
   proto::FabricTraits traits_;
   std::array<void*, wire::kMaxRails> packet_descriptors_{};
   std::uint64_t immediate_mask_ = 0;
   std::size_t longest_plain_write_ = SIZE_MAX;
+  bool expects_writes_ = false;
   ssize_t most_for_special_ = 0;  // A read of the queue that returns no more than this leaves the plain path.
   bool completes_early_ = false;  // Unless told otherwise, once a write is in a socket's buffer.
   fi_context2 notice_{};          // The context of every empty write. The provider does not use it.

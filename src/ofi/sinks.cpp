@@ -1,8 +1,6 @@
 #include "ofi/sinks.hpp"
 
-#include <chrono>
-
-#include "base/thread.hpp"
+#include <mutex>
 
 namespace railyard::ofi {
 
@@ -11,12 +9,12 @@ Status Sinks::open(std::size_t queue_size) {
     if (Status opened = endpoints_[rail].open(domains_.sink(rail), queue_size, domains_.quirks()); !opened)
       return opened;
   }
-  thread_ = start_thread("railyard-recv", [this] { run(); });
+  thread_.start("railyard-recv", [this] { serve(); });
   return {};
 }
 
 Status Sinks::close_endpoints() {
-  stop();
+  thread_.stop();
   const std::lock_guard lock(lock_);
   Status status;
   for (Endpoint& endpoint : endpoints_) status.also(endpoint.close_endpoint());
@@ -27,25 +25,6 @@ Status Sinks::close() {
   Status status = close_endpoints();
   for (Endpoint& endpoint : endpoints_) status.also(endpoint.close());
   return status;
-}
-
-void Sinks::stop() {
-  stopping_ = true;
-  rouse();
-  if (thread_.joinable()) thread_.join();
-}
-
-void Sinks::run() {
-  using Clock = std::chrono::steady_clock;
-  constexpr auto kAwake = std::chrono::milliseconds(1);
-  while (!stopping_) {
-    roused_.wait(false);
-    roused_ = false;
-    for (const auto until = Clock::now() + kAwake; !stopping_ && Clock::now() < until;) {
-      serve();
-      std::this_thread::yield();
-    }
-  }
 }
 
 void Sinks::serve() {
@@ -59,8 +38,7 @@ void Sinks::serve(unsigned rail) {
     ping.posted = fi_recv(endpoints_[rail].get(), &ping.bytes, sizeof ping.bytes, nullptr, FI_ADDR_UNSPEC, &ping) == 0;
   }
   std::array<fi_cq_data_entry, 16> entries;
-  std::size_t added = added_.load(std::memory_order_relaxed);
-  if (added - taken_.load(std::memory_order_acquire) > arrivals_.size() - entries.size()) return;
+  if (arrivals_.room() < entries.size()) return;
   const ssize_t count = fi_cq_read(endpoints_[rail].queue(), entries.data(), entries.size());
   if (count == -FI_EAGAIN) return;
   if (count < 0) [[unlikely]] {
@@ -68,21 +46,18 @@ void Sinks::serve(unsigned rail) {
   }
   for (const fi_cq_data_entry& entry : std::span(entries.data(), static_cast<std::size_t>(count))) {
     if ((entry.flags & FI_REMOTE_WRITE) != 0) {
-      arrivals_[added++ % arrivals_.size()] = {rail, static_cast<std::uint32_t>(entry.data), written_length(entry)};
+      arrivals_.push({rail, static_cast<std::uint32_t>(entry.data), written_length(entry)});
     } else {
       ping.posted = false;
     }
   }
-  added_.store(added, std::memory_order_release);
 }
 
 // The writer of a write that failed here learns of it too, and tells the connection.
 void Sinks::note_error(unsigned rail, long code) {
   const Result<Failure> failure = endpoints_[rail].read_error(code);
   if (failure && failure->context != nullptr) pings_[rail].posted = false;
-  if (failure || broken_) return;
-  breakdown_ = failure.error().text;
-  broken_ = true;
+  if (!failure) breakdown_.set(failure.error().text);
 }
 
 }  // namespace railyard::ofi

@@ -5,10 +5,9 @@
 #pragma once
 
 #include <array>
-#include <atomic>
-#include <mutex>
-#include <thread>
 
+#include "base/ring.hpp"
+#include "base/thread.hpp"
 #include "ofi/endpoint.hpp"
 
 namespace railyard::ofi {
@@ -16,9 +15,6 @@ namespace railyard::ofi {
 class Sinks {
  public:
   explicit Sinks(Domains& domains) : domains_(domains), lock_(domains.sink_lock()) {}
-  Sinks(const Sinks&) = delete;
-  Sinks& operator=(const Sinks&) = delete;
-  ~Sinks() { stop(); }
 
   Status open(std::size_t queue_size);
   Status close_endpoints();
@@ -26,24 +22,20 @@ class Sinks {
 
   const wire::Address& address(unsigned rail) const { return endpoints_[rail].address(); }
 
-  // Has the thread poll for the next millisecond or two. It sleeps at all other times.
-  void rouse() {
-    if (!roused_.exchange(true)) roused_.notify_one();
-  }
+  void rouse() { thread_.rouse(); }
 
   // Hands over the writes that have landed, and never waits for the thread. One caller at a time.
   template <class Handler>
   std::size_t poll(Handler& handler) {
-    std::size_t taken = taken_.load(std::memory_order_relaxed);
-    if (taken == added_.load(std::memory_order_acquire)) serve();
-    const std::size_t count = added_.load(std::memory_order_acquire) - taken;
-    for (const std::size_t end = taken + count; taken != end; ++taken) {
-      const Arrival& arrival = arrivals_[taken % arrivals_.size()];
-      handler.on_immediate(arrival.rail, arrival.immediate, arrival.length);
+    // While the thread copies, the caller is free to send.
+    if (arrivals_.front() == nullptr && !thread_.is_awake()) serve();
+    std::size_t count = 0;
+    for (const Arrival* next = arrivals_.front(); next != nullptr; next = arrivals_.front(), ++count) {
+      handler.on_immediate(next->rail, next->immediate, next->length);
+      arrivals_.pop();
     }
-    taken_.store(taken, std::memory_order_release);
-    if (broken_.load(std::memory_order_acquire)) [[unlikely]] {
-      handler.on_breakdown(breakdown_);
+    if (const std::string* cause = breakdown_.get()) [[unlikely]] {
+      handler.on_breakdown(*cause);
     }
     return count;
   }
@@ -64,22 +56,14 @@ class Sinks {
   void serve();
   void serve(unsigned rail);
   [[gnu::cold]] void note_error(unsigned rail, long code);
-  void run();
-  void stop();
 
   Domains& domains_;
   Spinlock& lock_;
   std::array<PingBuffer, wire::kMaxRails> pings_{};
   std::array<Endpoint, wire::kMaxRails> endpoints_;
-  // A ring. Whoever holds the lock adds to it, and the caller of `poll` takes from it.
-  std::array<Arrival, 256> arrivals_{};
-  alignas(64) std::atomic<std::size_t> added_{0};
-  std::atomic<bool> broken_{false};
-  std::string breakdown_;  // Written once, before `broken_`.
-  alignas(64) std::atomic<std::size_t> taken_{0};
-  alignas(64) std::atomic<bool> roused_{false};
-  std::atomic<bool> stopping_{false};
-  std::thread thread_;
+  Ring<Arrival, 256> arrivals_;  // Whoever holds the lock adds to it.
+  FirstFailure breakdown_;
+  Spinner thread_;  // Last, so that it stops first.
 };
 
 }  // namespace railyard::ofi

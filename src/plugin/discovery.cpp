@@ -150,7 +150,7 @@ void announce(const Host& host, const LoadedSettings& loaded, const Changes& cha
   log::info(concat("Railyard ", PACKAGE_VERSION, " on libfabric ", host.provider.library_version, ", provider ",
                    quirks.is_efa ? wire::describe_fabric(host.provider.fabric_id) : host.provider.name,
                    quirks.emulates_writes ? ", writes emulated" : "",
-                   host.receives_in_thread ? ", with receive threads" : "", quirks.recovers ? ", with failover" : "",
+                   host.copies_in_threads ? ", with threads that copy" : "", quirks.recovers ? ", with failover" : "",
                    ", tuner profile ", hash_text(host.tuning->hash)));
   log::info("libraries: " + libraries_in_use());
   for (std::size_t number = 0; number < host.devices.size(); ++number) {
@@ -191,8 +191,8 @@ Status settle(Host& host, const LoadedSettings& loaded) {
   constexpr double kTcpLatency = 25;
   if (settings.net_latency < 0)
     settings.net_latency = quirks.is_efa ? site.instance.latency_us : quirks.is_tcp ? kTcpLatency : 0;
-  host.receives_in_thread = quirks.is_tcp && !quirks.is_layered_tcp && !quirks.recovers &&
-                            settings.tcp_thread_min_cpus > 0 && usable_processors() >= settings.tcp_thread_min_cpus;
+  host.copies_in_threads = quirks.is_tcp && !quirks.is_layered_tcp && !quirks.recovers &&
+                           settings.tcp_thread_min_cpus > 0 && usable_processors() >= settings.tcp_thread_min_cpus;
 
   Changes changes;
   Status status = narrow_protocols(host.provider, changes);

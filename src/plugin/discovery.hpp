@@ -19,7 +19,7 @@ struct Host {
   std::string name;
   std::vector<platform::DevicePlan> devices;  // Their rails are positions among the provider's interfaces.
   std::shared_ptr<const tuner::Selection> tuning;
-  bool receives_in_thread = false;
+  bool copies_in_threads = false;
   int pointer_kinds = nccl::kPointerHost;  // Those that can be registered, as NCCL is told.
 };
 

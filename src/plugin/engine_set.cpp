@@ -94,7 +94,7 @@ Result<std::shared_ptr<Registrar>> EngineSet::registrar_for(std::size_t device) 
   std::vector<const ofi::Interface*> rails;
   for (const std::size_t nic : host_.devices[device].rails) rails.push_back(&host_.provider.interfaces[nic]);
   auto domains = std::make_unique<ofi::Domains>();
-  if (Status opened = domains->open(rails, host_.provider.quirks, host_.receives_in_thread); !opened)
+  if (Status opened = domains->open(rails, host_.provider.quirks, host_.copies_in_threads); !opened)
     return opened.error();
   auto registrar = std::make_shared<Registrar>(std::move(domains), !host_.settings.mr_cache_disable);
   if (!ofi::Domains::are_private(host_.provider.quirks)) shared_registrars_[device] = registrar;

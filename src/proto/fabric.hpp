@@ -142,7 +142,8 @@ concept Fabric = requires(F fabric, unsigned rail, wire::Address address, Destin
   { fabric.read(destination, bytes, write) } -> std::same_as<Posted>;
   { fabric.last_failure() } -> std::same_as<std::string>;
   { fabric.poll(rail, handler) } -> std::same_as<std::size_t>;
-  // Only if the sinks are separate. It is called in every round, and does nothing unless they are `wanted`.
+  // Only if the sinks are separate. It is called in every round, and reads them only if they are `wanted`. Writes
+  // may complete here too.
   { fabric.poll_sinks(handler, true) } -> std::same_as<std::size_t>;
   // A failure that no poll reports. It is asked at each tick.
   { fabric.breakdown() } -> std::same_as<std::optional<std::string>>;

@@ -1,15 +1,18 @@
 #include "support/fabric_spy.hpp"
 
 #include <dlfcn.h>
+#include <pthread.h>
 #include <rdma/fi_domain.h>
 #include <rdma/fi_endpoint.h>
 #include <rdma/fi_errno.h>
 #include <rdma/fi_rma.h>
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 #include <map>
 #include <mutex>
+#include <string_view>
 #include <thread>
 #include <utility>
 
@@ -63,6 +66,12 @@ void note_post(bool acceptable) {
   if (!acceptable) ++fabric_spy().posts_efa_would_refuse;
 }
 
+bool is_the_send_thread() {
+  std::array<char, 16> name{};
+  pthread_getname_np(pthread_self(), name.data(), name.size());
+  return std::string_view(name.data()) == "railyard-send";
+}
+
 void watch(fid_cq& /*queue*/) {}
 void watch(fid_av& /*addresses*/) {}
 void watch(fid_mr& /*registration*/) { ++fabric_spy().registrations; }
@@ -95,7 +104,11 @@ void watch(fid_ep& endpoint) {
   patch<fi_ops_rma>(endpoint.rma, [](fi_ops_rma& ops) {
     // Under ofi_rxm alone, a write has no immediate data, and an empty one follows it with that.
     static thread_local bool notice_is_due = false;
-    ops.writemsg = [](fid_ep* from, const fi_msg_rma* write, std::uint64_t flags) {
+    ops.writemsg = [](fid_ep* from, const fi_msg_rma* write, std::uint64_t flags) -> ssize_t {
+      if (is_the_send_thread()) {
+        if (fabric_spy().refuses_the_send_thread) return ++fabric_spy().refusals, -FI_EAGAIN;
+        ++fabric_spy().writes_of_the_send_thread;
+      }
       note_post(*write->desc != nullptr && write->context != nullptr && write->msg_iov->iov_len > 0);
       notice_is_due = (flags & FI_REMOTE_CQ_DATA) == 0;
       return real(from->rma).writemsg(from, write, flags);

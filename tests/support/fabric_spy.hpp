@@ -13,6 +13,9 @@ struct FabricSpy {
   std::atomic<int> registrations{0};
   std::atomic<int> posts{0};
   std::atomic<int> posts_efa_would_refuse{0};
+  std::atomic<int> writes_of_the_send_thread{0};
+  std::atomic<bool> refuses_the_send_thread{false};
+  std::atomic<int> refusals{0};
 
   // Closing an object of this class, such as FI_CLASS_MR, closes it and then says that it is busy.
   std::atomic<std::size_t> stuck_class{FI_CLASS_UNSPEC};

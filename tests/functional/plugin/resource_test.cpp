@@ -208,10 +208,12 @@ TEST(Resources, TheDataPathAllocatesNothingInSteadyState) {
 }
 
 TEST(Resources, EveryPostKeepsToTheRulesOfEfa) {
+  const Variable no_threads_as_on_efa("OFI_NCCL_TCP_THREAD_MIN_CPUS", "0");
   const int posts = fabric_spy().posts;
+  const int refused = fabric_spy().posts_efa_would_refuse;
   with_link([](Scope&, Net&, const Link& link) { exchange(link, varied_script(1)); });
   EXPECT_GT(fabric_spy().posts, posts + 500);
-  EXPECT_EQ(fabric_spy().posts_efa_would_refuse, 0);
+  EXPECT_EQ(fabric_spy().posts_efa_would_refuse, refused);
 }
 
 TEST(Resources, AFailureToReleaseIsLoggedAndReturnedAndTheRestIsReleased) {
