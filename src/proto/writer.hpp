@@ -199,7 +199,14 @@ class Writer {
     return true;
   }
 
-  [[gnu::noinline]] void record_time(Piece& piece) { piece.path->meter.stop(now(), piece.length); }
+  [[gnu::noinline]] void record_time(Piece& piece) {
+    Meter& meter = piece.path->meter;
+    const Meter* best = &meter;
+    for (const Path& sink : piece.path->peer->sinks()) {
+      if (sink.meter.is_better_than(*best)) best = &sink.meter;
+    }
+    meter.stop(now(), piece.length, *best);
+  }
 
   void abandon(Piece& piece) {
     cancel_timing(piece);

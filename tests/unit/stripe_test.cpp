@@ -71,7 +71,7 @@ TEST(Meter, CountsOnlyBusyTimeAndShrugsOffAPause) {
   Time now{};
   const auto write = [&](Time takes) {
     meter.start(now += 1s);
-    meter.stop(now += takes, 1 << 20);
+    meter.stop(now += takes, 1 << 20, meter);
   };
   write(Time(1 << 20));
   EXPECT_EQ(meter.cost(), 1);
@@ -84,6 +84,26 @@ TEST(Meter, CountsOnlyBusyTimeAndShrugsOffAPause) {
   EXPECT_NEAR(meter.cost(), 4, 0.01) << "it was in use";
   meter.relent();
   EXPECT_NEAR(meter.cost(), 2, 0.01);
+}
+
+// A rail with a tenth of the other's share, whose writes end so much after the other's.
+float relative_cost_if_late_by(Time lateness) {
+  Meter best;
+  Meter other;
+  Time now{};
+  for (int count = 0; count < 1000; ++count) {
+    best.start(now);
+    other.start(now);
+    best.stop(now += 100us, 1 << 20, best);
+    other.stop(now += lateness, (1 << 20) / 10, best);
+  }
+  return other.cost() / best.cost();
+}
+
+TEST(Meter, TakesARailForSlowOnlyIfItHoldsTheBestUp) {
+  EXPECT_NEAR(relative_cost_if_late_by(0us), 1, 0.05);
+  EXPECT_NEAR(relative_cost_if_late_by(1us), 1, 0.05);
+  EXPECT_NEAR(relative_cost_if_late_by(10us), 11, 0.05);
 }
 
 }  // namespace
