@@ -12,6 +12,7 @@ struct Pattern {
   double local_hops;
   double network_bytes;  // Out of one node.
   double local_bytes;    // Out of one GPU.
+  double ramp = 1;       // The share of the curve's that applies.
 };
 
 Pattern pattern_of(Collective collective, Algorithm algorithm, Job job) {
@@ -24,8 +25,8 @@ Pattern pattern_of(Collective collective, Algorithm algorithm, Job job) {
 
   if (algorithm == Algorithm::tree) return {2 * depth, 2 * (ranks / nodes - 1), tree_bytes, 2};
   if (algorithm == Algorithm::nvls_tree) return {2 * depth, 1, tree_bytes, 1};
-  // Each of PAT's steps has work for every rank's block.
-  if (algorithm == Algorithm::pat) return {depth, ranks, others, others};
+  // Each of PAT's steps has work for every rank's block. With few steps there is little pipeline to fill.
+  if (algorithm == Algorithm::pat) return {depth, ranks, others, others, std::min(1.0, depth / 5)};
   if (collective == Collective::all_reduce) return {2 * (nodes - 1), 2 * (ranks - nodes), 2 * others, 2 * others};
   const double share = collective == Collective::broadcast || collective == Collective::reduce ? 1 : others;
   return {nodes - 1, ranks - nodes, share, share};
@@ -45,7 +46,7 @@ Timing timing_of(const Curve& curve, const Rails& rails, Job job) {
   timing.latency_us = curve.base_us + pattern.hops * curve.hop_us + pattern.local_hops * curve.local_hop_us;
   timing.byte_us =
       std::max(pattern.network_bytes / network_gbytes, pattern.local_bytes / curve.most_gbytes) / kBytesPerMicrosecond;
-  timing.fill_us = curve.ramp * std::sqrt(timing.latency_us * timing.byte_us);
+  timing.fill_us = pattern.ramp * curve.ramp * std::sqrt(timing.latency_us * timing.byte_us);
   return timing;
 }
 

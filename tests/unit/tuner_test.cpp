@@ -71,6 +71,17 @@ TEST(Model, PrefersWhatIsKnownToWinOnP5) {
   EXPECT_EQ(best({64, 64}, 1 << 20, Collective::all_gather), pat);
 }
 
+// aws-ofi-nccl's tuner, which was measured on p5en, takes PAT up to these sizes. NCCL's own choice is PAT too.
+TEST(Model, KeepsPatWhereItIsKnownToWinOnP5en) {
+  for (const auto& [nodes, most_mib] :
+       {std::pair<unsigned, std::uint64_t>{4, 2}, {8, 8}, {16, 16}, {32, 16}, {64, 48}, {128, 112}}) {
+    const Tuner tuner = tuner_of("product = 'p5en'", {nodes, nodes});
+    for (std::uint64_t bytes = most_mib << 20; bytes > 0; bytes /= 2)
+      EXPECT_EQ(decision_of(tuner, bytes, offer_of(pat), Collective::all_gather).choice, pat) << nodes << ' ' << bytes;
+    EXPECT_NE(decision_of(tuner, most_mib << 22, offer_of(pat), Collective::all_gather).winner, pat) << nodes;
+  }
+}
+
 TEST(Model, ChargesRingItsLatencyForEachPipelinedOperation) {
   const Tuner tuner = tuner_of(kP5);
   const Costs one = tuner.costs({Collective::all_reduce, 0, 1});
