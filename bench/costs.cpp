@@ -56,7 +56,7 @@ void test_in_vain(test::Scope& scope, Load load) {
   constexpr std::size_t kMessages = 64;
   test::TimedLink link(scope, link_to_self(scope, start_net(scope)), true, load.size);
   link.loop_back(kMessages);
-  link.test_in_vain(load.count);
+  link.wait_for_one(load.count);
 }
 
 void time_connecting(test::Scope& scope, std::size_t count) {

@@ -44,6 +44,7 @@ src_libcore_a_SOURCES = \
   src/proto/replayer.hpp \
   src/proto/reporter.hpp \
   src/proto/resender.hpp \
+  src/proto/rota.hpp \
   src/proto/router.hpp \
   src/proto/sender.hpp \
   src/proto/stalls.hpp \

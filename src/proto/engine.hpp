@@ -4,6 +4,7 @@
 
 #include <vector>
 
+#include "proto/rota.hpp"
 #include "proto/router.hpp"
 #include "proto/stalls.hpp"
 
@@ -33,8 +34,7 @@ class Engine {
         recovery_(streams_, peers_, connections_, writer_, loopback_, config_, handshake_.engine_id()),
         router_(streams_, connections_, handshake_, sender_, receiver_, recovery_),
         stalls_(port(), config_.peer_timeout),
-        open_rails_((1U << port().traits().rails) - 1),
-        may_be_quiet_(port().traits().rails > 2 && !port().traits().moves_bytes_in_software),
+        rota_(port().traits()),
         polls_sinks_(port().traits().has_separate_sinks),
         last_tick_(fabric.now()) {}
 
@@ -81,19 +81,13 @@ class Engine {
   void finish(Request& request) { streams_.close_request(request); }
 
   // One pass over the rails. Returns the number of completions.
-  std::size_t poll() { return poll_rails(open_rails_); }
+  std::size_t poll() { return poll_rails(rota_.all()); }
 
-  // The poll of a caller that will soon call again. While nothing comes it reads two rails: the connection's own, which
-  // brings its packets and small writes, and each of the others in turn.
+  // The poll of a caller that will soon call again. While nothing comes it reads fewer rails.
   std::size_t poll_for(const Connection& connection) {
-    if (!is_quiet_) return poll();
-    const unsigned home = 1U << connection.home->rail;
-    const unsigned others = open_rails_ & ~home;
-    unread_rails_ &= others;
-    if (unread_rails_ == 0) unread_rails_ = others;
-    const unsigned next = unread_rails_ & -unread_rails_;
-    unread_rails_ ^= next;
-    return poll_rails((home | next) & open_rails_);
+    if (!rota_.is_quiet()) return poll();
+    const unsigned home = connection.home->rail;
+    return rota_.home_will_do() && streams_.due().empty() ? poll_home(home) : poll_rails(rota_.with_another(home));
   }
 
   [[gnu::noinline]] void tick() {
@@ -162,7 +156,7 @@ class Engine {
   Status shut_down(const Error& why) {
     if (shut_down_) return {};
     shut_down_ = why;
-    open_rails_ = 0;
+    rota_.close();
     polls_sinks_ = false;
     port().stop();
     Status closed = port().fabric().close_endpoints();
@@ -190,14 +184,14 @@ class Engine {
   // The fabric calls these from inside `poll`.
   void on_completion(Operation& operation, std::size_t received_bytes, bool more) {
     if (operation.kind == Operation::Kind::send) return port().on_sent(static_cast<Packet&>(operation));
-    if (operation.kind == Operation::Kind::write) {
-      auto& piece = static_cast<Piece&>(operation);
-      return piece.is_posted ? recovery_.replayer().on_written(piece) : writer_.on_written(piece);
+    if (operation.kind == Operation::Kind::receive) {
+      auto& packet = static_cast<Packet&>(operation);
+      router_.on_packet({packet.bytes, received_bytes}, packet.rail);
+      return port().post_receive(packet, more);
     }
-    if (operation.kind != Operation::Kind::receive) return on_gpu_completion(operation);
-    auto& packet = static_cast<Packet&>(operation);
-    router_.on_packet({packet.bytes, received_bytes}, packet.rail);
-    port().post_receive(packet, more);
+    if (operation.kind != Operation::Kind::write) return on_gpu_completion(operation);
+    auto& piece = static_cast<Piece&>(operation);
+    piece.is_posted ? recovery_.replayer().on_written(piece) : writer_.on_written(piece);
   }
 
   void on_immediate(unsigned rail, std::uint32_t immediate, std::size_t written_bytes) {
@@ -258,10 +252,21 @@ class Engine {
     std::size_t completions = 0;
     for (; rails != 0; rails &= rails - 1) completions += port().fabric().poll(std::countr_zero(rails), *this);
     if (polls_sinks_) completions += poll_sinks(false);
+    return end_pass(completions);
+  }
+
+  // What it finds is handled out of line, so that the caller needs no larger frame.
+  std::size_t poll_home(unsigned rail) {
+    port().begin_round();
+    OutOfLine<Engine> handler{*this};
+    return end_pass(port().fabric().poll(rail, handler));
+  }
+
+  std::size_t end_pass(std::size_t completions) {
     if (completions == 0) {
-      is_quiet_ = may_be_quiet_;
+      rota_.note_empty_pass();
     } else {
-      is_quiet_ = false;
+      rota_.note_completions();
       if (!streams_.due().empty()) serve_due();
     }
     return completions;
@@ -390,10 +395,7 @@ class Engine {
   Recovery<F> recovery_;
   Router<F> router_;
   Stalls<F> stalls_;
-  unsigned open_rails_;  // A bit for each.
-  unsigned unread_rails_ = 0;
-  const bool may_be_quiet_;  // Where the CPU moves the bytes, a rail that is not read stands still.
-  bool is_quiet_ = false;
+  Rota rota_;
   bool polls_sinks_;
   Time last_tick_;
   Time since_survey_{};

@@ -120,6 +120,21 @@ struct CompletionHandler {
   void on_breakdown(const std::string& cause);  // The rail itself is unusable.
 };
 
+// Stands for a handler, and keeps its code out of the poll's.
+template <class Handler>
+struct OutOfLine {
+  [[gnu::noinline]] void on_completion(Operation& operation, std::size_t received_bytes, bool more) {
+    handler.on_completion(operation, received_bytes, more);
+  }
+  [[gnu::noinline]] void on_immediate(unsigned rail, std::uint32_t immediate, std::size_t written_bytes) {
+    handler.on_immediate(rail, immediate, written_bytes);
+  }
+  void on_error(Operation& operation, const Mishap& mishap) { handler.on_error(operation, mishap); }
+  void on_breakdown(const std::string& cause) { handler.on_breakdown(cause); }
+
+  Handler& handler;
+};
+
 template <class F>
 concept Fabric = requires(F fabric, unsigned rail, wire::Address address, Destination destination, std::byte* bytes,
                           std::size_t size, Operation operation, Write write, CompletionHandler handler) {

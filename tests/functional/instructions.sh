@@ -13,34 +13,39 @@ fi
 profiles=$(mktemp -d)
 trap 'rm -rf "$profiles"' EXIT
 
-# count REPEATS SITE ARGUMENT...: from the last call of $loop on. It leaves out the timers and the waits for the helper
-# thread's lock, whose shares depend on the load.
+# count REPEATS SITE ARGUMENT...: in the last call of $loop. It leaves out the timers and the waits for the helper
+# thread's lock, whose shares depend on the load. Of two options with the same pattern callgrind heeds only one.
 count() {
   repeats=$1 site=$2
   shift 2
+  rm -f "$profiles"/*
   set -- OFI_NCCL_TCP_THREAD_MIN_CPUS=0 valgrind -q --tool=callgrind --separate-threads=yes --compress-strings=no \
-    --compress-pos=no --dump-before="*TimedLink::$loop*" --toggle-collect='*take_signals*' --collect-atstart=yes \
-    --callgrind-out-file="$profiles/$repeats" bench/net_bench "$@" --count "$repeats"
+    --compress-pos=no --dump-before="*TimedLink::$loop*" --dump-after="railyard::test::TimedLink::$loop*" \
+    --toggle-collect='*take_signals*' --collect-atstart=yes --callgrind-out-file="$profiles/out" \
+    bench/net_bench "$@" --count "$repeats"
   if [ "$site" = tcp ]; then on_other_libfabric "$@"; else on_softefa --fast "$site" "$@"; fi >/dev/null &&
+    for last_dump in "$profiles"/out.?-01; do :; done &&
     awk '/^ob=/ { ours = /libnccl-net-railyard/ } /^fn=/ { waits = /Spinlock::wait/ }
-      ours && !waits && !call && /^[0-9]/ { sum += $2 } { call = /^calls=/ } END { print sum }' "$profiles/$repeats-01"
+      ours && !waits && !call && /^[0-9]/ { sum += $2 } { call = /^calls=/ } END { print sum }' "$last_dump"
 }
 
-# takes LIMIT LOOP SITE ARGUMENT...: a gain of a tenth fails too, so that the limit follows it.
+# takes LIMIT FIRST LAST LOOP SITE ARGUMENT...: for each repeat from FIRST to LAST. A gain of a tenth fails too, so that
+# the limit follows it.
 takes() {
-  limit=$1 loop=$2
-  shift 2
+  limit=$1 first=$2 last=$3 loop=$4
+  shift 4
   # A timer may set off a report, so on a busy machine a run can count a few too many.
   for _ in 1 2 3; do
-    few=$(count 200 "$@") && many=$(count 2200 "$@") || return
-    each=$(((many - few) / 2000))
+    few=$(count "$first" "$@") && many=$(count "$last" "$@") || return
+    each=$(((many - few) / (last - first)))
     echo "$each instructions, of $limit"
     [ "$each" -le "$limit" ] && [ "$each" -gt $((limit * 9 / 10)) ] && return
   done
   return 1
 }
 
-check_unless "$cannot" "an eager message" takes 700 loop_back tcp loop --size 8
-check_unless "$cannot" "a written message" takes 1080 loop_back tcp loop --size 65536
-check_unless "$cannot" "a test that finds nothing" takes 160 test_in_vain p5 wait --size 65536
+check_unless "$cannot" "an eager message" takes 700 200 2200 loop_back tcp loop --size 8
+check_unless "$cannot" "a written message" takes 1080 200 2200 loop_back tcp loop --size 65536
+check_unless "$cannot" "a test that finds nothing" takes 160 100 900 test_in_vain p5 wait --size 65536
+check_unless "$cannot" "one in a long wait" takes 97 2000 42000 test_in_vain p5 wait --size 65536
 finish

@@ -37,13 +37,15 @@ class TimedLink {
   void loop_back(std::size_t count);
   void stream_back(std::size_t count);
   // Tests a receive so many times before anything is sent to it.
-  void test_in_vain(std::size_t count);
+  void wait_for_one(std::size_t tests);
 
  private:
   void* try_send(std::size_t number, std::size_t size);
   void* send(std::size_t size);
   void* receive(std::size_t number);
   void finish(void* request, std::size_t size) const;
+  // callgrind finds it by name.
+  [[gnu::noinline]] void test_in_vain(void* request, std::size_t count) const;
 
   Link link_;
   bool leads_;

@@ -108,6 +108,43 @@ TEST_F(Messages, AWaitingReceiverReadsEveryRailInTurn) {
   EXPECT_EQ(request.pending, 0);
 }
 
+TEST_F(Messages, AfterALullOtherRailsAreReadSeldomAndThenAtOnceAgain) {
+  const proto::Request& request = receive(kArena);
+  settle();
+  for (std::uint64_t pass = 0; pass < proto::Rota::kLull; ++pass) ASSERT_EQ(receiver.engine.poll_for(*receiving), 0);
+  ASSERT_NE(send(40960), nullptr);
+  while (network.step()) continue;
+  EXPECT_EQ(receiver.engine.poll_for(*receiving), 1);
+  EXPECT_EQ(receiver.engine.poll_for(*receiving), 3);
+  EXPECT_EQ(request.pending, 0);
+}
+
+TEST_F(Messages, AReceiveThatIsPostedInALullIsAdvertisedByTheNextTest) {
+  for (std::uint64_t pass = 0; pass <= proto::Rota::kLull; ++pass) receiver.engine.poll();
+  receive(kArena);
+  receiver.engine.poll_for(*receiving);
+  while (network.step()) continue;
+  EXPECT_NE(send(40960), nullptr);
+}
+
+TEST(Rota, ReadsEveryRailWithinATwentiethOfALull) {
+  for (unsigned home = 0; home < 4; ++home) {
+    proto::Rota rota({.rails = 4, .moves_bytes_in_software = false});
+    std::array<std::uint64_t, 4> last_read{};
+    for (std::uint64_t call = 1; call < 3 * proto::Rota::kLull; ++call) {
+      rota.note_empty_pass();
+      const unsigned rails = rota.home_will_do() ? 1U << home : rota.with_another(home);
+      for (unsigned rail = 0; rail < 4; ++rail) {
+        if ((rails >> rail & 1) != 0) last_read[rail] = call;
+        ASSERT_LE(call - last_read[rail], rail == home ? 0 : call <= proto::Rota::kLull ? 2 : proto::Rota::kLull / 20);
+      }
+    }
+    rota.close();
+    rota.note_empty_pass();
+    EXPECT_FALSE(rota.is_quiet());
+  }
+}
+
 // The sender has seen an advert for GPU memory, and used it.
 class IntoGpu : public testing::Test, public Pair {
  protected:
