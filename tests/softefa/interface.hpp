@@ -10,6 +10,7 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 
 namespace softefa {
 
@@ -22,7 +23,6 @@ inline constexpr unsigned kMostNics = 32;
 // As a published `fi_info -v` of a 0xefa1 device shows them.
 inline constexpr std::uint32_t kPacketBytes = 8928;
 inline constexpr std::uint32_t kInlineBytes = 32;
-inline constexpr std::uint32_t kRingBytes = 64;
 inline constexpr std::uint32_t kRdmaBytes = 1U << 30;
 inline constexpr std::uint32_t kSendDepth = 4096;
 inline constexpr std::uint32_t kReceiveDepth = 32768;
@@ -32,6 +32,8 @@ inline constexpr unsigned kReceiveSegments = 3;
 inline constexpr unsigned kQueuePairs = 256;
 inline constexpr unsigned kCompletionQueues = 512;
 inline constexpr unsigned kRegistrations = 262144;
+
+inline constexpr std::uint32_t kRingBytes = 256;
 
 // The bits of efadv's `device_caps`.
 enum Ability : std::uint32_t { reads = 1, retries = 2, tells_source = 4, writes = 8, takes_unsolicited = 16 };
@@ -78,21 +80,24 @@ struct Board {
   bool rings_carry_packets;
 };
 
-// One producer and one consumer. The entries follow it.
+// One producer and one consumer. The entries follow it, each cut off after as much of its `bytes` as can be in use.
 template <class T>
 struct Ring {
   static constexpr std::size_t bytes_for(std::size_t capacity) { return sizeof(Ring) + capacity * sizeof(T); }
 
   std::uint64_t size() const { return added.load() - taken.load(); }
-  T& at(std::uint64_t position) { return reinterpret_cast<T*>(this + 1)[position % capacity]; }
+  void* at(std::uint64_t position) {
+    return reinterpret_cast<std::byte*>(this + 1) + position % capacity * entry_bytes;
+  }
   bool push(const T& entry) {
     if (size() == capacity) return false;
-    at(added.load()) = entry;
+    std::memcpy(at(added.load()), &entry, entry_bytes);
     ++added;
     return true;
   }
   T pop() {
-    const T entry = at(taken.load());
+    T entry{};
+    std::memcpy(&entry, at(taken.load()), entry_bytes);
     ++taken;
     return entry;
   }
@@ -100,6 +105,7 @@ struct Ring {
   alignas(64) std::atomic<std::uint64_t> added;
   alignas(64) std::atomic<std::uint64_t> taken;
   alignas(64) std::uint64_t capacity;
+  std::uint64_t entry_bytes;
 };
 
 struct Segment {

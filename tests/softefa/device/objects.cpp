@@ -209,7 +209,8 @@ Ring<T>* Objects::make_ring(std::uint32_t capacity) {
   } else {
     return nullptr;
   }
-  return new (memory) Ring<T>{0, 0, capacity};
+  return new (memory)
+      Ring<T>{0, 0, capacity, board.rings_carry_packets ? sizeof(T) : offsetof(T, bytes) + kInlineBytes};
 }
 
 template <class T>
