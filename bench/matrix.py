@@ -50,30 +50,33 @@ class Site:
         counts = [min(10000, 512 * MIB // size) // (2 if kind == "latency" else 1) for size in sizes]
         return self.bench(contender, kind, "--size", *sizes, "--count", *counts)
 
-    def instructions(self, contender: Contender, objects: str, *arguments: object, timers: bool = True) -> float:
-        """The calling thread's, in the libraries whose paths match, for each further repeat of a loop.
+    def instructions(
+        self, contender: Contender, objects: str, *arguments: object, more: int = 5000, timers: bool = True
+    ) -> float:
+        """The calling thread's, in the libraries whose paths match, for each of `more` further repeats of a loop.
 
-        The last profile starts with the measured loop, after all setting up and warming up.
+        The last numbered profile is of the measured loop alone, without setting up, warming up or closing.
         """
-        loop, more = ("loop_back", 5000) if arguments[0] == "loop" else ("test_in_vain", 30000)
+        loop = "loop_back" if arguments[0] == "loop" else "test_in_vain"
 
         def count(repeats: int) -> int:
             with tempfile.TemporaryDirectory() as folder:
                 callgrind = ["valgrind", "-q", "--tool=callgrind", "--separate-threads=yes", "--compress-strings=no"]
                 callgrind += ["--compress-pos=no", f"--callgrind-out-file={folder}/out"]
-                callgrind += [f"--dump-before=*TimedLink::{loop}*"]
+                # Of two options with the same pattern callgrind heeds only one.
+                callgrind += [f"--dump-before=*TimedLink::{loop}*", f"--dump-after=railyard::test::TimedLink::{loop}*"]
                 callgrind += [] if timers else ["--toggle-collect=*take_signals*", "--collect-atstart=yes"]
                 self.bench(contender, *arguments, "--count", repeats, under=callgrind)
-                return instructions_in(Path(folder, "out-01").read_text(errors="replace"), objects)
+                return instructions_in(max(Path(folder).glob("out.?-01")).read_text(errors="replace"), objects)
 
         return (count(500 + more) - count(500)) / more
 
-    def fill(self, table: Table, rows: Sequence[Row], measure: Measure, rounds: int = 0, alone: bool = False) -> None:
+    def fill(self, table: Table, rows: Sequence[Row], measure: Measure, alone: bool = False) -> None:
         """`measure` gives a figure for each row. Who goes first changes with each round."""
         own = self.plugins[0]
         contenders = [own] + [peer for peer in self.plugins[1:] if self.name in peer.sites and not alone]
         contenders += [Contender(table.yardstick)] if table.yardstick else []
-        for _ in range(rounds or self.options.rounds):
+        for _ in range(self.options.rounds):
             for one in list(contenders):
                 try:
                     figures = measure(one)
@@ -131,8 +134,8 @@ def nccl_on_tcp(options: argparse.Namespace, plugins: Sequence[Contender]) -> It
 
 
 def nccl_on_softefa(options: argparse.Namespace, plugins: Sequence[Contender]) -> Iterator[Table]:
-    # The real GPU is nowhere in the simulated machine, and no tuner knows this device. So all get the same choices.
-    variables = {"NCCL_NET_GDR_LEVEL": "SYS", "NCCL_MAX_NCHANNELS": "2", "OFI_NCCL_TUNER_TYPE": "INTERNAL"}
+    # The real GPU is nowhere in the simulated machine, so all get the same topology and channels.
+    variables = {"NCCL_NET_GDR_LEVEL": "SYS", "NCCL_MAX_NCHANNELS": "2"}
     table = Table("NCCL on one GPU, GPU memory, softefa as p5en", mean=Target(1))
     with tempfile.NamedTemporaryFile("w") as topology:
         print('<system version="1"></system>', file=topology, flush=True)
@@ -221,17 +224,20 @@ def operations(options: argparse.Namespace, plugins: Sequence[Contender]) -> Ite
 def instructions(options: argparse.Namespace, plugins: Sequence[Contender]) -> Iterator[Table]:
     table = Table("Instructions")
     tcp = Site(options, plugins, "tcp", {"OFI_NCCL_TCP_THREAD_MIN_CPUS": "0"})
+    p5 = Site(options, plugins, "p5")
     rows = [Row(f"A message, {size_name(size)}", Target(figure=700)) for size in SMALL_SIZES]
 
     def each_message(one: Contender) -> list[float]:
         return [tcp.instructions(one, library_of(one), "loop", "--size", size) for size in SMALL_SIZES]
 
-    tcp.fill(table, rows, each_message, 1)
+    tcp.fill(table, rows, each_message)
 
     def in_vain(one: Contender) -> list[float]:
-        return [Site(options, plugins, "p5").instructions(one, library_of(one) + "|libfabric", "wait", "--size", MIB)]
+        objects = library_of(one) + "|libfabric"
+        return [p5.instructions(one, objects, "wait", "--size", MIB, more=more) for more in (30000, 500)]
 
-    Site(options, plugins, "p5").fill(table, [Row("A `test` that finds nothing, p5's 4 rails", Target(2))], in_vain, 1)
+    rows = [Row("A `test` that finds nothing, p5's 4 rails", Target(2)), Row("The same, early in a wait", Target(2))]
+    p5.fill(table, rows, in_vain)
     many = with_many_connections(options, plugins)
 
     def growth(one: Contender) -> list[float]:
@@ -241,7 +247,7 @@ def instructions(options: argparse.Namespace, plugins: Sequence[Contender]) -> I
         return [count(10000, timers) / count(100, timers) for timers in (True, False)]
 
     names = ("A message, 10,000 connections over 100", "The same without the timers")
-    many.fill(table, [Row(name, Target(figure=1.1)) for name in names], growth, 1, alone=True)
+    many.fill(table, [Row(name, Target(figure=1.1)) for name in names], growth, alone=True)
     yield table
 
 
@@ -250,17 +256,12 @@ def with_many_connections(options: argparse.Namespace, plugins: Sequence[Contend
 
 
 def scaling(options: argparse.Namespace, plugins: Sequence[Contender]) -> Iterator[Table]:
-    table = Table("Connections and threads, softefa")
+    table = Table("Connections, softefa")
     p5, many = Site(options, plugins, "p5"), with_many_connections(options, plugins)
-    parallel = Site(options, plugins, "p5en", device_options=["--threads", "8"])
 
     def connect(one: Contender) -> list[float]:
         seconds, resident = p5.bench(one, "connect", "--count", 300)
         return [seconds * 1e6, resident / KIB]
-
-    def threads(one: Contender) -> list[float]:
-        single, eight = (parallel.bench(one, "threads", "--threads", n, "--count", 200000)[0] for n in (1, 8))
-        return [1e-3 / eight, single / eight]
 
     def growth(one: Contender) -> list[float]:
         few, lots = (many.bench(one, "loop", "--connections", n, "--count", 50000)[0] for n in (100, 10000))
@@ -268,22 +269,33 @@ def scaling(options: argparse.Namespace, plugins: Sequence[Contender]) -> Iterat
 
     rows = [Row("One more connection, p5 (us)", Target(3)), Row("One more connection, p5 (KiB)", Target(figure=8))]
     p5.fill(table, rows, connect)
-    rows = [Row("8 threads, 8 B (1,000/s)", Target(), True), Row("8 threads over one", Target(figure=6), True)]
-    parallel.fill(table, rows, threads, alone=True)
     many.fill(table, [Row("Time for a message, 10,000 connections over 100", Target(figure=1.1))], growth, alone=True)
     yield table
 
 
-# Each with the program that it needs.
+def threads(options: argparse.Namespace, plugins: Sequence[Contender]) -> Iterator[Table]:
+    site, table = Site(options, plugins, "p5en", device_options=["--threads", "8"]), Table("Threads, softefa")
+
+    def measure(one: Contender) -> list[float]:
+        single, eight = (site.bench(one, "threads", "--threads", n, "--count", 200000)[0] for n in (1, 8))
+        return [1e-3 / eight, single / eight]
+
+    rows = [Row("8 threads, 8 B (1,000/s)", Target(), True), Row("8 threads over one", Target(figure=6), True)]
+    site.fill(table, rows, measure, alone=True)
+    yield table
+
+
+# Each with the program and the number of processors that it needs.
 PARTS = {
-    "nccl-tcp": (nccl_on_tcp, "nvidia-smi"),
-    "nccl-softefa": (nccl_on_softefa, "nvidia-smi"),
-    "rings": (rings, None),
-    "tcp": (pairs_on_tcp, None),
-    "softefa": (pairs_on_softefa, None),
-    "operations": (operations, None),
-    "instructions": (instructions, "valgrind"),
-    "scaling": (scaling, None),
+    "nccl-tcp": (nccl_on_tcp, "nvidia-smi", 1),
+    "nccl-softefa": (nccl_on_softefa, "nvidia-smi", 1),
+    "rings": (rings, None, 1),
+    "tcp": (pairs_on_tcp, None, 1),
+    "softefa": (pairs_on_softefa, None, 1),
+    "operations": (operations, None, 1),
+    "instructions": (instructions, "valgrind", 1),
+    "scaling": (scaling, None, 1),
+    "threads": (threads, None, 16),
 }
 
 
@@ -291,9 +303,11 @@ def run_matrix(options: argparse.Namespace, plugins: Sequence[Contender]) -> Non
     """The first plugin against the others and its targets. Writes matrix.md and matrix.svg from all parts in --out."""
     options.out.mkdir(parents=True, exist_ok=True)
     for name in options.parts:
-        measure, program = PARTS[name]
+        measure, program, processors = PARTS[name]
         if program and not shutil.which(program):
             print(f"compare.py: SKIPPED {name}, as there is no {program}", file=sys.stderr)
+        elif len(os.sched_getaffinity(0)) < processors:
+            print(f"compare.py: SKIPPED {name}, as it needs {processors} processors", file=sys.stderr)
         else:
             results.save(list(measure(options, plugins)), options.out / f"{name}.json")
     files = [options.out / f"{name}.json" for name in PARTS]
