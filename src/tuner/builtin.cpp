@@ -42,6 +42,14 @@ constexpr std::array<NcclConstants, kCandidates.size()> kNccl{{{6.8, 5, 0.6, 0.9
                                                                {0, 20.9, 25, 0.92},
                                                                {8, 14, 2.8, 0.75}}};
 
+// LL's limit is that of a whole node. A ring on fewer of its rails has only their share of it.
+double efficiency_of(const Machine& machine, Candidate candidate) {
+  const double efficiency = machine.efficiency * kNccl[position_of(candidate)].efficiency;
+  const double node_gbytes = machine.rails.per_node * machine.rails.gbits / 8;
+  const bool is_ring_ll = candidate.algorithm == Algorithm::ring && candidate.protocol == Protocol::ll;
+  return is_ring_ll ? std::min(efficiency, machine.ll_gbytes / node_gbytes) : efficiency;
+}
+
 Profile profile_of(const Machine& machine, bool tears) {
   Profile profile{machine.rails, {}, {}, {}};
   for (std::size_t number = 0; number < kCollectives; ++number) {
@@ -56,7 +64,7 @@ Profile profile_of(const Machine& machine, bool tears) {
       // A ring has all its links busy from the start, and only its messages are short.
       const double ramp = machine.ramp * (candidate.algorithm == Algorithm::ring ? 0.25 : 1);
       profile.curves.push_back({collective, candidate, nccl.base_us, machine.network_us + nccl.hop_us,
-                                nccl.local_hop_us, ramp, machine.efficiency * nccl.efficiency, limit});
+                                nccl.local_hop_us, ramp, efficiency_of(machine, candidate), limit});
     }
   }
   return profile;

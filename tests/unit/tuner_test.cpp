@@ -82,6 +82,29 @@ TEST(Model, KeepsPatWhereItIsKnownToWinOnP5en) {
   }
 }
 
+// These are the sizes at which aws-ofi-nccl's tuner goes from Ring LL to Ring LL128 on 2 nodes.
+TEST(Model, LeavesRingLlNearWhereItIsKnownToLose) {
+  for (const auto& [product, ranks, kib] : {std::tuple<const char*, unsigned, std::uint64_t>{"p6-b200", 2, 64},
+                                            {"p6-b300", 2, 144},
+                                            {"p5en", 16, 768},
+                                            {"p6-b200", 16, 768},
+                                            {"p6-b300", 16, 1664}}) {
+    const Tuner tuner = tuner_of(concat("product = '", product, "'"), {2, ranks});
+    const auto winner = [&](std::uint64_t bytes) {
+      return decision_of(tuner, bytes, offer_of(ring_ll), Collective::all_gather).winner;
+    };
+    EXPECT_EQ(winner((kib << 10) / 2), ring_ll) << product << ' ' << ranks;
+    EXPECT_EQ(winner((kib << 10) * 4), ring_ll128) << product << ' ' << ranks;
+  }
+}
+
+TEST(Model, TakesRingLlForPatOnTwoNodesOnlyWhileLatencyRules) {
+  const Tuner tuner = tuner_of("product = 'p5en'", {2, 2});
+  EXPECT_EQ(decision_of(tuner, 8 << 10, offer_of(pat), Collective::all_gather).choice, ring_ll);
+  for (std::uint64_t bytes = 64 << 10; bytes <= 1 << 20; bytes *= 2)
+    EXPECT_EQ(decision_of(tuner, bytes, offer_of(pat), Collective::all_gather).choice, pat) << bytes;
+}
+
 TEST(Model, ChargesRingItsLatencyForEachPipelinedOperation) {
   const Tuner tuner = tuner_of(kP5);
   const Costs one = tuner.costs({Collective::all_reduce, 0, 1});
