@@ -1,8 +1,12 @@
 #include "gpu_rank.hpp"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <array>
 #include <chrono>
+#include <csignal>
+#include <cstdlib>
 #include <stdexcept>
 
 #include "base/text.hpp"
@@ -15,6 +19,16 @@ using Clock = std::chrono::steady_clock;
 
 void check_cuda(cudaError_t result) {
   if (result != cudaSuccess) throw std::runtime_error(concat("CUDA: ", cudaGetErrorString(result)));
+}
+
+// NCCL's calls that make and end a communicator block without a deadline.
+void wind_watchdog() {
+  std::signal(SIGALRM, [](int) {
+    constexpr std::string_view kText = "collectives: FAILED: hang: the ranks have not met for 120 s\n";
+    std::ignore = write(STDERR_FILENO, kText.data(), kText.size());
+    std::_Exit(1);
+  });
+  alarm(120);
 }
 
 Element sum_at(const GpuRank& rank, std::size_t index) {
@@ -87,6 +101,7 @@ std::span<const Collective> all_collectives() { return kCollectives; }
 GpuRank::GpuRank(const NcclCopy& nccl, ncclUniqueId id, int number, int ranks, std::size_t most_bytes,
                  std::barrier<>& barrier)
     : nccl(nccl), number(number), ranks(ranks), barrier_(barrier) {
+  wind_watchdog();
   check_cuda(cudaSetDevice(0));
   check_cuda(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
   check_cuda(cudaMalloc(reinterpret_cast<void**>(&input), most_bytes));
@@ -102,6 +117,11 @@ void GpuRank::destroy() {
   check_cuda(cudaFree(output));
   check_cuda(cudaFree(input));
   check_cuda(cudaStreamDestroy(stream));
+}
+
+void GpuRank::meet() {
+  barrier_.arrive_and_wait();
+  if (number == 0) wind_watchdog();
 }
 
 Element GpuRank::input_of(int rank, std::size_t index) const {

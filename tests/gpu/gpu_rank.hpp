@@ -39,7 +39,8 @@ class GpuRank {
   // Runs it `repeats` times on new input, checks every element, and returns the seconds that each took. `meanwhile`
   // is called once all ranks have started. A rank with no `comm` only keeps step.
   double run(const Collective& collective, std::size_t bytes, int repeats, const std::function<void()>& meanwhile = {});
-  void meet() { barrier_.arrive_and_wait(); }
+  // Ranks that do not meet for two minutes end the process, as a hang.
+  void meet();
 
   // The input of any rank in the current run.
   Element input_of(int rank, std::size_t index) const;

@@ -1,6 +1,7 @@
 #include "restarts.hpp"
 
 #include <array>
+#include <chrono>
 #include <cstdio>
 #include <random>
 #include <vector>
@@ -37,17 +38,29 @@ Group derive(GpuRank& rank, const Group& parent, Step step) {
   return child;
 }
 
+// Before the step, so that a run that hangs shows where, and how fast it got there.
+void announce(const GpuRank& rank, Step step) {
+  constexpr std::array<const char*, kinds> kNames{"make", "split", "shrink", "destroy", "abort"};
+  static const auto start = std::chrono::steady_clock::now();
+  if (rank.number != 0) return;
+  const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+  std::printf("at %.1f s: %s\n", elapsed.count(), kNames.at(step));
+  std::fflush(stdout);
+}
+
 Step take_step(GpuRank& rank, std::vector<Group>& groups, std::mt19937& random) {
   constexpr std::size_t kMostGroups = 4;
   auto step = static_cast<Step>(groups.empty()                 ? 0
                                 : groups.size() == kMostGroups ? destroy + random() % 2
                                                                : random() % kinds);
   if (step == make) {
+    announce(rank, step);
     groups.push_back(make_anew(rank));
     return step;
   }
   const auto chosen = groups.begin() + static_cast<std::ptrdiff_t>(random() % groups.size());
   if (step == shrink && chosen->size == 2) step = split;
+  announce(rank, step);
   if (step == split || step == shrink) {
     groups.push_back(derive(rank, *chosen, step));
   } else {
