@@ -58,6 +58,7 @@ tests_functional_plugin_tests_SOURCES = \
   tests/functional/plugin/misuse_test.cpp \
   tests/functional/plugin/peer_test.cpp \
   tests/functional/plugin/resource_test.cpp \
+  tests/functional/plugin/restart_test.cpp \
   tests/functional/plugin/stream.hpp \
   tests/functional/plugin/tuner_test.cpp \
   tests/softefa/verbs/client.cpp \

@@ -33,6 +33,8 @@ add_tally on_softefa p5en $programs/plugin_tests --gtest_filter="$general"
 all_programs "" "efa, in no order, writes emulated.*NCCL_PROTO=\^LL,LL128" "$new" p4d
 all_programs "" "efa-direct without unsolicited writes, in 128-byte order.*device 7: [^,]*, 4 rails" "$new" p5
 add_tally on_softefa --gpu p5 $programs/plugin_tests --gtest_filter='Gpu.*'
+# With few engines, those that end share them with those that go on.
+add_tally on_softefa --gpu p5 OFI_NCCL_ENGINES_PER_DEVICE=2 $programs/plugin_tests --gtest_filter='Restarts.*'
 [ -z "$SANITIZERS" ] || finish
 
 on_gpu="GPUDirect RDMA works by dmabuf and by address.*passed"

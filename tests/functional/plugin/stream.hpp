@@ -15,6 +15,9 @@ class Stream {
  public:
   using Clock = std::chrono::steady_clock;
 
+  static constexpr std::size_t kRoom = 512 << 10;
+  static constexpr std::array<std::size_t, 7> kSizes{kRoom, 24, kRoom, 300000, 0, 4096, 70000};
+
   Stream(Scope& scope, const Link& link)
       : link_(link), source_(scope, link.send, kBuffers * kRoom), target_(scope, link.receive, kBuffers * kRoom) {
     edit(link.receive.memory, target_.bytes, wipe);
@@ -34,17 +37,13 @@ class Stream {
   Clock::duration take_longest_stall() { return std::exchange(longest_stall_, {}); }
 
  private:
-  static constexpr std::size_t kRoom = 512 << 10;
   static constexpr std::size_t kDepth = 4;
   static constexpr std::size_t kBuffers = 2 * kDepth;
   static constexpr std::size_t kLastSize = 1;
   static constexpr std::byte kWiped{0xee};
 
   static void wipe(std::span<std::byte> bytes) { fill_with(bytes, kWiped); }
-  static std::size_t size_of(std::size_t number) {
-    constexpr std::array<std::size_t, 7> kSizes{kRoom, 24, kRoom, 300000, 0, 4096, 70000};
-    return kSizes[number % kSizes.size()];
-  }
+  static std::size_t size_of(std::size_t number) { return kSizes[number % kSizes.size()]; }
   static std::size_t offset_of(std::size_t number) { return number % kBuffers * kRoom; }
 
   void send() {
