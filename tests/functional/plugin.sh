@@ -4,6 +4,8 @@
 . "${srcdir-}/tests/support/setup.sh"
 tests=tests/functional/plugin_tests
 general='-Efa.*:Gpu.*:*Failover.*'
+# Under a sanitizer restarts are slow on tcp, so they are left to efa.sh.
+[ -z "$SANITIZERS" ] || general="$general:Restarts.*"
 
 # The first column of the tables of messages, against the source with its strings joined.
 quotes_only_real_messages() {

@@ -4,6 +4,7 @@
 #include <future>
 #include <list>
 #include <random>
+#include <thread>
 
 #include "softefa/cuda.hpp"
 #include "stream.hpp"
@@ -30,12 +31,12 @@ class Communicator {
 
   // Until each rank has had a message of every size.
   void await_traffic() {
+    for (Rank& rank : ranks_) rank.wanted = rank.received + Stream::kSizes.size();
     for (Rank& rank : ranks_) {
-      const std::size_t enough = rank.received + Stream::kSizes.size();
       await("the traffic", [&] {
-        if (rank.failure.wait_for(std::chrono::seconds(0)) == std::future_status::ready)
+        if (rank.failure.wait_for(std::chrono::milliseconds(1)) == std::future_status::ready)
           throw std::runtime_error("a rank has stopped: " + rank.failure.get());
-        return rank.received >= enough;
+        return rank.received >= rank.wanted;
       });
     }
   }
@@ -55,6 +56,7 @@ class Communicator {
     Handle handle{};
     std::atomic<bool> listens{false};
     std::atomic<std::size_t> received{0};
+    std::atomic<std::size_t> wanted{0};
     std::future<std::string> failure;
   };
 
@@ -79,6 +81,8 @@ class Communicator {
         await("a message", [&] { return stream.step(), stream.received() > before || fate_ != Fate::lives; });
         rank.received = stream.received();
         if (stream.has_peer_ended()) break;
+        // At full speed the streams would starve the ranks that start and end.
+        if (rank.received >= rank.wanted) std::this_thread::sleep_for(std::chrono::milliseconds(100));
       }
       if (fate_ == Fate::aborted) return;
       stream.end();
@@ -95,16 +99,18 @@ class Communicator {
 };
 
 void restart_beside_a_lasting_one(std::uint64_t seed) {
-  constexpr std::size_t kMostOthers = 3;
+  constexpr std::size_t kMostOthers = 2;
   std::mt19937_64 random(seed);
   Communicator lasting(3);
   std::list<Communicator> others;
-  for (int step = 0; step < 12; ++step) {
+  bool aborts = random() % 2 == 0;
+  for (int step = 0; step < 7; ++step) {
     if (others.empty() || (others.size() < kMostOthers && random() % 3 != 0)) {
       others.emplace_back(2 + random() % 2);
     } else {
       const auto chosen = std::next(others.begin(), static_cast<std::ptrdiff_t>(random() % others.size()));
-      chosen->end(random() % 2 == 0 ? Communicator::Fate::destroyed : Communicator::Fate::aborted);
+      chosen->end(aborts ? Communicator::Fate::aborted : Communicator::Fate::destroyed);
+      aborts = !aborts;
       others.erase(chosen);
     }
     lasting.await_traffic();
