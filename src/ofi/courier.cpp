@@ -74,20 +74,18 @@ void Courier::serve() {
 
 // A refusal means that the connection has broken, and each further post is an attempt to make it again.
 void Courier::post_next() {
-  constexpr auto kGoneAfter = std::chrono::milliseconds(500);
   const Job* job = jobs_.front();
   if (job == nullptr) return;
   const ssize_t code = post(*job);
   if (code != 0) [[unlikely]] {
     if (!refused_since_) refused_since_ = Clock::now();
-    if (code == -FI_EAGAIN && Clock::now() - *refused_since_ < kGoneAfter) return;
+    if (code == -FI_EAGAIN && Clock::now() - *refused_since_ < proto::kGoneAfterRefusals) return;
   }
   proto::Write* const write = job->write;
   jobs_.pop();
   refused_since_.reset();
   if (code == 0) return;
-  const std::string cause =
-      code == -FI_EAGAIN ? "its process seems to have ended or aborted. Look at that rank's log" : describe_code(code);
+  const std::string cause = code == -FI_EAGAIN ? proto::kSeemsGone : describe_code(code);
   outcomes_.push({write, proto::Mishap{cause}});
 }
 

@@ -1,6 +1,6 @@
 // The Fabric of the product. Each rail has one endpoint for all roles, or a second for writes: on efa-direct
-// (endpoint.hpp), and on tcp with a thread of its own (sinks.hpp), where a third
-// shares the sending (courier.hpp). With failover it has three.
+// (endpoint.hpp), and on tcp with a thread of its own (sinks.hpp), where a third shares the sending (courier.hpp).
+// With failover it has three.
 #pragma once
 
 #include <rdma/fi_rma.h>

@@ -21,6 +21,10 @@ namespace railyard::proto {
 
 using Time = std::chrono::nanoseconds;
 
+// Where `refusal_means_gone`: how long posts may be refused, and what is then said of the peer.
+inline constexpr Time kGoneAfterRefusals = std::chrono::milliseconds(500);
+inline constexpr const char* kSeemsGone = "its process seems to have ended or aborted. Look at that rank's log";
+
 // A peer's endpoint, once its address has been inserted.
 using Destination = std::uint64_t;
 

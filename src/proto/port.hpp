@@ -176,9 +176,7 @@ class Port {
     }
     lost_a_peer_ = true;
   }
-  [[gnu::cold]] void lose_as_gone(const Path& path) {
-    lose(path, "has closed its endpoint: its process seems to have ended or aborted. Look at that rank's log");
-  }
+  [[gnu::cold]] void lose_as_gone(const Path& path) { lose(path, concat("has closed its endpoint: ", kSeemsGone)); }
   [[gnu::cold]] void lose_as_unreachable(const Path& path, bool has_answered, Time timeout) {
     const std::string& error = path.peer->last_error;
     lose(path, concat(has_answered ? "stopped answering for " : "never answered in ",
@@ -226,7 +224,6 @@ class Port {
   static constexpr std::uint64_t kNever = std::numeric_limits<std::uint64_t>::max();
   // On tcp every refused post is an attempt to connect. Past this they are made by the tick alone.
   static constexpr Time kEagerRetries = std::chrono::milliseconds(100);
-  static constexpr Time kGoneAfter = std::chrono::milliseconds(500);
 
   static void push(Packet*& stack, Packet& packet) { packet.next_free = std::exchange(stack, &packet); }
 
@@ -276,7 +273,7 @@ class Port {
     if (traits_.recovers) {
       Peer& peer = *path.peer;
       if (path.refused_for > kOverdue && is_control(path) && (peer.usable() >> path.rail & 1) != 0) alarms_.worry(peer);
-    } else if (path.reached && traits_.refusal_means_gone && path.refused_for > kGoneAfter) {
+    } else if (path.reached && traits_.refusal_means_gone && path.refused_for > kGoneAfterRefusals) {
       lose_as_gone(path);
     } else if (!path.reached && path.refused_for > timeout) {
       lose_as_unreachable(path, false, timeout);
