@@ -22,13 +22,15 @@ void check_cuda(cudaError_t result) {
 }
 
 // NCCL's calls that make and end a communicator block without a deadline.
-void wind_watchdog() {
+void wind_watchdog() { alarm(120); }
+
+void start_watchdog() {
   std::signal(SIGALRM, [](int) {
     constexpr std::string_view kText = "collectives: FAILED: hang: the ranks have not met for 120 s\n";
     std::ignore = write(STDERR_FILENO, kText.data(), kText.size());
     std::_Exit(1);
   });
-  alarm(120);
+  wind_watchdog();
 }
 
 Element sum_at(const GpuRank& rank, std::size_t index) {
@@ -101,7 +103,7 @@ std::span<const Collective> all_collectives() { return kCollectives; }
 GpuRank::GpuRank(const NcclCopy& nccl, ncclUniqueId id, int number, int ranks, std::size_t most_bytes,
                  std::barrier<>& barrier)
     : nccl(nccl), number(number), ranks(ranks), barrier_(barrier) {
-  wind_watchdog();
+  start_watchdog();
   check_cuda(cudaSetDevice(0));
   check_cuda(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
   check_cuda(cudaMalloc(reinterpret_cast<void**>(&input), most_bytes));
@@ -120,8 +122,8 @@ void GpuRank::destroy() {
 }
 
 void GpuRank::meet() {
+  if (number == 0) wind_watchdog();  // First, so that the ranks start a timed run together.
   barrier_.arrive_and_wait();
-  if (number == 0) wind_watchdog();
 }
 
 Element GpuRank::input_of(int rank, std::size_t index) const {
