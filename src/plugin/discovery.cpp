@@ -84,6 +84,16 @@ Status narrow_protocols(const ofi::Provider& provider, Changes& changes) {
   return {};
 }
 
+// For tcp. It pins memory for each peer, which would be too much in a job of EFA's size.
+void offer_ll_to_sends(Changes& changes) {
+  constexpr const char* kBuffers = "NCCL_ALLOC_P2P_NET_LL_BUFFERS";
+  constexpr const char* kThreshold = "NCCL_P2P_LL_THRESHOLD";
+  if (environment::get(kBuffers) || platform::enables(environment::get("NCCL_PROTO"), "", "LL") == false) return;
+  change(kBuffers, "1", changes);
+  // Above this, for each channel, copying twice the bytes costs more than LL saves.
+  if (!environment::get(kThreshold)) change(kThreshold, "4096", changes);
+}
+
 // The tuner's own init comes after NCCL has read these.
 Status apply_defaults(const platform::Instance& instance, Changes& changes) {
   const auto defaults = platform::nccl_defaults(instance, environment::get);
@@ -200,6 +210,7 @@ Status settle(Host& host, const LoadedSettings& loaded) {
   if (status && quirks.is_efa) status = describe_topology(host, nics, site, changes);
   if (!status) return status;
   if (quirks.is_efa) avoid_broken_nvls(changes);
+  if (quirks.is_tcp) offer_ll_to_sends(changes);
   announce(host, loaded, changes);
   warn_of_emulated_writes(host, site.instance);
   settle_gpu_direct(host, site.instance);

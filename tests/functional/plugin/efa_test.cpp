@@ -137,6 +137,11 @@ TEST_F(Efa, NvlsIsTurnedOffForAnNcclInWhichItIsBroken) {
   }
 }
 
+TEST_F(Efa, NcclIsNotAskedToPinMemoryForEachPeer) {
+  const Variable buffers("NCCL_ALLOC_P2P_NET_LL_BUFFERS", nullptr);
+  with_net([](Scope&, Net&) { EXPECT_EQ(environment::get("NCCL_ALLOC_P2P_NET_LL_BUFFERS"), std::nullopt); });
+}
+
 TEST_F(Efa, PayloadsPlacedTwiceAndASlowRailChangeNoByte) {
   inject("twice:all");
   inject("slow:0:200");

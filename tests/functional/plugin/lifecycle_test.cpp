@@ -134,6 +134,23 @@ TEST(Lifecycle, SaysWhatItRunsOnInOneBlock) {
   });
 }
 
+TEST(Lifecycle, OffersLlToSmallSendsUnlessTheUserHasDecided) {
+  const auto after_init = [](const char* protocols, const char* buffers, const char* threshold) {
+    const Variable first("NCCL_PROTO", protocols);
+    const Variable second("NCCL_ALLOC_P2P_NET_LL_BUFFERS", buffers);
+    const Variable third("NCCL_P2P_LL_THRESHOLD", threshold);
+    with_net([](Scope&, Net&) {});
+    return concat(environment::get("NCCL_ALLOC_P2P_NET_LL_BUFFERS").value_or("-"), " ",
+                  environment::get("NCCL_P2P_LL_THRESHOLD").value_or("-"));
+  };
+  for (const char* with_ll : {static_cast<const char*>(nullptr), "^LL128", "ll,simple", "allreduce:simple"})
+    EXPECT_EQ(after_init(with_ll, nullptr, nullptr), "1 4096");
+  for (const char* without : {"simple", "^ll"}) EXPECT_EQ(after_init(without, nullptr, nullptr), "- -");
+  EXPECT_EQ(after_init(nullptr, "0", nullptr), "0 -");
+  EXPECT_EQ(after_init(nullptr, "1", nullptr), "1 -");
+  EXPECT_EQ(after_init(nullptr, nullptr, "100"), "1 100");
+}
+
 TEST(Lifecycle, FailsInitAloudForABadValue) {
   EXPECT_THAT(refusal_of("OFI_NCCL_MIN_STRIPE_SIZE", "big"),
               AllOf(HasSubstr("OFI_NCCL_MIN_STRIPE_SIZE=\"big\""), HasSubstr("from 128 to 1g")));
