@@ -134,6 +134,7 @@ Reply Objects::add_endpoint(const Domain& domain, const Request& request) {
   numbers[number] = ++last_id_;
   endpoints.emplace(last_id_, Endpoint{domain, request.object, request.send_queue, request.receive_queue, sends,
                                        receives, number, request.takes_unsolicited, request.is_low_latency});
+  ++endpoint_changes;
   endpoints.at(last_id_).turn = queues.at(request.send_queue).turn;
   return {.object = last_id_, .number = number, .ring = offset_of(sends), .receive_ring = offset_of(receives)};
 }
@@ -153,6 +154,7 @@ int Objects::destroy(pid_t process, Id id) {
     free_ring(endpoint->sends);
     free_ring(endpoint->receives);
     endpoints.erase(id);
+    ++endpoint_changes;
   } else if (const CompletionQueue* queue = owned_by(process, queues, id)) {
     if (has_one(endpoints, [&](const Endpoint& one) { return one.send_queue == id || one.receive_queue == id; }))
       return EBUSY;

@@ -106,6 +106,7 @@ class Objects {
   std::map<Id, AddressHandle> handles;
   std::map<Id, CompletionQueue> queues;
   std::map<Id, Endpoint> endpoints;
+  std::uint64_t endpoint_changes = 0;  // How many have come or gone.
 
  private:
   Reply add_registration(const Domain& domain, const Request& request);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdio>
+#include <iterator>
 #include <mutex>
 #include <utility>
 
@@ -42,10 +43,14 @@ std::optional<Clock::time_point> Wire::next_time() const {
 // Work mostly comes one piece at a time, so some of it is held back for later work to pass. Real NICs work side by
 // side, so none may always go last: it would look slow.
 void Wire::fetch() {
-  busy_.clear();
-  for (auto& [id, endpoint] : objects_.endpoints) {
-    if (endpoint.turn % share_.count == share_.number && endpoint.sends->size() > 0) busy_.emplace_back(id, &endpoint);
+  if (std::exchange(endpoint_changes_, objects_.endpoint_changes) != objects_.endpoint_changes) {
+    own_.clear();
+    for (auto& [id, endpoint] : objects_.endpoints) {
+      if (endpoint.turn % share_.count == share_.number) own_.emplace_back(id, &endpoint);
+    }
   }
+  busy_.clear();
+  std::ranges::copy_if(own_, std::back_inserter(busy_), [](const auto& one) { return one.second->sends->size() > 0; });
   std::ranges::shuffle(busy_, random_);
   for (const auto& [id, endpoint] : busy_) {
     while (endpoint->sends->size() > 0) {

@@ -106,6 +106,8 @@ class Wire {
   std::set<std::pair<const Nic*, const Nic*>> answered_;  // Who has heard from whom.
   std::deque<Transfer> ready_;
   std::multimap<Clock::time_point, Transfer> waiting_;
+  std::uint64_t endpoint_changes_ = 0;
+  std::vector<std::pair<Id, Endpoint*>> own_;  // Its share as of then, so that more threads do not slow each one.
   std::vector<std::pair<Id, Endpoint*>> busy_;
   std::vector<std::byte> buffer_;
   std::map<const Nic*, std::vector<Lagging>> lagging_;
