@@ -277,7 +277,7 @@ def threads(options: argparse.Namespace, plugins: Sequence[Contender]) -> Iterat
     site, table = Site(options, plugins, "p5en", device_options=["--threads", "8"]), Table("Threads, softefa")
 
     def measure(one: Contender) -> list[float]:
-        single, eight = (site.bench(one, "threads", "--threads", n, "--count", 200000)[0] for n in (1, 8))
+        single, eight = (site.bench(one, "threads", "--threads", n, "--count", 10**6)[0] for n in (1, 8))
         return [1e-3 / eight, single / eight]
 
     rows = [Row("8 threads, 8 B (1,000/s)", Target(), True), Row("8 threads over one", Target(figure=6), True)]

@@ -74,7 +74,7 @@ void time_collectives(GpuRank& rank, const Options& options) {
     for (std::size_t bytes = options.least; bytes <= options.most; bytes *= options.factor) {
       const int repeats = static_cast<int>(std::clamp<std::size_t>((16 << 20) / bytes, 2, 50));
       // Checking a large result takes far longer than making it.
-      const std::size_t samples = bytes < 1 << 20 ? 7 : bytes < 32 << 20 ? 3 : 1;
+      const std::size_t samples = bytes < 32 << 20 ? 7 : 1;
       if (samples > 1) median_seconds(rank, bytes, repeats, 1, collective);
       const double seconds = median_seconds(rank, bytes, repeats, samples, collective);
       if (rank.number == 0) std::printf("%s %10zu B %10.1f us\n", collective.name, bytes, seconds * 1e6);
