@@ -7,7 +7,9 @@
 #include <chrono>
 #include <csignal>
 #include <cstdlib>
+#include <future>
 #include <stdexcept>
+#include <vector>
 
 #include "base/text.hpp"
 #include "support/pattern.hpp"
@@ -31,6 +33,20 @@ void start_watchdog() {
     std::_Exit(1);
   });
   wind_watchdog();
+}
+
+// One thread would take longer over a large buffer than the collective does.
+void for_each_index(std::size_t count, auto visit) {
+  constexpr std::size_t kShare = 16 << 20;
+  const auto visit_share = [&](std::size_t first) {
+    const std::size_t end = std::min(first + kShare, count);
+    for (std::size_t index = first; index < end; ++index) visit(index);
+  };
+  std::vector<std::future<void>> others;
+  for (std::size_t first = kShare; first < count; first += kShare)
+    others.push_back(std::async(std::launch::async, visit_share, first));
+  visit_share(0);
+  for (auto& other : others) other.get();
 }
 
 Element sum_at(const GpuRank& rank, std::size_t index) {
@@ -137,7 +153,7 @@ double GpuRank::run(const Collective& collective, std::size_t bytes, int repeats
   const std::size_t outputs = comm == nullptr ? 0 : collective.output_is_one_block ? count / ranks : count;
 
   ++run_;
-  for (std::size_t index = 0; index < count; ++index) host_[index] = input_of(number, index);
+  for_each_index(count, [&](std::size_t index) { host_[index] = input_of(number, index); });
   check_cuda(cudaMemcpyAsync(input, host_, count * sizeof(Element), cudaMemcpyDefault, stream));
   await_stream();
 
@@ -154,10 +170,10 @@ double GpuRank::run(const Collective& collective, std::size_t bytes, int repeats
 
   check_cuda(cudaMemcpyAsync(host_, output, outputs * sizeof(Element), cudaMemcpyDefault, stream));
   await_stream();
-  for (std::size_t index = 0; index < outputs; ++index) {
-    if (host_[index] == collective.expected(*this, count, index)) continue;
+  for_each_index(outputs, [&](std::size_t index) {
+    if (host_[index] == collective.expected(*this, count, index)) return;
     throw std::runtime_error(concat(collective.name, " of ", bytes, " bytes is wrong at element ", index));
-  }
+  });
   return elapsed.count() / repeats;
 }
 
