@@ -67,22 +67,13 @@ class OfiFabric {
 
   template <class Handler>
   std::size_t poll(unsigned rail, Handler& handler) {
-    const ssize_t count = fi_cq_read(endpoints_[rail].queue(), entries_.data(), read_count_);
-    if (count <= most_for_special_) {
-      if (count == -FI_EAGAIN) return 0;
-      return count > 0 ? take_direct(rail, {entries_.data(), static_cast<std::size_t>(count)}, handler)
-                       : report_error(rail, count, handler);
-    }
-    const fi_cq_data_entry* entry = entries_.data();
-    const fi_cq_data_entry* const end = entry + count;
-    do {
-      if ((entry->flags & FI_REMOTE_WRITE) != 0) {
-        handler.on_immediate(rail, static_cast<std::uint32_t>(entry->data), written_length(*entry));
-      } else {
-        handler.on_completion(*static_cast<proto::Operation*>(entry->op_context), entry->len, false);
-      }
-    } while (++entry != end);
-    return static_cast<std::size_t>(count);
+    return take(rail, read_queue(rail), handler);
+  }
+
+  template <class Handler>
+  std::size_t poll_quiet(unsigned rail, Handler& handler) {
+    const ssize_t count = read_queue(rail);
+    return count == -FI_EAGAIN ? 0 : take_out_of_line(rail, count, handler);
   }
 
   template <class Handler>
@@ -113,6 +104,33 @@ class OfiFabric {
     }
     last_failure_ = code;
     return code == -FI_EAGAIN ? proto::Posted::later : proto::Posted::failed;
+  }
+
+  ssize_t read_queue(unsigned rail) { return fi_cq_read(endpoints_[rail].queue(), entries_.data(), read_count_); }
+
+  template <class Handler>
+  std::size_t take(unsigned rail, ssize_t count, Handler& handler) {
+    if (count <= most_for_special_) {
+      if (count == -FI_EAGAIN) return 0;
+      return count > 0 ? take_direct(rail, {entries_.data(), static_cast<std::size_t>(count)}, handler)
+                       : report_error(rail, count, handler);
+    }
+    const fi_cq_data_entry* entry = entries_.data();
+    const fi_cq_data_entry* const end = entry + count;
+    do {
+      if ((entry->flags & FI_REMOTE_WRITE) != 0) {
+        handler.on_immediate(rail, static_cast<std::uint32_t>(entry->data), written_length(*entry));
+      } else {
+        handler.on_completion(*static_cast<proto::Operation*>(entry->op_context), entry->len, false);
+      }
+    } while (++entry != end);
+    return static_cast<std::size_t>(count);
+  }
+
+  // So that a caller that mostly finds nothing needs no larger frame.
+  template <class Handler>
+  [[gnu::noinline]] std::size_t take_out_of_line(unsigned rail, ssize_t count, Handler& handler) {
+    return take(rail, count, handler);
   }
 
   // Where some completions are not the engine's. Each endpoint's receives are posted again as one batch, which costs

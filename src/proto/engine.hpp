@@ -255,11 +255,9 @@ class Engine {
     return end_pass(completions);
   }
 
-  // What it finds is handled out of line, so that the caller needs no larger frame.
   std::size_t poll_home(unsigned rail) {
     port().begin_round();
-    OutOfLine<Engine> handler{*this};
-    return end_pass(port().fabric().poll(rail, handler));
+    return end_pass(port().fabric().poll_quiet(rail, *this));
   }
 
   std::size_t end_pass(std::size_t completions) {

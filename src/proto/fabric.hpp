@@ -124,21 +124,6 @@ struct CompletionHandler {
   void on_breakdown(const std::string& cause);  // The rail itself is unusable.
 };
 
-// Stands for a handler, and keeps its code out of the poll's.
-template <class Handler>
-struct OutOfLine {
-  [[gnu::noinline]] void on_completion(Operation& operation, std::size_t received_bytes, bool more) {
-    handler.on_completion(operation, received_bytes, more);
-  }
-  [[gnu::noinline]] void on_immediate(unsigned rail, std::uint32_t immediate, std::size_t written_bytes) {
-    handler.on_immediate(rail, immediate, written_bytes);
-  }
-  void on_error(Operation& operation, const Mishap& mishap) { handler.on_error(operation, mishap); }
-  void on_breakdown(const std::string& cause) { handler.on_breakdown(cause); }
-
-  Handler& handler;
-};
-
 template <class F>
 concept Fabric = requires(F fabric, unsigned rail, wire::Address address, Destination destination, std::byte* bytes,
                           std::size_t size, Operation operation, Write write, CompletionHandler handler) {
@@ -161,6 +146,8 @@ concept Fabric = requires(F fabric, unsigned rail, wire::Address address, Destin
   { fabric.read(destination, bytes, write) } -> std::same_as<Posted>;
   { fabric.last_failure() } -> std::same_as<std::string>;
   { fabric.poll(rail, handler) } -> std::same_as<std::size_t>;
+  // The same, where it is likely to find nothing.
+  { fabric.poll_quiet(rail, handler) } -> std::same_as<std::size_t>;
   // Only if the sinks are separate. It is called in every round, and reads them only if they are `wanted`. Writes
   // may complete here too.
   { fabric.poll_sinks(handler, true) } -> std::same_as<std::size_t>;

@@ -28,7 +28,7 @@ class Rota {
   bool is_quiet() const { return empty_passes_ != 0; }
 
   // For each call while it `is_quiet`.
-  bool home_will_do() { return empty_passes_ > kLull && ++calls_ % kCallsPerLook != 0; }
+  bool home_will_do() const { return empty_passes_ > kLull && empty_passes_ % kCallsPerLook != 0; }
 
   // The home rail, and each of the others in turn.
   unsigned with_another(unsigned home_rail) {
@@ -44,7 +44,6 @@ class Rota {
  private:
   unsigned open_;
   unsigned unread_ = 0;
-  unsigned calls_ = 0;
   std::uint64_t empty_passes_ = 0;
   std::uint64_t step_;
 };

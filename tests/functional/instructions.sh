@@ -47,5 +47,5 @@ takes() {
 check_unless "$cannot" "an eager message" takes 700 200 2200 loop_back tcp loop --size 8
 check_unless "$cannot" "a written message" takes 1080 200 2200 loop_back tcp loop --size 65536
 check_unless "$cannot" "a test that finds nothing" takes 160 100 900 test_in_vain p5 wait --size 65536
-check_unless "$cannot" "one in a long wait" takes 97 2000 42000 test_in_vain p5 wait --size 65536
+check_unless "$cannot" "one in a long wait" takes 89 2000 42000 test_in_vain p5 wait --size 65536
 finish

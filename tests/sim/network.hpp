@@ -179,6 +179,11 @@ class SimFabric {
   }
 
   template <class Handler>
+  std::size_t poll_quiet(unsigned rail, Handler& handler) {
+    return poll(rail, handler);
+  }
+
+  template <class Handler>
   std::size_t poll_sinks(Handler& handler, bool wanted) {
     std::size_t count = 0;
     for (unsigned rail = 0; wanted && rail < traits_.rails; ++rail) count += poll(wire::kMaxRails + rail, handler);
