@@ -31,7 +31,7 @@ test::Net& start_net(test::Scope& scope) {
   return net;
 }
 
-void time_loop(test::Scope& scope, Load load, std::size_t connections) {
+void time_loop(test::Scope& scope, Load load, std::size_t connections, std::chrono::microseconds pause) {
   test::Net& net = start_net(scope);
   static std::array<std::byte, 64> bytes;
   for (std::size_t made = 1; made < connections; ++made) {
@@ -46,7 +46,7 @@ void time_loop(test::Scope& scope, Load load, std::size_t connections) {
     test::check(net.irecv(link.receive.pointer, {&target, 1}, received), "irecv");
   }
   test::TimedLink link(scope, link_to_self(scope, net), true, load.size);
-  std::printf("%.9g\n", test::seconds_each(load.count, [&](std::size_t count) { link.loop_back(count); }));
+  std::printf("%.9g\n", test::seconds_each(load.count, [&](std::size_t count) { link.loop_back(count, pause); }));
   // Releasing memory under thousands of open receives is no part of the measurement, and takes far longer.
   std::fflush(stdout);
   if (connections > 1) std::_Exit(0);

@@ -1,6 +1,7 @@
 // Measurements in which one process plays both ends. Each prints its figures on one line.
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 
 #include "support/traffic.hpp"
@@ -16,8 +17,8 @@ struct Load {
 };
 
 // Seconds for each message on the last of so many connections, one at a time. Each of the others has carried one, and
-// has a receive posted.
-void time_loop(test::Scope& scope, Load load, std::size_t connections);
+// has a receive posted. A `pause` after each send spares a profiler the polls that only wait for the device.
+void time_loop(test::Scope& scope, Load load, std::size_t connections, std::chrono::microseconds pause);
 // For a profiler: after some messages, `count` tests of a receive that nothing is sent to.
 void test_in_vain(test::Scope& scope, Load load);
 // Seconds and resident bytes for each further connection.

@@ -241,13 +241,11 @@ def instructions(options: argparse.Namespace, plugins: Sequence[Contender]) -> I
     many = with_many_connections(options, plugins)
 
     def growth(one: Contender) -> list[float]:
-        def count(connections: int, timers: bool) -> float:
-            return many.instructions(one, library_of(one), "loop", "--connections", connections, timers=timers)
+        loop = ("loop", "--pause", 200, "--connections")
+        few, lots = (many.instructions(one, library_of(one), *loop, n, timers=False) for n in (100, 10000))
+        return [lots / few]
 
-        return [count(10000, timers) / count(100, timers) for timers in (True, False)]
-
-    names = ("A message, 10,000 connections over 100", "The same without the timers")
-    many.fill(table, [Row(name, Target(figure=1.1)) for name in names], growth, alone=True)
+    many.fill(table, [Row("A message, 10,000 connections over 100", Target(figure=1.1))], growth, alone=True)
     yield table
 
 

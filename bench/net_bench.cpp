@@ -22,6 +22,7 @@ struct Options {
   std::vector<std::size_t> counts{1000};
   std::size_t connections = 1;
   std::size_t threads = 1;
+  int pause_us = 0;
   RingShape ring;
   int socket = -1;
   bool leads = false;
@@ -103,7 +104,8 @@ void run(const Options& options) {
   const Load load{options.sizes.front(), options.counts.front()};
   if (options.measure == "threads") return time_threads(load, options.threads);
   test::Scope::run([&](test::Scope& scope) {
-    if (options.measure == "loop") time_loop(scope, load, options.connections);
+    if (options.measure == "loop")
+      time_loop(scope, load, options.connections, std::chrono::microseconds(options.pause_us));
     if (options.measure == "wait") test_in_vain(scope, load);
     if (options.measure == "connect") time_connecting(scope, load.count);
     if (options.measure == "lookup") time_lookups(scope, load.count, options.on_gpu);
@@ -128,6 +130,7 @@ int main(int argc, char** argv) try {
   app.add_option("--count", options.counts, "Messages, round trips, tests, connections or regions")
       ->check(CLI::PositiveNumber);
   app.add_option("--connections", options.connections, "For a loop")->check(CLI::PositiveNumber);
+  app.add_option("--pause", options.pause_us, "For a loop: microseconds after each send")->check(CLI::PositiveNumber);
   app.add_option("--threads", options.threads, "For threads")->check(CLI::PositiveNumber);
   const std::map<std::string, Collective> collectives{{"all-reduce", Collective::all_reduce},
                                                       {"all-gather", Collective::all_gather},

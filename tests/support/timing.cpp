@@ -1,6 +1,7 @@
 #include "support/timing.hpp"
 
 #include <algorithm>
+#include <thread>
 
 namespace railyard::test {
 
@@ -75,10 +76,11 @@ void TimedLink::stream(std::size_t count) {
   finish(leads_ ? confirmation : send(1), 1);
 }
 
-void TimedLink::loop_back(std::size_t count) {
+void TimedLink::loop_back(std::size_t count, std::chrono::microseconds pause) {
   for (; count > 0; --count) {
     void* awaited = receive(0);
     finish(send(size_), size_);
+    std::this_thread::sleep_for(pause);
     finish(awaited, size_);
   }
 }

@@ -34,7 +34,8 @@ class TimedLink {
   // From the leader, which returns once the other end has confirmed the last message.
   void stream(std::size_t count);
   // These three are for a link whose two ends are joined to each other.
-  void loop_back(std::size_t count);
+  // A `pause` after each send lets the device finish before the receive is tested.
+  void loop_back(std::size_t count, std::chrono::microseconds pause = {});
   void stream_back(std::size_t count);
   // Tests a receive so many times before anything is sent to it.
   void wait_for_one(std::size_t tests);
