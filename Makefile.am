@@ -2,7 +2,7 @@
 ACLOCAL_AMFLAGS = -I m4
 ARFLAGS = cr
 
-AM_CPPFLAGS = -I$(srcdir)/include -I$(srcdir)/src -I$(srcdir)/tests $(LIBFABRIC_CPPFLAGS) $(CLI11_CPPFLAGS) \
+AM_CPPFLAGS = -I$(srcdir)/include -I$(srcdir)/src -I$(srcdir)/tools -I$(srcdir)/tests $(LIBFABRIC_CPPFLAGS) $(CLI11_CPPFLAGS) \
   $(GTEST_CPPFLAGS) $(TOMLPLUSPLUS_CPPFLAGS) $(HWLOC_CPPFLAGS) $(JSON_CPPFLAGS)
 src/cli/%.o tidy/%: AM_CPPFLAGS += -DRAILYARD_LIBDIR='"$(libdir)"' -DRAILYARD_BINDIR='"$(bindir)"'
 AM_CXXFLAGS = -Wall -Wextra -pthread -fPIC -fvisibility=hidden $(RAILYARD_FLAGS)
@@ -22,7 +22,7 @@ include src/cli/Makefile.inc
 include packaging/Makefile.inc
 include tests/Makefile.inc
 include tests/gpu/Makefile.inc
-include tests/softefa/Makefile.inc
+include tools/softefa/Makefile.inc
 include bench/Makefile.inc
 
 # With a sanitizer, optimising takes longer than it saves except where messages flow.

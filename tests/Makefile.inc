@@ -29,7 +29,7 @@ tests_libsim_a_SOURCES = \
 check_PROGRAMS += tests/unit/unit_tests
 TESTS += tests/unit/unit_tests
 tests_unit_unit_tests_SOURCES = \
-  tests/softefa/device/model.cpp \
+  tools/softefa/device/model.cpp \
   tests/unit/counters_test.cpp \
   tests/unit/failover_test.cpp \
   tests/unit/handshake_test.cpp \
@@ -56,12 +56,13 @@ tests_functional_plugin_tests_SOURCES = \
   tests/functional/plugin/gpu_test.cpp \
   tests/functional/plugin/lifecycle_test.cpp \
   tests/functional/plugin/misuse_test.cpp \
+  tests/functional/plugin/nccl_settings_test.cpp \
   tests/functional/plugin/peer_test.cpp \
   tests/functional/plugin/resource_test.cpp \
   tests/functional/plugin/restart_test.cpp \
   tests/functional/plugin/stream.hpp \
   tests/functional/plugin/tuner_test.cpp \
-  tests/softefa/verbs/client.cpp \
+  tools/softefa/client.cpp \
   tests/support/fabric_spy.cpp tests/support/fabric_spy.hpp \
   tests/support/usage.cpp tests/support/usage.hpp
 tests_functional_plugin_tests_LDFLAGS = -rdynamic
@@ -75,7 +76,7 @@ tests_functional_fake_profiler_so_LDFLAGS = -shared
 # Each says so, and counts as skipped, if what it needs was not built.
 SHELL_TESTS = tests/functional/efa.sh tests/functional/failover.sh tests/functional/plugin.sh tests/functional/mpi.sh \
   tests/functional/install.sh tests/functional/instructions.sh tests/functional/nvtx.sh tests/functional/tools.sh tests/functional/tune.sh \
-  tests/fuzz/run.sh tests/model/run.sh tests/sim/variants.sh
+  tests/functional/nccl_settings.sh tests/functional/startup.sh tests/fuzz/run.sh tests/model/run.sh tests/sim/variants.sh
 TESTS += $(SHELL_TESTS)
 EXTRA_DIST += $(SHELL_TESTS) tests/functional/fake_all_reduce_perf tests/support/lsan.supp tests/support/setup.sh tests/support/tally.sh
 CLEANFILES = tests/functional/selftest.json

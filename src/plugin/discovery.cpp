@@ -1,6 +1,5 @@
 #include "plugin/discovery.hpp"
 
-#include <dlfcn.h>
 #include <unistd.h>
 
 #include "base/environment.hpp"
@@ -12,37 +11,19 @@
 #include "ofi/endpoint.hpp"
 #include "ofi/gpu_direct.hpp"
 #include "platform/grouping.hpp"
-#include "platform/nccl_topology.hpp"
-#include "platform/protocols.hpp"
 #include "platform/sysfs.hpp"
 #include "plugin/declining.hpp"
+#include "plugin/nccl_settings.hpp"
 #include "plugin/tuning.hpp"
 #include "wire/handle.hpp"
 
 namespace railyard::plugin {
 namespace {
 
-// NCCL's variables that `init` has set, as NAME=value.
-using Changes = std::vector<std::string>;
-
-void change(const std::string& name, const std::string& value, Changes& changes) {
-  environment::set(name, value);
-  changes.push_back(concat(name, "=", value));
-}
-
 std::string host_name() {
   std::array<char, 256> name{};
   gethostname(name.data(), name.size() - 1);
   return name.data();
-}
-
-// As ncclGetVersion gives it, or 0 if this process has no NCCL that says. A framework may keep its copy out of sight.
-int nccl_release() {
-  const std::unique_ptr<void, int (*)(void*)> library(dlopen("libnccl.so.2", RTLD_LAZY | RTLD_NOLOAD), dlclose);
-  void* const function = dlsym(library ? library.get() : RTLD_DEFAULT, "ncclGetVersion");
-  int release = 0;
-  if (function != nullptr) reinterpret_cast<int (*)(int*)>(function)(&release);
-  return release;
 }
 
 // The PCI tree is read once in a process, however often NCCL starts the plugin.
@@ -69,55 +50,6 @@ platform::Site site_of(const Host& host, const LoadedSettings& loaded) {
                                ? settings.skip_lonely_nics
                                : site.instance.has(platform::Instance::lonely_nics);
   return site;
-}
-
-Status narrow_protocols(const ofi::Provider& provider, Changes& changes) {
-  // A byte stream puts a word's data before its flag, but may stop in the middle of a line and copy the rest backwards.
-  using platform::Ordering;
-  const Ordering ordering = provider.quirks.keeps_lines_in_order ? Ordering::lines
-                            : provider.quirks.is_tcp             ? Ordering::words
-                                                                 : Ordering::none;
-  const auto protocols = platform::safe_protocols(
-      {environment::get("NCCL_PROTO"), environment::get("NCCL_ALLOC_P2P_NET_LL_BUFFERS")}, ordering, provider.name);
-  if (!protocols) return protocols.error();
-  if (*protocols) change("NCCL_PROTO", **protocols, changes);
-  return {};
-}
-
-// For tcp. It pins memory for each peer, which would be too much in a job of EFA's size.
-void offer_ll_to_sends(Changes& changes) {
-  constexpr const char* kBuffers = "NCCL_ALLOC_P2P_NET_LL_BUFFERS";
-  constexpr const char* kThreshold = "NCCL_P2P_LL_THRESHOLD";
-  if (environment::get(kBuffers) || platform::enables(environment::get("NCCL_PROTO"), "", "LL") == false) return;
-  change(kBuffers, "1", changes);
-  // Above this, for each channel, copying twice the bytes costs more than LL saves.
-  if (!environment::get(kThreshold)) change(kThreshold, "4096", changes);
-}
-
-// The tuner's own init comes after NCCL has read these.
-Status apply_defaults(const platform::Instance& instance, Changes& changes) {
-  const auto defaults = platform::nccl_defaults(instance, environment::get);
-  if (!defaults) return defaults.error();
-  for (const std::string& warning : defaults->warnings) log::alert(warning);
-  for (const auto& [name, value] : defaults->variables) change(name, value, changes);
-  return {};
-}
-
-// Before 2.18.5, NCCL's NVLS does not work with EFA.
-void avoid_broken_nvls(Changes& changes) {
-  const int release = nccl_release();
-  if (release > 0 && release < 21805 && !environment::get("NCCL_NVLS_ENABLE")) change("NCCL_NVLS_ENABLE", "0", changes);
-}
-
-Status describe_topology(const Host& host, const std::vector<platform::Nic>& nics, const platform::Site& site,
-                         Changes& changes) {
-  for (const std::string& note : platform::shortcomings(nics, site)) log::warn(note);
-  const std::string text = platform::nccl_topology(site.machine, nics, host.devices);
-  if (text.empty()) return {};
-  const Result<bool> published = platform::publish_topology(text);
-  if (!published) return published.error();
-  if (*published) changes.push_back("NCCL_TOPO_FILE=" + *environment::get("NCCL_TOPO_FILE"));
-  return {};
 }
 
 void warn_of_emulated_writes(const Host& host, const platform::Instance& instance) {
@@ -155,7 +87,7 @@ std::string libraries_in_use() {
   return join(files, ", ");
 }
 
-void announce(const Host& host, const LoadedSettings& loaded, const Changes& changes) {
+void announce(const Host& host, const LoadedSettings& loaded) {
   const ofi::Quirks& quirks = host.provider.quirks;
   log::info(concat("Railyard ", PACKAGE_VERSION, " on libfabric ", host.provider.library_version, ", provider ",
                    quirks.is_efa ? wire::describe_fabric(host.provider.fabric_id) : host.provider.name,
@@ -170,7 +102,6 @@ void announce(const Host& host, const LoadedSettings& loaded, const Changes& cha
   }
   log::info("changed settings: " + (loaded.changed.empty() ? "none" : join(loaded.changed, " ")));
   if (!loaded.ignored.empty()) log::info("accepted, with no effect in Railyard: " + join(loaded.ignored, " "));
-  if (!changes.empty()) log::info("set for NCCL: " + join(changes, " "));
 }
 
 // All that follows from the provider's having devices.
@@ -204,17 +135,10 @@ Status settle(Host& host, const LoadedSettings& loaded) {
   host.copies_in_threads = quirks.is_tcp && !quirks.is_layered_tcp && !quirks.recovers &&
                            settings.tcp_thread_min_cpus > 0 && usable_processors() >= settings.tcp_thread_min_cpus;
 
-  Changes changes;
-  Status status = narrow_protocols(host.provider, changes);
-  if (status) status = apply_defaults(site.instance, changes);
-  if (status && quirks.is_efa) status = describe_topology(host, nics, site, changes);
-  if (!status) return status;
-  if (quirks.is_efa) avoid_broken_nvls(changes);
-  if (quirks.is_tcp) offer_ll_to_sends(changes);
-  announce(host, loaded, changes);
+  announce(host, loaded);
   warn_of_emulated_writes(host, site.instance);
   settle_gpu_direct(host, site.instance);
-  return {};
+  return configure_nccl(host, nics, site);
 }
 
 }  // namespace

@@ -3,7 +3,7 @@
 # shellcheck source=tests/support/setup.sh
 . "${srcdir-}/tests/support/setup.sh"
 tests=tests/functional/plugin_tests
-general='-Efa.*:Gpu.*:*Failover.*'
+general='-Efa*:Gpu.*:*Failover.*'
 # Under a sanitizer restarts are slow on tcp, so they are left to efa.sh.
 [ -z "$SANITIZERS" ] || general="$general:Restarts.*"
 

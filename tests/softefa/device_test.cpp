@@ -7,7 +7,7 @@
 #include <numeric>
 #include <thread>
 
-#include "softefa/verbs/client.hpp"
+#include "softefa/client.hpp"
 #include "softefa/verbs/efadv.hpp"
 #include "support/child.hpp"
 #include "support/pattern.hpp"

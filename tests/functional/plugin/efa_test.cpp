@@ -6,15 +6,13 @@
 #include <set>
 
 #include "fixture.hpp"
-#include "softefa/verbs/client.hpp"
+#include "softefa/client.hpp"
 #include "support/fabric_spy.hpp"
 
 namespace railyard::test {
 namespace {
 
 using softefa::inject;
-
-int release_of_nccl = 0;
 
 class Efa : public testing::Test {
  protected:
@@ -126,22 +124,6 @@ TEST_F(Efa, ALimitOnRegistrationsIsNamedAndTheConnectionLives) {
   });
 }
 
-TEST_F(Efa, NvlsIsTurnedOffForAnNcclInWhichItIsBroken) {
-  for (const auto& [release, given, expected] :
-       {std::tuple<int, const char*, const char*>{21803, nullptr, "0"}, {21803, "1", "1"}, {21805, nullptr, "unset"}}) {
-    const Variable nvls("NCCL_NVLS_ENABLE", given);
-    release_of_nccl = release;
-    with_net([](Scope&, Net&) { EXPECT_THAT(take_log(), HasSubstr("libraries: NCCL 2.18.")); });
-    release_of_nccl = 0;
-    EXPECT_EQ(environment::get("NCCL_NVLS_ENABLE").value_or("unset"), expected);
-  }
-}
-
-TEST_F(Efa, NcclIsNotAskedToPinMemoryForEachPeer) {
-  const Variable buffers("NCCL_ALLOC_P2P_NET_LL_BUFFERS", nullptr);
-  with_net([](Scope&, Net&) { EXPECT_EQ(environment::get("NCCL_ALLOC_P2P_NET_LL_BUFFERS"), std::nullopt); });
-}
-
 TEST_F(Efa, PayloadsPlacedTwiceAndASlowRailChangeNoByte) {
   inject("twice:all");
   inject("slow:0:200");
@@ -179,22 +161,5 @@ TEST_F(Efa, DevicesHaveTheirOwnNamesPathsAndGuids) {
   });
 }
 
-TEST_F(Efa, TheUsersTopologyWinsAndAnInheritedOneIsMadeAnew) {
-  for (const char* given : {"/etc/mine.xml", "/proc/self/./fd/999"}) {
-    const Variable file("NCCL_TOPO_FILE", given);
-    with_net([](Scope&, Net&) {});
-    const std::string now = *environment::get("NCCL_TOPO_FILE");
-    std::string first_word;
-    std::ifstream(now) >> first_word;
-    EXPECT_TRUE(given[1] == 'e' ? now == given : first_word == "<system") << now;
-  }
-}
-
 }  // namespace
 }  // namespace railyard::test
-
-// NOLINTNEXTLINE(readability-identifier-naming): this program stands where NCCL does.
-extern "C" [[gnu::visibility("default")]] int ncclGetVersion(int* release) {
-  *release = railyard::test::release_of_nccl;
-  return 0;
-}

@@ -7,7 +7,7 @@
 
 #include <cstdio>
 
-#include "softefa/verbs/client.hpp"
+#include "softefa/client.hpp"
 #include "stream.hpp"
 
 namespace railyard::test {

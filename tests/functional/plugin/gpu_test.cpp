@@ -6,8 +6,8 @@
 #include <thread>
 
 #include "fixture.hpp"
+#include "softefa/client.hpp"
 #include "softefa/cuda.hpp"
-#include "softefa/verbs/client.hpp"
 #include "support/fabric_spy.hpp"
 #include "support/pattern.hpp"
 

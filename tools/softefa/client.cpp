@@ -1,4 +1,4 @@
-#include "softefa/verbs/client.hpp"
+#include "softefa/client.hpp"
 
 #include <fcntl.h>
 #include <pthread.h>

@@ -6,7 +6,7 @@
 #include <mutex>
 #include <vector>
 
-#include "softefa/verbs/client.hpp"
+#include "softefa/client.hpp"
 #include "softefa/verbs/efadv.hpp"
 
 namespace softefa {

@@ -13,9 +13,9 @@
 
 #include "base/environment.hpp"
 #include "base/text.hpp"
+#include "softefa/client.hpp"
 #include "softefa/device/model.hpp"
 #include "softefa/device/server.hpp"
-#include "softefa/verbs/client.hpp"
 
 namespace softefa {
 namespace {
