@@ -12,7 +12,7 @@ softefa_SOURCES = \
   tools/softefa/device/server.cpp tools/softefa/device/server.hpp \
   tools/softefa/device/wire.cpp tools/softefa/device/wire.hpp \
   tools/softefa/interface.hpp \
-  tools/softefa/client.cpp tools/softefa/verbs/client.hpp
+  tools/softefa/client.cpp tools/softefa/client.hpp
 softefa_LDADD = src/libcore.a $(HWLOC_LIBS) -ldl
 
 # It is loaded into programs such as mpirun, which have no sanitizer's runtime.
