@@ -22,10 +22,17 @@ status=0
 find "$folder/tests" -name '*.log' -delete 2>/dev/null || true
 make -s -C "$folder" -j"$(nproc)" check VERBOSE=1 || status=1
 find "$folder/tests" -name '*.log' -exec grep -h '^SKIPPED' {} +  || true
-find "$folder/tests" -name '*.log' -exec awk -v status=$status '
-  /^[0-9]+ passed, [0-9]+ failed, [0-9]+ skipped$/ { last[FILENAME] = $0 }
-  END {
-    for (name in last) { split(last[name], word, " "); passed += word[1]; failed += word[3]; skipped += word[5] }
-    printf "%d passed, %d failed, %d skipped\n", passed, failed == 0 ? status : failed, skipped
-  }' {} +
-exit $status
+passed=0 failed=0 skipped=0
+while read -r log; do
+  [ -n "$log" ] || { echo "FAILED: no suite ran" && failed=1 && break; }
+  IFS=' ,' read -r more_passed _ more_failed _ more_skipped _ <<END
+$({ echo 0 passed, 0 failed, 0 skipped && grep -aE '^[0-9]+ passed, [0-9]+ failed, [0-9]+ skipped$' "$log"; } | tail -n 1)
+END
+  [ $((more_passed + more_failed + more_skipped)) -gt 0 ] || { echo "FAILED: $log ran no test" && more_failed=1; }
+  passed=$((passed + more_passed)) failed=$((failed + more_failed)) skipped=$((skipped + more_skipped))
+done <<END
+$(find "$folder/tests" -name '*.log')
+END
+[ $failed -gt 0 ] || failed=$status
+echo "$passed passed, $failed failed, $skipped skipped"
+[ "$failed" -eq 0 ]

@@ -2,7 +2,7 @@
 # The Debian package and the relocatable tarball, each installed outside the checkout and beside another plugin.
 # shellcheck source=tests/support/setup.sh
 . "${srcdir-}/tests/support/setup.sh"
-[ -z "$SANITIZERS" ] || finish
+skip_if_sanitized "the packages"
 if [ ! -x tests/functional/ring ] || [ ! -x softefa ] || ! command -v dpkg-shlibdeps >/dev/null; then
   skip "install dpkg-dev, libibverbs-dev, Open MPI and CLI11" "the packages"
   finish

@@ -10,7 +10,7 @@ if [ -n "$no_other" ] || [ ! -x softefa ] || [ ! -x $programs/ring ] || [ ! -x $
   finish
 fi
 
-[ -z "$SANITIZERS" ] || { skip "it is left to the build without sanitizers" "start-up on the efa provider" && finish; }
+skip_if_sanitized "start-up on the efa provider"
 transfer=$programs/nccl_message_transfer
 
 # cannot_start PATTERN [NAME=VALUE...] [COMMAND...]

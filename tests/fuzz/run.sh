@@ -5,7 +5,7 @@ set -u
 top=$(cd "$(dirname "$0")/../.." && pwd)
 # shellcheck source=tests/support/tally.sh
 . "$top/tests/support/tally.sh"
-[ -z "${SANITIZERS-}" ] || finish
+skip_if_sanitized "the fuzzers"
 seconds=${1:-3} optimisation=${2:--O0}
 if ! command -v clang++ >/dev/null; then
   skip "install clang and libclang-rt-dev" "the fuzzers"
@@ -14,14 +14,14 @@ fi
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
-# fuzz TARGET SOURCE...
+# fuzz TARGET SOURCE...: libFuzzer counts two runs before it has made up any input.
 fuzz() {
   target=$1
   shift
   printf '#include "%s.cpp"\n' "fuzz/${target}_fuzz" base/text wire/handle "$@" >"$work/$target.cpp"
   clang++ -std=c++20 "$optimisation" -g1 -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all \
     -I"$top/src" -I"$top/tests" -o "$work/$target" "$work/$target.cpp" &&
-    passes_with 'Done [0-9]+ runs' "$work/$target" -max_total_time="$seconds" -len_control=0 -max_len=2048 -close_fd_mask=2 &&
+    passes_with 'Done [0-9]{2,} runs' "$work/$target" -max_total_time="$seconds" -len_control=0 -max_len=2048 -close_fd_mask=2 &&
     echo "$output" | tail -n 2
 }
 check "no handle breaks its decoder" fuzz handle

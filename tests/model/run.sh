@@ -5,7 +5,7 @@ set -u
 here=$(cd "$(dirname "$0")" && pwd)
 # shellcheck source=tests/support/tally.sh
 . "$here/../support/tally.sh"
-[ -z "${SANITIZERS-}" ] || finish
+skip_if_sanitized "the model of recovery"
 if ! command -v spin >/dev/null; then
   skip "install spin" "the model of recovery"
   finish
@@ -24,7 +24,8 @@ holds() {
     echo "$output" | grep 'states, stored'
 }
 
-if [ $# = 3 ]; then
+if [ $# != 0 ]; then
+  [ $# = 3 ] && [ "$1" -gt 0 ] && [ "$2" -gt 0 ] || ! echo "Give PEERS MESSAGES FAULTS, the first two at least 1." || finish
   check "recovery holds" holds "$@"
   finish
 fi

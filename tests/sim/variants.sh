@@ -2,7 +2,7 @@
 # Breaks recovery in five ways, in a copy of its source, and checks that the simulator's jobs catch each.
 # shellcheck source=tests/support/setup.sh
 . "${srcdir-}/tests/support/setup.sh"
-[ -z "$SANITIZERS" ] || finish
+skip_if_sanitized "the broken variants"
 if [ ! -x tests/unit/unit_tests ]; then
   skip "the unit tests were not built: install GoogleTest" "the broken variants"
   finish

@@ -66,12 +66,21 @@ END
   passed=$((passed + ${more_passed:-0}))
   skipped=$((skipped + ${more_skipped:-0}))
   failed=$((failed + ${more_failed:-0}))
-  [ "$status" -eq 0 ] || [ "$status" -eq 77 ] || [ "${more_failed:-0}" -gt 0 ] || failed=$((failed + 1))
+  [ "${more_failed:-0}" -eq 0 ] || return 0
+  if [ "$status" -ne 0 ] && [ "$status" -ne 77 ]; then
+    check "$* exited with status $status" false
+  elif [ $((${more_passed:-0} + ${more_skipped:-0})) -eq 0 ]; then
+    check "$* ran no test" false
+  fi
 }
 
 skip() { check_unless "$1" "$2" false; }
 
+# skip_if_sanitized NAME: ends a script that has nothing for a sanitizer to find.
+skip_if_sanitized() { [ -z "${SANITIZERS-}" ] || { skip "it is left to the build without sanitizers" "$1" && finish; }; }
+
 finish() {
+  [ $((passed + failed + skipped)) -gt 0 ] || check "no test ran" false
   echo "$passed passed, $failed failed, $skipped skipped"
   [ "$failed" -eq 0 ] || exit 1
   [ "$passed" -gt 0 ] || exit 77 # Automake's code for a test that was skipped.
