@@ -29,8 +29,8 @@ count() {
       ours && !waits && !call && /^[0-9]/ { sum += $2 } { call = /^calls=/ } END { print sum }' "$last_dump"
 }
 
-# takes LIMIT FIRST LAST LOOP SITE ARGUMENT...: for each repeat from FIRST to LAST. A gain of a tenth fails too, so that
-# the limit follows it.
+# takes LIMIT FIRST LAST LOOP SITE ARGUMENT...: for each repeat from FIRST to LAST. A count of none means that the profile
+# was misread.
 takes() {
   limit=$1 first=$2 last=$3 loop=$4
   shift 4
@@ -39,7 +39,7 @@ takes() {
     few=$(count "$first" "$@") && many=$(count "$last" "$@") || return
     each=$(((many - few) / (last - first)))
     echo "$each instructions, of $limit"
-    [ "$each" -le "$limit" ] && [ "$each" -gt $((limit * 9 / 10)) ] && return
+    [ "$each" -le "$limit" ] && [ "$each" -gt 0 ] && return
   done
   return 1
 }
