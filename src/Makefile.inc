@@ -76,8 +76,10 @@ src_libofi_a_SOURCES = \
   src/ofi/handles.hpp \
   src/ofi/ofi_fabric.cpp src/ofi/ofi_fabric.hpp \
   src/ofi/provider.cpp src/ofi/provider.hpp \
+  src/ofi/queue_sizes.cpp src/ofi/queue_sizes.hpp \
   src/ofi/region_cache.cpp src/ofi/region_cache.hpp \
-  src/ofi/sinks.cpp src/ofi/sinks.hpp
+  src/ofi/sinks.cpp src/ofi/sinks.hpp \
+  src/ofi/trial.cpp src/ofi/trial.hpp
 
 # NCCL opens the plugin by name and nothing links it, so it is built as a program and needs no Libtool.
 # It is never unloaded, because NCCL before 2.28 closes it with no call that could stop its thread.

@@ -82,7 +82,8 @@ constexpr Setting kInherited[] = {
     {"DISABLE_NATIVE_RDMA_CHECK", Flag{&Settings::accepts_emulated_writes}, "0",
      "No warning on standard error where the instance type has RDMA write and libfabric emulates it."},
     {"CQ_SIZE", Integer{&Settings::cq_size, 0, 1 << 20}, "0",
-     "Entries in each completion queue. 0 takes 2k where the queue grows when full (`tcp`), and otherwise 64k."},
+     "Entries in each completion queue. 0 takes 2k where the queue grows when full (`tcp`), and otherwise 32k, the "
+     "most that EFA allows."},
     {"CQ_READ_COUNT", Integer{&Settings::cq_read_count, 1, kMaxQueueRead}, "16",
      "Completions that one read of a queue takes."},
     {"RDMA_MAX_POSTED_EAGER_BUFFERS", Integer{&Settings::posted_receives, 1, 4096}, "64",

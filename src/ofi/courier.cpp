@@ -4,11 +4,10 @@
 
 namespace railyard::ofi {
 
-Status Courier::open(const Domains& domains, std::size_t queue_size) {
+Status Courier::open(const Domains& domains, const QueueSizes& sizes) {
   rails_ = domains.rails();
   for (unsigned rail = 0; rail < rails_; ++rail) {
-    if (Status opened = endpoints_[rail].open(domains.courier(rail), queue_size, domains.quirks()); !opened)
-      return opened;
+    if (Status opened = endpoints_[rail].open(domains.courier(rail), sizes, domains.quirks()); !opened) return opened;
   }
   thread_.start("railyard-send", [this] { serve(); });
   return {};

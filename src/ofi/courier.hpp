@@ -16,7 +16,7 @@ namespace railyard::ofi {
 // One caller at a time.
 class Courier {
  public:
-  Status open(const Domains& domains, std::size_t queue_size);
+  Status open(const Domains& domains, const QueueSizes& sizes);
   Status close_endpoints();
   Status close();
 

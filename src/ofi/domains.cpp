@@ -5,6 +5,8 @@
 
 #include <mutex>
 
+#include "ofi/queue_sizes.hpp"
+
 namespace railyard::ofi {
 namespace {
 
@@ -51,6 +53,14 @@ Status Domain::open(const Interface& interface, bool single_threaded) {
   info_.reset(fi_dupinfo(interface.info.get()));
   if (!info_) throw std::bad_alloc();
   if (single_threaded) info_->domain_attr->threading = FI_THREAD_DOMAIN;
+  if (std::string_view(info_->fabric_attr->prov_name) == "efa") limit_efa_depths(*info_);
+  // An engine's lock covers a completion queue and its endpoints, so efa-direct need lock neither. The efa fabric
+  // must: its endpoints share lists in the domain, which some releases guard only under FI_THREAD_SAFE.
+  if (std::string_view(info_->fabric_attr->name) == "efa-direct") {
+    constexpr int kControlUnified = 3;  // FI_PROGRESS_CONTROL_UNIFIED, which older headers lack.
+    info_->domain_attr->threading = FI_THREAD_COMPLETION;
+    info_->domain_attr->control_progress = static_cast<fi_progress>(kControlUnified);
+  }
   int code = fi_fabric(info_->fabric_attr, fabric_.out(), nullptr);
   if (code == 0) code = fi_domain(fabric_.get(), info(), domain_.out(), nullptr);
   return code == 0 ? Status{} : failure("open a domain", code);

@@ -79,34 +79,57 @@ Status examine(Provider& provider) {
   return status;
 }
 
-Status Endpoint::open(const Domain& domain, std::size_t queue_size, const Quirks& quirks, bool low_latency) {
+Status Endpoint::open(const Domain& domain, const QueueSizes& sizes, const Quirks& quirks, bool low_latency) {
   domain_ = &domain;
   quirks_ = &quirks;
-  fi_cq_attr queue{};
-  queue.size = queue_size;
-  queue.format = FI_CQ_FORMAT_DATA;
-  queue.wait_obj = FI_WAIT_NONE;
-  if (const int code = fi_cq_open(domain.get(), &queue, queue_.out(), nullptr); code != 0) {
-    return domain.failure(concat("open a completion queue of ", queue_size, " (OFI_NCCL_CQ_SIZE)"), code);
-  }
+  sizes_ = sizes;
+  if (Status opened = open_queue(); !opened) return opened;
 
   fi_av_attr addresses{};
   addresses.type = FI_AV_TABLE;
   fi_eq_attr events{};
   events.wait_obj = FI_WAIT_NONE;
-  const Info for_packets(fi_dupinfo(domain.info()));
-  if (!for_packets) throw std::bad_alloc();
+  const Info for_packets = info_for(false, sizes.packet_receives);
   if (quirks.is_direct && low_latency) for_packets->tx_attr->tclass = FI_TC_LOW_LATENCY;
 
   int code = fi_av_open(domain.get(), &addresses, addresses_.out(), nullptr);
   if (code == 0 && quirks.is_efa) code = fi_eq_open(domain.fabric(), &events, events_.out(), nullptr);
-  if (code == 0) code = open_one(endpoint_, for_packets.get(), address_);
+  if (code == 0) code = open_one(endpoint_, for_packets, address_);
   data_address_ = address_;
   if (code == 0 && (quirks.is_direct || quirks.recovers)) code = open_sink();
   sender_ = get();
   writer_ = quirks.is_direct ? sink() : get();
   if (code == 0 && quirks.recovers) code = open_writer();
   return code == 0 ? Status{} : cannot_open(code);
+}
+
+// A device refuses a queue that is too deep for it as an invalid argument.
+Status Endpoint::open_queue() {
+  for (;; sizes_.completions /= 2) {
+    fi_cq_attr queue{};
+    queue.size = sizes_.completions;
+    queue.format = FI_CQ_FORMAT_DATA;
+    queue.wait_obj = FI_WAIT_NONE;
+    const int code = fi_cq_open(domain_->get(), &queue, queue_.out(), nullptr);
+    if (code == 0) return {};
+    if (code == -FI_EINVAL && sizes_.completions / 2 >= sizes_.least_completions) continue;
+    return domain_->failure(concat("open a completion queue of ", sizes_.completions, " (OFI_NCCL_CQ_SIZE)"), code,
+                            quirks_->is_efa ? concat("The NIC has ", domain_->info()->domain_attr->cq_cnt,
+                                                     " completion queues for all processes: end those that are left "
+                                                     "over, and unset FI_EFA_CQ_SIZE")
+                                            : "");
+  }
+}
+
+// On efa-direct these are the depths of the NIC's own rings, which take pinned memory whether or not they are used.
+Info Endpoint::info_for(bool posts_writes, std::size_t receives) const {
+  constexpr std::size_t kLeastReceives = 64;
+  Info info(fi_dupinfo(domain_->info()));
+  if (!info) throw std::bad_alloc();
+  if (!quirks_->is_direct) return info;
+  if (!posts_writes) info->tx_attr->size = std::min(info->tx_attr->size, proto::FabricTraits::kSendPackets);
+  info->rx_attr->size = std::min(info->rx_attr->size, std::max(receives, kLeastReceives));
+  return info;
 }
 
 Error Endpoint::cannot_open(int code) const {
@@ -122,10 +145,10 @@ Error Endpoint::cannot_open(int code) const {
                               : "");
 }
 
-int Endpoint::open_one(Owned<fid_ep>& endpoint, fi_info* info, wire::Address& address) const {
+int Endpoint::open_one(Owned<fid_ep>& endpoint, const Info& info, wire::Address& address) const {
   FullAddress name{};
   std::size_t name_size = name.size();
-  int code = fi_endpoint(domain_->get(), info, endpoint.out(), nullptr);
+  int code = fi_endpoint(domain_->get(), info.get(), endpoint.out(), nullptr);
   if (code == 0) code = fi_ep_bind(endpoint.get(), &addresses_.get()->fid, 0);
   if (code == 0) code = fi_ep_bind(endpoint.get(), &queue_.get()->fid, FI_TRANSMIT | FI_RECV);
   if (code == 0 && quirks_->is_efa) code = fi_ep_bind(endpoint.get(), &events_.get()->fid, 0);
@@ -138,7 +161,7 @@ int Endpoint::open_one(Owned<fid_ep>& endpoint, fi_info* info, wire::Address& ad
 
 int Endpoint::open_writer() {
   wire::Address unused;
-  const int code = open_one(posting_endpoint_, domain_->info(), unused);
+  const int code = open_one(posting_endpoint_, info_for(true, 0), unused);
   if (code == 0) sender_ = writer_ = posting_endpoint_.get();
   return code;
 }
@@ -148,7 +171,7 @@ int Endpoint::open_sink() {
   constexpr int kMostTries = 8;
   for (int tries = 0; tries < kMostTries; ++tries) {
     wire::Address address;
-    const int code = open_one(data_endpoint_, domain_->info(), address);
+    const int code = open_one(data_endpoint_, info_for(!quirks_->recovers, sizes_.sink_receives), address);
     if (code == 0 && std::ranges::find(former_sinks_, address) == former_sinks_.end()) {
       data_address_ = address;
       return 0;

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "ofi/domains.hpp"
+#include "ofi/queue_sizes.hpp"
 
 namespace railyard::ofi {
 
@@ -21,9 +22,9 @@ struct Failure {
 // Its size is a power of two, which makes finding one by its rail a shift.
 class alignas(256) Endpoint {
  public:
-  // On efa-direct it is a pair, so that packets can have a traffic class and receives of their own. With
+  // On efa-direct it is a pair, so that control packets can have a traffic class and receives of their own. With
   // failover there are three: one takes packets, one takes writes, and one makes all posts.
-  Status open(const Domain& domain, std::size_t queue_size, const Quirks& quirks, bool low_latency = false);
+  Status open(const Domain& domain, const QueueSizes& sizes, const Quirks& quirks, bool low_latency = false);
   Status close_endpoint();
   Status close();
   Status close_part(proto::Part part);
@@ -35,6 +36,7 @@ class alignas(256) Endpoint {
   fid_ep* sink() const { return data_endpoint_.get(); }  // Null if writes land where packets do.
   const wire::Address& data_address() const { return data_address_; }
   fid_cq* queue() const { return queue_.get(); }
+  std::size_t queue_size() const { return sizes_.completions; }
   const wire::Address& address() const { return address_; }
 
   std::string describe(const wire::Address& address) const;
@@ -53,7 +55,9 @@ class alignas(256) Endpoint {
     unsigned references;
   };
 
-  int open_one(Owned<fid_ep>& endpoint, fi_info* info, wire::Address& address) const;
+  Status open_queue();
+  Info info_for(bool posts_writes, std::size_t receives) const;
+  int open_one(Owned<fid_ep>& endpoint, const Info& info, wire::Address& address) const;
   int open_writer();
   int open_sink();
   Error cannot_open(int code) const;
@@ -61,6 +65,7 @@ class alignas(256) Endpoint {
 
   const Domain* domain_ = nullptr;
   const Quirks* quirks_ = nullptr;
+  QueueSizes sizes_;
   Owned<fid_eq> events_;
   Owned<fid_cq> queue_;
   Owned<fid_av> addresses_;

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <cerrno>
 
-#include "base/log.hpp"
 #include "wire/immediate.hpp"
 
 namespace railyard::ofi {
@@ -20,11 +19,12 @@ Status OfiFabric::open(Domains& domains, const Settings& settings, std::uint32_t
   domains_ = &domains;
   const fi_info& info = *domains.rail(0).info();
   const Quirks& quirks = domains.quirks();
+  const QueueSizes sizes = size_queues(info, quirks, settings);
   traits_.id = id;
   traits_.rails = domains.rails();
   traits_.packet_bytes =
       std::max(wire::kControlPacketBytes, wire::eager_packet_bytes(std::max(eager_limit(settings, quirks), 0)));
-  traits_.posted_receives = std::min<std::size_t>(settings.posted_receives, info.rx_attr->size);
+  traits_.posted_receives = sizes.packet_receives;
   traits_.transmit_depth = info.tx_attr->size;
   traits_.moves_bytes_in_software = !quirks.is_direct;
   traits_.refusal_means_gone = traits_.packets_are_costly = quirks.is_tcp;
@@ -35,37 +35,19 @@ Status OfiFabric::open(Domains& domains, const Settings& settings, std::uint32_t
   immediate_mask_ = info.domain_attr->cq_data_size >= sizeof(std::uint64_t) ? UINT64_MAX : UINT32_MAX;
   if (quirks.is_layered_tcp) longest_plain_write_ = 0;
   completes_early_ = quirks.is_tcp;
-  const bool has_sink = quirks.is_direct || quirks.recovers;
-  if (has_sink || quirks.is_layered_tcp) most_for_special_ = kMaxQueueRead;
+  if (sizes.sink_receives > 0 || quirks.is_layered_tcp) most_for_special_ = kMaxQueueRead;
   read_count_ = static_cast<std::size_t>(settings.cq_read_count);
 
-  const std::size_t default_queue_size = quirks.is_tcp ? 2 << 10 : 64 << 10;
-  std::size_t queue_size = settings.cq_size > 0 ? settings.cq_size : default_queue_size;
-  // EFA does not guard a queue from overrun. The efa fabric keeps receives of its own posted.
-  constexpr std::size_t kSinkReceives = 512;
-  constexpr std::size_t kLeastImmediates = 1024;
-  const std::size_t sink_receives =
-      std::min(info.rx_attr->size, quirks.writes_use_receives ? kSinkReceives : traits_.posted_receives);
-  const std::size_t own_completions =
-      (quirks.reaches_gpu ? proto::FabricTraits::kStagingPackets : 0) +
-      (quirks.is_direct ? 2 * traits_.transmit_depth + traits_.posted_receives + sink_receives
-                        : traits_.transmit_depth + info.rx_attr->size);
-  if (!quirks.is_tcp && queue_size < own_completions + kLeastImmediates) {
-    const std::size_t least = own_completions + kLeastImmediates;
-    const std::size_t asked = std::exchange(queue_size, std::max(default_queue_size, least));
-    log::warn(concat("OFI_NCCL_CQ_SIZE=", asked, " could be overrun, so ", queue_size, " is used. Give at least ",
-                     least, ", or unset it"));
-  }
-  traits_.immediate_budget =
-      quirks.is_tcp || quirks.writes_use_receives ? wire::kMaxSlots : queue_size - own_completions;
-
+  traits_.immediate_budget = wire::kMaxSlots;
   if (Status status = allocate_packets(); !status) return status;
   for (unsigned rail = 0; rail < traits_.rails; ++rail) {
     Endpoint& endpoint = endpoints_[rail];
-    if (Status status = endpoint.open(domains.rail(rail), queue_size, quirks, settings.use_low_latency_tc); !status)
+    if (Status status = endpoint.open(domains.rail(rail), sizes, quirks, settings.use_low_latency_tc); !status)
       return status;
+    if (!quirks.is_tcp && !quirks.writes_use_receives)
+      traits_.immediate_budget = std::min(traits_.immediate_budget, endpoint.queue_size() - sizes.own_completions);
     // The room before the first packet is free.
-    sink_receives_[rail].prepare(has_sink ? sink_receives : 0, {packet_memory(), sizeof(wire::Header)},
+    sink_receives_[rail].prepare(sizes.sink_receives, {packet_memory(), sizeof(wire::Header)},
                                  packet_descriptors_[rail]);
     if (Status posted = post_sink_receives(rail); !posted) return posted;
   }
@@ -73,8 +55,8 @@ Status OfiFabric::open(Domains& domains, const Settings& settings, std::uint32_t
   longest_plain_write_ = kLongWrite;
   sinks_ = std::make_unique<Sinks>(domains);
   courier_ = std::make_unique<Courier>();
-  const Status opened = sinks_->open(queue_size);
-  return opened ? courier_->open(domains, queue_size) : opened;
+  const Status opened = sinks_->open(sizes);
+  return opened ? courier_->open(domains, sizes) : opened;
 }
 
 Result<proto::Destination> OfiFabric::insert(unsigned rail, const wire::Address& address) {
@@ -112,7 +94,7 @@ proto::Posted OfiFabric::gather(proto::Destination to, std::byte* bytes, std::si
   const std::array parts{iovec{bytes, size}, iovec{const_cast<std::byte*>(payload.source), payload.length}};
   std::array descriptors{packet_descriptors_[operation.rail], payload.descriptor};
   return outcome(
-      fi_sendv(endpoints_[operation.rail].get(), parts.data(), descriptors.data(), parts.size(), to, &operation));
+      fi_sendv(endpoints_[operation.rail].writer(), parts.data(), descriptors.data(), parts.size(), to, &operation));
 }
 
 proto::Posted OfiFabric::read(proto::Destination from, std::byte* target, proto::Write& read) {

@@ -43,7 +43,10 @@ class OfiFabric {
 
   proto::Posted send(proto::Destination to, const std::byte* bytes, std::size_t size, proto::Operation& operation) {
     const unsigned rail = operation.rail;
-    return outcome(fi_send(endpoints_[rail].sender(), bytes, size, packet_descriptors_[rail], to, &operation));
+    // Messages keep out of the low-latency traffic class, where they would delay every connection's adverts.
+    fid_ep* const from =
+        wire::carries_message(wire::type_of({bytes, size})) ? endpoints_[rail].writer() : endpoints_[rail].sender();
+    return outcome(fi_send(from, bytes, size, packet_descriptors_[rail], to, &operation));
   }
 
   proto::Posted gather(proto::Destination to, std::byte* bytes, std::size_t size, const proto::Write& payload,

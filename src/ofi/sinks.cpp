@@ -4,10 +4,9 @@
 
 namespace railyard::ofi {
 
-Status Sinks::open(std::size_t queue_size) {
+Status Sinks::open(const QueueSizes& sizes) {
   for (unsigned rail = 0; rail < domains_.rails(); ++rail) {
-    if (Status opened = endpoints_[rail].open(domains_.sink(rail), queue_size, domains_.quirks()); !opened)
-      return opened;
+    if (Status opened = endpoints_[rail].open(domains_.sink(rail), sizes, domains_.quirks()); !opened) return opened;
   }
   thread_.start("railyard-recv", [this] { serve(); });
   return {};

@@ -16,7 +16,7 @@ class Sinks {
  public:
   explicit Sinks(Domains& domains) : domains_(domains), lock_(domains.sink_lock()) {}
 
-  Status open(std::size_t queue_size);
+  Status open(const QueueSizes& sizes);
   Status close_endpoints();
   Status close();
 

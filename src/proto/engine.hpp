@@ -43,7 +43,8 @@ class Engine {
     if (shut_down_) return *shut_down_;
     if (connections_.receiving.size() >= receiver_.max_connections()) {
       return make_error(Fault::system, "the completion queues have room for ", receiver_.max_connections(),
-                        " receiving connections, and all are taken. Raise OFI_NCCL_CQ_SIZE");
+                        " receiving connections, and all are taken. Unset OFI_NCCL_CQ_SIZE if it is set; otherwise use "
+                        "PXN, or split the ranks among communicators");
     }
     return &handshake_.listen(handle);
   }

@@ -49,6 +49,10 @@ enum class Type : std::uint8_t {
   brief_report,  // Followed by one BriefAdvert. The receiver has delivered every eager message that it has seen.
 };
 
+constexpr bool carries_message(Type type) {
+  return type == Type::eager || type == Type::batch || type == Type::brief_eager;
+}
+
 // The same in every version, as is the value of `hello`, so that a listener can tell which version called.
 struct Header {
   std::uint8_t version;

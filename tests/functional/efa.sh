@@ -26,10 +26,10 @@ all_programs() {
 }
 
 # What holds of any provider, and what only EFA has.
-general='Efa.*:Peers.*:Aborts.*:Misuse.A[SH]*:Misuse.AMal*:Misuse.Bad*:Lifecycle.K*:Lifecycle.Fin*:Lifecycle.E*:Lifecycle.Se*'
+general='Efa.*:Peers.*:Aborts.*:Misuse.ASend*:Misuse.AHandle*:Misuse.AMal*:Misuse.Bad*:Lifecycle.K*:Lifecycle.Fin*:Lifecycle.E*:Lifecycle.Se*'
 general="$general:Lifecycle.AF*:Resources.TheD*:Resources.AFur*:Resources.ABurst*:Resources.AFailureToOpen*:Resources.StayFlatOverInit*"
 general="$general-Peers.ThatExited*" # It expects an IP address.
-add_tally on_softefa p5en $programs/plugin_tests --gtest_filter="$general"
+add_tally on_softefa p5en $programs/plugin_tests --gtest_filter="EfaDirect.*:$general"
 all_programs "" "efa, in no order, writes emulated.*NCCL_PROTO=\^LL,LL128" "$new" p4d
 all_programs "" "efa-direct without unsolicited writes, in 128-byte order.*device 7: [^,]*, 4 rails" "$new" p5
 add_tally on_softefa --gpu p5 $programs/plugin_tests --gtest_filter='Gpu.*'
@@ -53,14 +53,14 @@ all_programs "" "efa, in 128-byte order" "$new" p5en OFI_NCCL_EFA_FABRIC=efa
 all_programs "" "efa, in no order, writes emulated" "$new" g5
 all_programs "$no_old" "efa, in no order, writes emulated" "$old" p4d
 all_programs "$no_old" "efa, in 128-byte order" "$old" p6-b200
-add_tally on_softefa p5 $programs/plugin_tests --gtest_filter='Efa.*'
+add_tally on_softefa p5 $programs/plugin_tests --gtest_filter='Efa.*:EfaDirect.*'
 add_tally on_softefa p4d $programs/plugin_tests --gtest_filter="$general"
 
 transfer=$programs/nccl_message_transfer
 check "1 GiB goes as one write" passes_with passed \
   on_softefa --fast p6-b200 OFI_NCCL_DEVICES=rdmap67s0 "$MPIRUN" -n 2 $transfer --quick --largest
-check "packets take the low-latency class, and writes do not" passes_with \
-  "([0-9]+) sends \(\1 low-latency, [0-9]+ inline\), [1-9][0-9]* writes \(0 low-latency" \
+check "the NIC sees control packets in the low-latency class, and no write" passes_with \
+  "sends \([1-9][0-9]* low-latency, [0-9]+ inline\), [1-9][0-9]* writes \(0 low-latency" \
   on_softefa --counters p5 OFI_NCCL_DEVICES=rdmap67s0 "$MPIRUN" -n 2 $transfer --quick
 # Of 1,100 messages or their adverts, at least 1,000.
 for run in "p4d 8" "p5 20" "p5 65536"; do

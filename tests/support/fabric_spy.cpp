@@ -52,8 +52,42 @@ void patch(Table*& table, void (*replace)(Table&)) {
   table = &copy->second;
 }
 
+// The entries of all address vectors.
+struct Ledger {
+  using Nic = std::array<std::byte, 16>;
+  struct Entry {
+    const fid* domain;
+    Nic nic;
+    bool operator==(const Entry&) const = default;
+  };
+
+  std::mutex mutex;
+  std::map<const fid*, const fid*> domain_of;
+  std::map<std::pair<const fid*, fi_addr_t>, Entry> addresses;
+};
+
+Ledger& the_ledger() {
+  static auto& ledger = *new Ledger;
+  return ledger;
+}
+
+template <class Body>
+auto with_ledger(Body body) {
+  Ledger& ledger = the_ledger();
+  const std::lock_guard lock(ledger.mutex);
+  return body(ledger);
+}
+
+void raise_to(std::atomic<std::size_t>& most, std::size_t value) { most = std::max(most.load(), value); }
+
 int close_object(fid* object) {
   const std::size_t kind = object->fclass;
+  if (kind == FI_CLASS_AV) {
+    with_ledger([&](Ledger& ledger) {
+      ledger.domain_of.erase(object);
+      std::erase_if(ledger.addresses, [&](const auto& one) { return one.first.first == object; });
+    });
+  }
   const int code = real(object->ops).close(object);
   if (code != 0) return code;
   --fabric_spy().objects;
@@ -73,7 +107,7 @@ bool is_the_send_thread() {
 }
 
 void watch(fid_cq& /*queue*/) {}
-void watch(fid_av& /*addresses*/) {}
+void watch(fid_av& addresses);
 void watch(fid_mr& /*registration*/) { ++fabric_spy().registrations; }
 void watch(fid_ep& endpoint);
 void watch(fid_domain& domain);
@@ -93,12 +127,55 @@ int open_object(Fid** out, Open open) {
   return 0;
 }
 
+// The hook runs if no other address in the domain leads to this NIC.
+void note_handle(const Ledger::Entry& entry) {
+  const auto hook = fabric_spy().before_handle_command.load();
+  if (hook != nullptr && with_ledger([&](Ledger& ledger) {
+        return std::ranges::none_of(ledger.addresses, [&](const auto& one) { return one.second == entry; });
+      })) {
+    hook();
+  }
+}
+
+void watch(fid_av& addresses) {
+  patch<fi_ops_av>(addresses.ops, [](fi_ops_av& ops) {
+    ops.insert = [](fid_av* in, const void* address, std::size_t count, fi_addr_t* out, std::uint64_t flags,
+                    void* context) {
+      const Ledger::Entry entry{with_ledger([&](Ledger& ledger) { return ledger.domain_of.at(&in->fid); }),
+                                *static_cast<const Ledger::Nic*>(address)};
+      note_handle(entry);
+      const int inserted = real(in->ops).insert(in, address, count, out, flags, context);
+      if (inserted == 1) with_ledger([&](Ledger& ledger) { ledger.addresses[{&in->fid, *out}] = entry; });
+      return inserted;
+    };
+    ops.remove = [](fid_av* in, fi_addr_t* address, std::size_t count, std::uint64_t flags) {
+      const auto known = with_ledger([&](Ledger& ledger) { return ledger.addresses.extract({&in->fid, *address}); });
+      if (known) note_handle(known.mapped());
+      return real(in->ops).remove(in, address, count, flags);
+    };
+  });
+}
+
+void note_packet(const fid_ep* from, const void* data) {
+  if (from->fid.context != &fabric_spy().low_latency_packets) return;
+  const wire::Type type = wire::type_of({static_cast<const std::byte*>(data), sizeof(wire::BriefHeader)});
+  ++fabric_spy().low_latency_packets;
+  if (type == wire::Type::eager || type == wire::Type::batch || type == wire::Type::brief_eager)
+    ++fabric_spy().low_latency_messages;
+}
+
 void watch(fid_ep& endpoint) {
   patch<fi_ops_msg>(endpoint.msg, [](fi_ops_msg& ops) {
     ops.send = [](fid_ep* from, const void* data, std::size_t size, void* descriptor, fi_addr_t to, void* context) {
       note_post(descriptor != nullptr && context != nullptr && size <= kLargestEfaSend);
+      note_packet(from, data);
       const bool cut = size > sizeof(wire::Header) && fabric_spy().cut_next_packet.exchange(false);
       return real(from->msg).send(from, data, cut ? size - 1 : size, descriptor, to, context);
+    };
+    ops.sendv = [](fid_ep* from, const iovec* parts, void** descriptors, std::size_t count, fi_addr_t to,
+                   void* context) {
+      note_packet(from, parts->iov_base);
+      return real(from->msg).sendv(from, parts, descriptors, count, to, context);
     };
   });
   patch<fi_ops_rma>(endpoint.rma, [](fi_ops_rma& ops) {
@@ -116,7 +193,13 @@ void watch(fid_ep& endpoint) {
     ops.writedata = [](fid_ep* from, const void* data, std::size_t size, void* descriptor, std::uint64_t immediate,
                        fi_addr_t to, std::uint64_t address, std::uint64_t key, void* context) {
       note_post(descriptor != nullptr && context != nullptr && (std::exchange(notice_is_due, false) || size > 0));
+      ++fabric_spy().writes;
       return real(from->rma).writedata(from, data, size, descriptor, immediate, to, address, key, context);
+    };
+    ops.read = [](fid_ep* from, void* data, std::size_t size, void* descriptor, fi_addr_t source, std::uint64_t address,
+                  std::uint64_t key, void* context) {
+      ++fabric_spy().reads;
+      return real(from->rma).read(from, data, size, descriptor, source, address, key, context);
     };
   });
 }
@@ -124,12 +207,19 @@ void watch(fid_ep& endpoint) {
 void watch(fid_domain& domain) {
   patch<fi_ops_domain>(domain.ops, [](fi_ops_domain& ops) {
     ops.av_open = [](fid_domain* in, fi_av_attr* attributes, fid_av** out, void* context) {
-      return open_object(out, [&] { return real(in->ops).av_open(in, attributes, out, context); });
+      const int code = open_object(out, [&] { return real(in->ops).av_open(in, attributes, out, context); });
+      if (code == 0) with_ledger([&](Ledger& ledger) { ledger.domain_of[&(*out)->fid] = &in->fid; });
+      return code;
     };
     ops.cq_open = [](fid_domain* in, fi_cq_attr* attributes, fid_cq** out, void* context) {
+      raise_to(fabric_spy().deepest_queue, attributes->size);
+      if (attributes->size > fabric_spy().queue_limit) return -FI_EINVAL;
       return open_object(out, [&] { return real(in->ops).cq_open(in, attributes, out, context); });
     };
     ops.endpoint = [](fid_domain* in, fi_info* info, fid_ep** out, void* context) {
+      // The plugin gives its endpoints no context, so that is free to mark them with.
+      if (info->tx_attr->tclass == FI_TC_LOW_LATENCY) context = &fabric_spy().low_latency_packets;
+      raise_to(fabric_spy().deepest_receive_queue, info->rx_attr->size);
       return open_object(out, [&] { return real(in->ops).endpoint(in, info, out, context); });
     };
   });
@@ -153,6 +243,7 @@ void watch(fid_domain& domain) {
 void watch(fid_fabric& fabric) {
   patch<fi_ops_fabric>(fabric.ops, [](fi_ops_fabric& ops) {
     ops.domain = [](fid_fabric* in, fi_info* info, fid_domain** out, void* context) {
+      if (info->domain_attr->threading == FI_THREAD_SAFE) ++fabric_spy().thread_safe_domains;
       return open_object(out, [&] { return real(in->ops).domain(in, info, out, context); });
     };
   });

@@ -5,6 +5,7 @@
 
 #include <atomic>
 #include <cstddef>
+#include <cstdint>
 
 namespace railyard::test {
 
@@ -16,7 +17,20 @@ struct FabricSpy {
   std::atomic<int> writes_of_the_send_thread{0};
   std::atomic<bool> refuses_the_send_thread{false};
   std::atomic<int> refusals{0};
+  std::atomic<int> reads{0};
+  std::atomic<int> writes{0};
+  std::atomic<int> low_latency_packets{0};
+  std::atomic<int> low_latency_messages{0};  // Those of them that carry one.
 
+  // What has been asked for.
+  std::atomic<std::size_t> deepest_queue{0};
+  std::atomic<std::size_t> deepest_receive_queue{0};
+  std::atomic<int> thread_safe_domains{0};
+
+  // A deeper completion queue is refused, as EFA's driver refuses it.
+  std::atomic<std::size_t> queue_limit{SIZE_MAX};
+  // Called before efa creates or destroys an address handle: for the first and last address of a NIC in a domain.
+  std::atomic<void (*)()> before_handle_command{nullptr};
   // Closing an object of this class, such as FI_CLASS_MR, closes it and then says that it is busy.
   std::atomic<std::size_t> stuck_class{FI_CLASS_UNSPEC};
   // Counts down at each open. The one that finds it 0 fails.

@@ -19,6 +19,7 @@ class Efa : public testing::Test {
   void TearDown() override {
     for (const char* cure : {"heal:all", "allow-all", "locked-memory:1t", "registrations:1m", "endpoints:256"})
       inject(cure);
+    fabric_spy().queue_limit = SIZE_MAX;
   }
 };
 
@@ -80,6 +81,40 @@ TEST_F(Efa, ManyBusyConnectionsDoNotOverrunAQueue) {
     }
     finish_all(senders, receivers);
   });
+}
+
+TEST_F(Efa, NoSettingAsksForADeeperQueueThanTheDriverCanExpress) {
+  for (const char* size : {"0", "1", "40000", "512k"}) {
+    const Variable setting("OFI_NCCL_CQ_SIZE", size);
+    fabric_spy().deepest_queue = 0;
+    with_link([](Scope&, Net&, const Link& link) { exchange(link, short_script()); });
+    EXPECT_EQ(fabric_spy().deepest_queue, 32768) << size;
+  }
+}
+
+TEST_F(Efa, ADeviceWithShallowerQueuesIsUsedIfTheyAreSafe) {
+  const auto run = [] { with_link([](Scope&, Net&, const Link& link) { exchange(link, short_script()); }); };
+  fabric_spy().queue_limit = 16384;
+  run();
+  fabric_spy().queue_limit = 4096;
+  EXPECT_THAT(failure_of(run), HasSubstr("cannot open a completion queue"));
+}
+
+TEST(EfaDirect, AsksForNoLocksAndNoReceivesThatItDoesNotUse) {
+  with_net([](Scope& scope, Net& net) {
+    fabric_spy().deepest_receive_queue = 0;
+    fabric_spy().thread_safe_domains = 0;
+    exchange(link_locally(scope, net, open_net(scope)), varied_script(1));
+    EXPECT_LE(fabric_spy().deepest_receive_queue, 512);
+    EXPECT_EQ(fabric_spy().thread_safe_domains, 0);
+  });
+}
+
+TEST(EfaDirect, OnlyControlPacketsTakeTheLowLatencyClass) {
+  fabric_spy().low_latency_packets = fabric_spy().low_latency_messages = 0;
+  with_link([](Scope&, Net&, const Link& link) { exchange(link, varied_script(1)); });
+  EXPECT_GT(fabric_spy().low_latency_packets, 0);
+  EXPECT_EQ(fabric_spy().low_latency_messages, 0);
 }
 
 TEST_F(Efa, AClosedSecurityGroupIsNamed) {

@@ -136,6 +136,21 @@ TEST_F(Gpu, MessagesThatComeBeforeTheirReceivesAreDelivered) {
   });
 }
 
+// libfabric promises the order of LL128's lines for writes, and has no such promise for reads.
+TEST_F(Gpu, AnEagerMessageTravelsInTheBulkClassAndEntersByAWrite) {
+  with_gpu_link([](Scope& scope, const Link& link) {
+    const Slot source = Region(scope, link.send, 4096).slot(0, 4096);
+    const Slot target = Region(scope, link.receive, 4096).slot(0, 4096);
+    fabric_spy().reads = fabric_spy().writes = fabric_spy().low_latency_messages = 0;
+    await_request(*link.send.net, post_send(link.send, source));
+    EXPECT_EQ(fabric_spy().low_latency_messages, 0);
+    EXPECT_EQ(fabric_spy().writes, 0);
+    EXPECT_EQ(await_request(*link.receive.net, post_receive(link.receive, target)), 4096);
+    EXPECT_EQ(fabric_spy().writes, 1);
+    EXPECT_EQ(fabric_spy().reads, 0);
+  });
+}
+
 TEST_F(Gpu, AFlushCoversEveryRailThatDelivered) {
   const Variable rails("OFI_NCCL_MIN_STRIPE_SIZE", "4k");
   inject("lag:all");

@@ -1,0 +1,59 @@
+#include "ofi/queue_sizes.hpp"
+
+#include <algorithm>
+
+#include "base/log.hpp"
+#include "proto/fabric.hpp"
+
+namespace railyard::ofi {
+namespace {
+
+// rdma-core rounds a depth up to a power of two, and the driver's command has 16 bits for it. libfabric does not
+// report the device's own limit, which may be lower.
+constexpr std::size_t kDeepestEfaQueue = 32 << 10;
+constexpr std::size_t kGrowingQueue = 2 << 10;
+constexpr std::size_t kSinkReceives = 512;
+constexpr std::size_t kLeastImmediates = 1024;
+
+}  // namespace
+
+QueueSizes size_queues(const fi_info& info, const Quirks& quirks, const Settings& settings) {
+  using Traits = proto::FabricTraits;
+  QueueSizes sizes;
+  sizes.packet_receives = std::min<std::size_t>(settings.posted_receives, info.rx_attr->size);
+  if (quirks.is_direct || quirks.recovers) {
+    sizes.sink_receives =
+        quirks.writes_use_receives ? std::min(kSinkReceives, info.rx_attr->size) : sizes.packet_receives;
+  }
+  const auto asked = static_cast<std::size_t>(settings.cq_size);
+  if (quirks.is_tcp) {
+    sizes.completions = sizes.least_completions = asked > 0 ? asked : kGrowingQueue;
+    return sizes;
+  }
+
+  // EFA does not guard a queue from overrun. The efa fabric keeps receives of its own posted.
+  sizes.own_completions =
+      info.tx_attr->size + (quirks.reaches_gpu ? Traits::kStagingPackets : 0) +
+      (quirks.is_direct ? Traits::kSendPackets + sizes.packet_receives + sizes.sink_receives : info.rx_attr->size);
+  sizes.least_completions = sizes.own_completions + kLeastImmediates;
+  sizes.completions = std::max(kDeepestEfaQueue, sizes.least_completions);
+  if (asked == 0) return sizes;
+  if (asked < sizes.least_completions) {
+    log::warn(concat("OFI_NCCL_CQ_SIZE=", asked, " could be overrun, so ", sizes.completions,
+                     " is used. Give at least ", sizes.least_completions, ", or unset it"));
+  } else if (quirks.is_efa && asked > kDeepestEfaQueue) {
+    log::warn(
+        concat("OFI_NCCL_CQ_SIZE=", asked, " is more than EFA allows, so ", sizes.completions, " is used. Unset it"));
+  } else {
+    sizes.completions = asked;
+  }
+  return sizes;
+}
+
+// The efa fabric makes a completion queue at least as deep as these two together.
+void limit_efa_depths(fi_info& info) {
+  info.tx_attr->size = std::min(info.tx_attr->size, kDeepestEfaQueue / 8);
+  info.rx_attr->size = std::min(info.rx_attr->size, kDeepestEfaQueue / 4);
+}
+
+}  // namespace railyard::ofi
