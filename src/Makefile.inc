@@ -21,6 +21,7 @@ src_libcore_a_SOURCES = \
   src/platform/instances.cpp src/platform/instances.hpp \
   src/platform/machine.cpp src/platform/machine.hpp \
   src/platform/nccl_topology.cpp src/platform/nccl_topology.hpp \
+  src/platform/nccl_variables.cpp src/platform/nccl_variables.hpp \
   src/platform/protocols.cpp src/platform/protocols.hpp \
   src/platform/sysfs.cpp src/platform/sysfs.hpp \
   src/proto/alarms.hpp \

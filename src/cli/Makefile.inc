@@ -38,7 +38,7 @@ railyard_LDADD = src/liblearn.a src/libcore.a -ldl
 
 execplugin_PROGRAMS += railyard-probe.so
 railyard_probe_so_SOURCES = \
-  src/plugin/declining.cpp src/plugin/discovery.cpp src/plugin/tuning.cpp \
+  src/plugin/declining.cpp src/plugin/discovery.cpp src/plugin/nccl_settings.cpp src/plugin/tuning.cpp \
   src/probe/gauge.cpp src/probe/gauge.hpp \
   src/probe/host.cpp src/probe/host.hpp \
   src/probe/module.cpp \

@@ -16,7 +16,7 @@ constexpr Instance kInstances[] = {
     {"p4de", "24xlarge", 4, 1, 1, 75, kOld},
     {"p5", "48xlarge", 32, 4, 1, 75, kNew},
     {"p5e", "48xlarge", 32, 4, 1, 75, kNew},
-    {"p5en", "48xlarge", 16, 2, 1, 35, kNew | Instance::one_device_per_gpu},
+    {"p5en", "48xlarge", 16, 2, 1, 35, kNew | Instance::one_device_per_gpu | Instance::keeps_lines},
     {"p6-b200", "48xlarge", 8, 1, 1, 35, kNew | Instance::one_device_per_gpu},
     {"p6-b300", "48xlarge", 16, 2, 1, 35, kNew},
     {"p6e-gb200", "36xlarge", 4, 0, 1, 35, kNew | Instance::lonely_nics},
@@ -28,20 +28,14 @@ constexpr Instance kInstances[] = {
 constexpr const char* kSlot = "NCCL_NVLS_CHUNKSIZE";
 constexpr const char* kTreeChunk = "NCCL_NVLSTREE_MAX_CHUNKSIZE";
 
-// As NCCL reads it: the number at the start, so that 512k is 512.
-std::optional<long long> read_as_nccl(const std::optional<std::string>& value) {
-  const long long number = value ? std::strtoll(value->c_str(), nullptr, 0) : 0;
-  return number > 0 ? std::optional(number) : std::nullopt;
-}
-
-// NCCL does not check that an NVLSTree chunk fits the slots of its network connections.
-long long network_slot_bytes(const Lookup& variable) {
-  return read_as_nccl(variable("NCCL_BUFFSIZE")).value_or(4 << 20) / 8;
+std::optional<std::int64_t> positive(const std::optional<std::string>& value) {
+  const auto number = nccl_number(value);
+  return number > 0 ? number : std::nullopt;
 }
 
 std::vector<std::string> misread_sizes(const Lookup& variable) {
   std::vector<std::string> warnings;
-  for (const char* name : {"NCCL_BUFFSIZE", "NCCL_P2P_NET_CHUNKSIZE", kSlot, kTreeChunk}) {
+  for (const char* name : {"NCCL_BUFFSIZE", "NCCL_P2P_NET_CHUNKSIZE", "NCCL_CHUNK_SIZE", kSlot, kTreeChunk}) {
     const std::string value = variable(name).value_or("");
     char* rest = nullptr;
     std::strtoll(value.c_str(), &rest, 0);
@@ -52,15 +46,16 @@ std::vector<std::string> misread_sizes(const Lookup& variable) {
   return warnings;
 }
 
-// Whichever of the two sizes the user has not set.
+// Whichever of the two sizes the user has not set. NCCL does not check that an NVLSTree chunk fits the slots of its
+// network connections.
 Status add_nvls_sizes(const Lookup& variable, NcclDefaults& defaults) {
-  constexpr long long kWanted = 512 << 10;
-  const long long room = network_slot_bytes(variable);
+  constexpr std::int64_t kWanted = 512 << 10;
+  const std::int64_t room = network_slot_bytes(variable);
   const auto is_set = [&](const char* name) { return !variable(name).value_or("").empty(); };
-  const auto users_tree = read_as_nccl(variable(kTreeChunk));
-  const long long slot = is_set(kSlot) ? static_cast<long long>(nvls_slot_bytes(variable))
-                                       : std::min(std::max(kWanted, users_tree.value_or(0)), room);
-  const long long tree = users_tree.value_or(std::min({kWanted, slot, room}));
+  const auto users_tree = positive(variable(kTreeChunk));
+  const std::int64_t slot = is_set(kSlot) ? static_cast<std::int64_t>(nvls_slot_bytes(variable))
+                                          : std::min(std::max(kWanted, users_tree.value_or(0)), room);
+  const std::int64_t tree = users_tree.value_or(std::min({kWanted, slot, room}));
 
   if (std::min(slot, tree) > room) {
     return make_error(Fault::usage, kSlot, " and ", kTreeChunk, " are both above ", room,
@@ -131,7 +126,7 @@ Result<NcclDefaults> nccl_defaults(const Instance& instance, const Lookup& varia
 }
 
 std::size_t nvls_slot_bytes(const Lookup& variable) {
-  return static_cast<std::size_t>(read_as_nccl(variable(kSlot)).value_or(128 << 10));
+  return static_cast<std::size_t>(positive(variable(kSlot)).value_or(128 << 10));
 }
 
 }  // namespace railyard::platform

@@ -1,7 +1,6 @@
 // What is known of each EC2 instance type, and the NCCL settings that follow from it.
 #pragma once
 
-#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -20,6 +19,7 @@ struct Instance {
     tears = 16,              // Its NICs keep no order of bytes.
     gpu_direct = 32,
     rdma_write = 64,
+    keeps_lines = 128,  // Its NICs keep 128-byte order, and deny it only because they may place the same bytes twice.
   };
 
   std::string_view family;
@@ -43,7 +43,6 @@ struct NcclDefaults {
   std::vector<std::pair<std::string, std::string>> variables;
   std::vector<std::string> warnings;
 };
-using Lookup = std::function<std::optional<std::string>(const char* name)>;
 
 // Those of the recommended variables that the user has not set. An error if the user's own would corrupt data.
 Result<NcclDefaults> nccl_defaults(const Instance& instance, const Lookup& variable);

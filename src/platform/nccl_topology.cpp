@@ -4,13 +4,15 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
+#include <bit>
 #include <cerrno>
 #include <cmath>
 #include <filesystem>
+#include <fstream>
 #include <map>
 #include <set>
 
-#include "base/environment.hpp"
 #include "platform/sysfs.hpp"
 
 namespace railyard::platform {
@@ -46,10 +48,41 @@ double links_of(const DevicePlan& device, const std::vector<Nic>& nics, const Ma
   return gbytes;
 }
 
+// The host's name and then its boot id.
+std::string identify_host() {
+  std::array<char, 256> name{};
+  gethostname(name.data(), name.size() - 1);
+  std::string boot;
+  std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
+  return name.data() + boot;
+}
+
+// Bernstein's hash, with exclusive or.
+std::uint64_t hash_before_2_26(const std::string& text) {
+  std::uint64_t hash = 5381;
+  for (const char letter : text) hash = hash * 33 ^ static_cast<std::uint64_t>(letter);
+  return hash;
+}
+
+// Two lanes are mixed before each little-endian word is added to the first.
+std::uint64_t hash_from_2_26(const std::string& text) {
+  const auto mix = [](std::uint64_t lane, int shift, std::uint64_t factor) { return (lane ^ lane >> shift) * factor; };
+  std::uint64_t first = 1 ^ text.size();
+  std::uint64_t second = 1;
+  for (std::size_t at = 0; at < text.size(); at += sizeof first) {
+    std::array<char, sizeof first> word{};
+    text.copy(word.data(), word.size(), at);
+    const std::uint64_t sum = first + second;
+    second = mix(second ^ sum, 32, 0x485cd6311b599e79);
+    first = mix(sum, 31, 0x9de62bbc8cef3ce3) + std::bit_cast<std::uint64_t>(word);
+  }
+  return mix(mix(first, 31, 0xbac3bd562846de6b) + second, 32, 0x995a187a14e7b445);
+}
+
 }  // namespace
 
-std::string nccl_topology(const Machine& machine, const std::vector<Nic>& nics,
-                          const std::vector<DevicePlan>& devices) {
+std::string nccl_topology(const Machine& machine, const std::vector<Nic>& nics, const std::vector<DevicePlan>& devices,
+                          std::uint64_t host_hash) {
   std::map<std::size_t, Switch> switches;
   std::set<std::size_t> placed_gpus;
   bool has_groups = false;
@@ -87,33 +120,42 @@ std::string nccl_topology(const Machine& machine, const std::vector<Nic>& nics,
   }
   std::string text = "<system version=\"1\">\n";
   for (const auto& [numa_node, inside] : processors)
-    text += concat("  <cpu numaid=\"", numa_node, "\">\n", inside, "  </cpu>\n");
+    text += concat("  <cpu host_hash=\"0x", std::hex, host_hash, std::dec, "\" numaid=\"", numa_node, "\">\n", inside,
+                   "  </cpu>\n");
   return text + "</system>\n";
 }
 
-Result<bool> publish_topology(const std::string& text) {
-  // The dot marks the value as ours. A program that this one starts inherits it without the file, and makes its own.
-  constexpr std::string_view kOurs = "/proc/self/./fd/";
-  const auto given = environment::get("NCCL_TOPO_FILE");
-  std::error_code ignored;
-  if (given ? !given->starts_with(kOurs)
-            : std::filesystem::exists("/var/run/nvidia-topologyd/virtualTopology.xml", ignored))
-    return false;
+std::uint64_t nccl_host_hash(const std::optional<std::string>& host_id, int release) {
+  constexpr std::size_t kMostLetters = 1023;
+  const std::string text = (host_id ? *host_id : identify_host()).substr(0, kMostLetters);
+  return release >= 22600 ? hash_from_2_26(text) : hash_before_2_26(text);
+}
 
+Result<std::optional<std::string>> topology_file(const std::string& text, const std::optional<std::string>& given) {
+  // The dot marks a value as ours. One that was inherited is replaced, as its process may end or have other NICs.
+  constexpr std::string_view kOurs = "/./fd/";
+  std::error_code error;
+  if (given ? !given->starts_with("/proc/") || given->find(kOurs) == std::string::npos
+            : text.empty() || std::filesystem::exists("/var/run/nvidia-topologyd/virtualTopology.xml", error))
+    return std::optional<std::string>();
+
+  // By number, since "self" would lead a child to some descriptor of its own. /proc may be another namespace's.
+  const std::string process = "/proc/" + std::filesystem::read_symlink("/proc/self", error).string();
+  const std::string contents = text.empty() ? "<system version=\"1\">\n</system>\n" : text;
   // NCCL reads it again for each communicator, so it stays open.
-  static auto& files = *new std::map<std::string, int>;
-  if (!files.contains(text)) {
+  static auto& files = *new std::map<std::pair<std::string, std::string>, int>;
+  const std::pair key(process, contents);
+  if (!files.contains(key)) {
     const int file = memfd_create("railyard-topology", MFD_CLOEXEC);
-    if (file < 0 || write(file, text.data(), text.size()) != std::ssize(text)) {
-      Error error = make_error(Fault::system, "cannot make a topology file for NCCL: ", describe_errno(errno),
-                               ". Check `ulimit -n`, or name a file in NCCL_TOPO_FILE");
+    if (file < 0 || write(file, contents.data(), contents.size()) != std::ssize(contents)) {
+      Error failure = make_error(Fault::system, "cannot make a topology file for NCCL: ", describe_errno(errno),
+                                 ". Check `ulimit -n`, or name a file in NCCL_TOPO_FILE");
       close(file);
-      return error;
+      return failure;
     }
-    files[text] = file;
+    files[key] = file;
   }
-  environment::set("NCCL_TOPO_FILE", concat(kOurs, files[text]));
-  return true;
+  return std::optional(concat(process, kOurs, files[key]));
 }
 
 }  // namespace railyard::platform

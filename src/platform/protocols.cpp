@@ -1,7 +1,7 @@
 #include "platform/protocols.hpp"
 
 #include <algorithm>
-#include <cstdlib>
+#include <utility>
 #include <vector>
 
 namespace railyard::platform {
@@ -18,8 +18,17 @@ struct Entry {
   bool lists(const std::string& protocol) const {
     return std::ranges::any_of(protocols, [&](const auto& listed) { return same_ignoring_case(listed, protocol); });
   }
+  void list_the_enabled() {
+    if (!std::exchange(negated, false)) return;
+    std::vector<std::string> enabled{"LL", "LL128", "Simple"};
+    std::erase_if(enabled, [&](const std::string& protocol) { return lists(protocol); });
+    protocols = enabled;
+  }
   std::string text() const {
-    return concat(collective, collective.empty() ? "" : ":", negated ? "^" : "", join(protocols, ","));
+    // Without the comma such a list would read as another.
+    const bool needs_comma = protocols.empty() || protocols[0].starts_with('^');
+    const char* start = negated ? "^" : needs_comma ? "," : "";
+    return concat(collective, collective.empty() ? "" : ":", start, join(protocols, ","));
   }
 };
 
@@ -37,6 +46,13 @@ std::vector<Entry> parse(const std::string& value) {
     std::erase(entry.protocols, "");
   }
   return entries;
+}
+
+Error asks_for(const std::string& protocol, const char* variable, const std::string& value, const std::string& provider,
+               const std::string& remedy) {
+  return make_error(Fault::usage, variable, "=\"", printable(value), "\" asks for ", protocol, ", but the ", provider,
+                    " provider does not keep the order of bytes that it needs, and results would be wrong. Unset ",
+                    variable, remedy);
 }
 
 }  // namespace
@@ -63,37 +79,42 @@ std::optional<bool> enables(const std::optional<std::string>& value, const std::
   return enabled;
 }
 
-Result<std::optional<std::string>> safe_protocols(const ProtocolSettings& user, Ordering ordering,
+Result<std::optional<std::string>> safe_protocols(const std::optional<std::string>& given, Ordering ordering,
                                                   const std::string& provider) {
   if (ordering == Ordering::lines) return std::optional<std::string>();
   const bool ll_is_safe = ordering == Ordering::words;
   const auto unsafe = ll_is_safe ? std::vector<std::string>{"LL128"} : std::vector<std::string>{"LL", "LL128"};
-  const auto refuse = [&](const char* variable, const std::string& value, const std::string& protocol) {
-    return make_error(Fault::usage, variable, "=\"", printable(value), "\" asks for ", protocol, ", but the ", provider,
-                      " provider does not keep the order of bytes that it needs, and results would be wrong. Unset ",
-                      variable, ", or use only ", ll_is_safe ? "LL and Simple" : "Simple");
+  const auto refuse = [&](const std::string& protocol) {
+    return asks_for(protocol, "NCCL_PROTO", *given, provider,
+                    ll_is_safe ? ", or use only LL and Simple" : ", or use only Simple");
   };
-  if (!ll_is_safe && user.p2p_ll && std::strtoll(user.p2p_ll->c_str(), nullptr, 0) == 1) {
-    return refuse("NCCL_ALLOC_P2P_NET_LL_BUFFERS", *user.p2p_ll, "LL");
-  }
 
-  std::vector<Entry> entries = parse(user.protocols.value_or(""));
+  std::vector<Entry> entries = parse(given.value_or(""));
   if (entries.empty() || !entries[0].collective.empty()) entries.insert(entries.begin(), Entry{"", true, {}});
-  bool changed = false;
   std::vector<std::string> texts;
   for (Entry& entry : entries) {
     for (const std::string& protocol : unsafe) {
-      if (entry.lists(protocol) == entry.negated) continue;
-      if (!entry.negated) return refuse("NCCL_PROTO", *user.protocols, protocol);
-      entry.protocols.push_back(protocol);
-      changed = true;
+      if (is_one_of(protocol, entry.collective) || (!entry.negated && entry.lists(protocol))) return refuse(protocol);
+      if (entry.negated && !entry.lists(protocol)) entry.protocols.push_back(protocol);
     }
-    if (entry.negated && entry.lists("LL") && entry.lists("Simple")) {
-      return refuse("NCCL_PROTO", *user.protocols, join(unsafe, " or "));
-    }
+    if (entry.negated && entry.lists("LL") && entry.lists("Simple")) return refuse(join(unsafe, " or "));
+    // Before 2.24 NCCL splits at commas alone and skips what it does not know, so there "^LL128;x:y" disables nothing.
+    if (entries.size() > 1) entry.list_the_enabled();
     texts.push_back(entry.text());
   }
-  return changed ? std::optional(join(texts, ";")) : std::nullopt;
+  // This has no blanks, which NCCL takes for part of a name.
+  const std::string safe = join(texts, ";");
+  return safe != given ? std::optional(safe) : std::nullopt;
+}
+
+Status check_sends_avoid_ll(const Lookup& variable, const std::string& provider) {
+  for (const auto& [name, gives_buffers] :
+       {std::pair{"NCCL_ALLOC_P2P_NET_LL_BUFFERS", 1}, {"NCCL_NET_SHARED_BUFFERS", 0}}) {
+    const auto value = variable(name);
+    const auto number = nccl_number(value);
+    if (number && static_cast<int>(*number) == gives_buffers) return asks_for("LL", name, *value, provider, "");
+  }
+  return {};
 }
 
 }  // namespace railyard::platform

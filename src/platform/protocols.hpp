@@ -5,6 +5,7 @@
 #include <string>
 
 #include "base/result.hpp"
+#include "platform/nccl_variables.hpp"
 
 namespace railyard::platform {
 
@@ -21,18 +22,16 @@ bool names_a_provider(const std::optional<std::string>& fi_provider);
 // As libfabric reads the list: in any letter case, and with spaces as part of a name.
 bool may_be_efa(const std::optional<std::string>& fi_provider);
 
-struct ProtocolSettings {
-  std::optional<std::string> protocols;  // NCCL_PROTO
-  std::optional<std::string> p2p_ll;     // NCCL_ALLOC_P2P_NET_LL_BUFFERS, which NCCL_PROTO does not govern.
-};
-
 // Whether a value of NCCL_PROTO or NCCL_ALGO enables `name` for a collective. Nothing if it leaves that to NCCL.
 std::optional<bool> enables(const std::optional<std::string>& value, const std::string& collective,
                             const std::string& name);
 
-// What NCCL_PROTO must be set to, or nothing if it is safe as it is. An unsafe protocol that is merely left enabled
-// is taken out. One that the user asks for by name is an error.
-Result<std::optional<std::string>> safe_protocols(const ProtocolSettings& user, Ordering ordering,
+// What NCCL_PROTO must be set to, or nothing if it is safe as it is on every release of NCCL. An unsafe protocol that
+// is merely left enabled is taken out. One that the user asks for by name is an error.
+Result<std::optional<std::string>> safe_protocols(const std::optional<std::string>& given, Ordering ordering,
                                                   const std::string& provider);
+
+// For a network that keeps no order. ncclSend takes LL wherever it has buffers for it, whatever NCCL_PROTO says.
+Status check_sends_avoid_ll(const Lookup& variable, const std::string& provider);
 
 }  // namespace railyard::platform

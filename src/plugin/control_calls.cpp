@@ -2,6 +2,7 @@
 #include <cstdio>
 
 #include "plugin/alias.hpp"
+#include "plugin/nccl_settings.hpp"
 #include "plugin/net_calls.hpp"
 
 namespace railyard::plugin {
@@ -113,6 +114,7 @@ nccl::Result describe_device(int device, DeviceProperties* properties) noexcept 
     if (!runtime) return runtime.error();
     if (Status known = (*runtime)->check_device(device); !known) return known;
     const Host& host = (*runtime)->host();
+    host.nccl->review();
     *properties = {&host.devices[device], !ofi::Domains::are_private(host.provider.quirks),
                    static_cast<float>(host.settings.net_latency), host.pointer_kinds};
     return {};

@@ -138,7 +138,10 @@ Status settle(Host& host, const LoadedSettings& loaded) {
   announce(host, loaded);
   warn_of_emulated_writes(host, site.instance);
   settle_gpu_direct(host, site.instance);
-  return configure_nccl(host, nics, site);
+  auto nccl = NcclSettings::plan(host, nics, site);
+  if (!nccl) return nccl.error();
+  host.nccl = std::move(*nccl);
+  return {};
 }
 
 }  // namespace

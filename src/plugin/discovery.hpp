@@ -13,20 +13,22 @@
 
 namespace railyard::plugin {
 
+class NcclSettings;
+
 struct Host {
   Settings settings;
   ofi::Provider provider;
   std::string name;
   std::vector<platform::DevicePlan> devices;  // Their rails are positions among the provider's interfaces.
   std::shared_ptr<const tuner::Selection> tuning;
+  std::shared_ptr<NcclSettings> nccl{};
   bool copies_in_threads = false;
   int pointer_kinds = nccl::kPointerHost;  // Those that can be registered, as NCCL is told.
 };
 
 std::vector<platform::Nic> nics_of(const ofi::Provider& provider);
 
-// Also narrows NCCL_PROTO, sets the platform's defaults and logs what it found. A failure has been logged as loudly as
-// it deserves.
+// Also logs what it found. A failure has been logged as loudly as it deserves.
 Result<Host> discover();
 
 }  // namespace railyard::plugin

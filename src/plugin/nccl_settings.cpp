@@ -2,6 +2,9 @@
 
 #include <dlfcn.h>
 
+#include <algorithm>
+#include <atomic>
+
 #include "base/environment.hpp"
 #include "base/log.hpp"
 #include "platform/nccl_topology.hpp"
@@ -10,62 +13,23 @@
 namespace railyard::plugin {
 namespace {
 
-// NCCL's variables that `init` has set, as NAME=value.
-using Changes = std::vector<std::string>;
+using platform::Ordering;
 
-void change(const std::string& name, const std::string& value, Changes& changes) {
-  environment::set(name, value);
-  changes.push_back(concat(name, "=", value));
-}
+constexpr const char* kProtocolsVariable = "NCCL_PROTO";
 
-Status narrow_protocols(const ofi::Provider& provider, Changes& changes) {
+// The settings of a runtime that has ended may outlive the start of the next.
+std::atomic<int> applied_settings{0};
+std::atomic<Ordering> latest_ordering{Ordering::none};
+
+// NCCL keeps the settings of ncclSend for the life of the process, so unsetting an unsafe one does not help.
+std::atomic<const Error*> unsafe_sends{nullptr};
+
+Ordering ordering_of(const ofi::Quirks& quirks) {
   // A byte stream puts a word's data before its flag, but may stop in the middle of a line and copy the rest backwards.
-  using platform::Ordering;
-  const Ordering ordering = provider.quirks.keeps_lines_in_order ? Ordering::lines
-                            : provider.quirks.is_tcp             ? Ordering::words
-                                                                 : Ordering::none;
-  const auto protocols = platform::safe_protocols(
-      {environment::get("NCCL_PROTO"), environment::get("NCCL_ALLOC_P2P_NET_LL_BUFFERS")}, ordering, provider.name);
-  if (!protocols) return protocols.error();
-  if (*protocols) change("NCCL_PROTO", **protocols, changes);
-  return {};
+  return quirks.keeps_lines_in_order ? Ordering::lines : quirks.is_tcp ? Ordering::words : Ordering::none;
 }
 
-// For tcp. It pins memory for each peer, which would be too much in a job of EFA's size.
-void offer_ll_to_sends(Changes& changes) {
-  constexpr const char* kBuffers = "NCCL_ALLOC_P2P_NET_LL_BUFFERS";
-  constexpr const char* kThreshold = "NCCL_P2P_LL_THRESHOLD";
-  if (environment::get(kBuffers) || platform::enables(environment::get("NCCL_PROTO"), "", "LL") == false) return;
-  change(kBuffers, "1", changes);
-  // Above this, for each channel, copying twice the bytes costs more than LL saves.
-  if (!environment::get(kThreshold)) change(kThreshold, "4096", changes);
-}
-
-// The tuner's own init comes after NCCL has read these.
-Status apply_defaults(const platform::Instance& instance, Changes& changes) {
-  const auto defaults = platform::nccl_defaults(instance, environment::get);
-  if (!defaults) return defaults.error();
-  for (const std::string& warning : defaults->warnings) log::alert(warning);
-  for (const auto& [name, value] : defaults->variables) change(name, value, changes);
-  return {};
-}
-
-// Before 2.18.5, NCCL's NVLS does not work with EFA.
-void avoid_broken_nvls(Changes& changes) {
-  const int release = nccl_release();
-  if (release > 0 && release < 21805 && !environment::get("NCCL_NVLS_ENABLE")) change("NCCL_NVLS_ENABLE", "0", changes);
-}
-
-Status describe_topology(const Host& host, const std::vector<platform::Nic>& nics, const platform::Site& site,
-                         Changes& changes) {
-  for (const std::string& note : platform::shortcomings(nics, site)) log::warn(note);
-  const std::string text = platform::nccl_topology(site.machine, nics, host.devices);
-  if (text.empty()) return {};
-  const Result<bool> published = platform::publish_topology(text);
-  if (!published) return published.error();
-  if (*published) changes.push_back("NCCL_TOPO_FILE=" + *environment::get("NCCL_TOPO_FILE"));
-  return {};
-}
+void announce_refusal(const Error& why) { log::alert("only a job on one node can run: " + why.text); }
 
 }  // namespace
 
@@ -77,17 +41,161 @@ int nccl_release() {
   return release;
 }
 
-Status configure_nccl(const Host& host, const std::vector<platform::Nic>& nics, const platform::Site& site) {
+std::optional<Ordering> network_ordering() {
+  return applied_settings > 0 ? std::optional(latest_ordering.load()) : std::nullopt;
+}
+
+NcclSettings::NcclSettings(const ofi::Provider& provider, const platform::Instance& instance)
+    : instance_(instance), ordering_(ordering_of(provider.quirks)), provider_(provider.name) {}
+
+NcclSettings::~NcclSettings() {
+  if (is_applied_) --applied_settings;
+}
+
+Result<std::shared_ptr<NcclSettings>> NcclSettings::plan(const Host& host, const std::vector<platform::Nic>& nics,
+                                                         const platform::Site& site) {
   const ofi::Quirks& quirks = host.provider.quirks;
-  Changes changes;
-  Status status = narrow_protocols(host.provider, changes);
-  if (status) status = apply_defaults(site.instance, changes);
-  if (status && quirks.is_efa) status = describe_topology(host, nics, site, changes);
-  if (!status) return status;
-  if (quirks.is_efa) avoid_broken_nvls(changes);
-  if (quirks.is_tcp) offer_ll_to_sends(changes);
-  if (!changes.empty()) log::info("set for NCCL: " + join(changes, " "));
+  auto settings = std::make_shared<NcclSettings>(host.provider, site.instance);
+  settings->plan_protocols();
+  if (quirks.is_tcp) settings->plan_ll_for_sends();
+  Status status = settings->plan_defaults();
+  if (status && quirks.is_efa) status = settings->plan_topology(host, nics, site);
+  if (!status) return status.error();
+  // Before 2.18.5, NCCL's NVLS does not work with EFA.
+  if (quirks.is_efa && settings->release_ > 0 && settings->release_ < 21805 && !settings->planned("NCCL_NVLS_ENABLE"))
+    settings->changes_.emplace_back("NCCL_NVLS_ENABLE", "0");
+  // Each rank puts its own latency into its cost model, and its tuner rules out what its own NICs cannot order.
+  settings->process_choices_ = concat("OFI_NCCL_NET_LATENCY=", host.settings.net_latency, "\n",
+                                      quirks.keeps_lines_in_order ? "NICs that keep 128 bytes in order\n" : "");
+  return settings;
+}
+
+std::optional<std::string> NcclSettings::planned(const char* name) const {
+  const auto found = std::ranges::find(changes_, name, &decltype(changes_)::value_type::first);
+  return found != changes_.end() ? found->second : variable_(name);
+}
+
+// An unsafe protocol that the job is started with stays, for the sake of a job on one node.
+void NcclSettings::plan_protocols() {
+  const auto protocols = platform::safe_protocols(variable_(kProtocolsVariable), ordering_, provider_);
+  if (!protocols) {
+    refusal_ = protocols.error();
+  } else if (*protocols) {
+    changes_.emplace_back(kProtocolsVariable, **protocols);
+  }
+  if (const Status sends = check_sends(); !sends) refusal_ = sends.error();
+}
+
+// For tcp. It pins memory for each peer, which would be too much in a job of EFA's size.
+void NcclSettings::plan_ll_for_sends() {
+  constexpr const char* kBuffers = "NCCL_ALLOC_P2P_NET_LL_BUFFERS";
+  constexpr const char* kThreshold = "NCCL_P2P_LL_THRESHOLD";
+  if (planned(kBuffers) || platform::enables(planned(kProtocolsVariable), "", "LL") == false) return;
+  changes_.emplace_back(kBuffers, "1");
+  // Above this, for each channel, copying twice the bytes costs more than LL saves.
+  if (!planned(kThreshold)) changes_.emplace_back(kThreshold, "4096");
+}
+
+// The tuner's own init comes after NCCL has read these.
+Status NcclSettings::plan_defaults() {
+  const auto defaults = platform::nccl_defaults(instance_, variable_);
+  if (!defaults) return defaults.error();
+  for (const std::string& warning : defaults->warnings) log::alert(warning);
+  std::ranges::copy(defaults->variables, std::back_inserter(changes_));
+  return platform::check_send_chunks([this](const char* name) { return planned(name); }, release_);
+}
+
+Status NcclSettings::plan_topology(const Host& host, const std::vector<platform::Nic>& nics,
+                                   const platform::Site& site) {
+  for (const std::string& note : platform::shortcomings(nics, site)) log::warn(note);
+  const std::uint64_t hash = platform::nccl_host_hash(variable_("NCCL_HOSTID"), release_);
+  const auto file = platform::topology_file(platform::nccl_topology(site.machine, nics, host.devices, hash),
+                                            variable_("NCCL_TOPO_FILE"));
+  if (!file) return file.error();
+  if (*file) changes_.emplace_back("NCCL_TOPO_FILE", **file);
   return {};
+}
+
+void NcclSettings::open(std::uintptr_t context) {
+  const std::lock_guard lock(mutex_);
+  if (!std::exchange(is_applied_, true)) {
+    std::string told;
+    for (const auto& [name, value] : changes_) {
+      environment::set(name, value);
+      told += concat(" ", name, "=", value);
+    }
+    if (!told.empty()) log::info("set for NCCL:" + told);
+    if (refusal_) announce_refusal(*refusal_);
+    process_choices_ += platform::process_choices(variable_);
+    latest_ordering = ordering_;
+    ++applied_settings;
+  }
+  review_locked();
+  communicator_choices_.try_emplace(context, platform::communicator_choices(variable_));
+}
+
+void NcclSettings::close(std::uintptr_t context) {
+  const std::lock_guard lock(mutex_);
+  communicator_choices_.erase(context);
+}
+
+void NcclSettings::review() {
+  const std::lock_guard lock(mutex_);
+  review_locked();
+}
+
+void NcclSettings::review_locked() {
+  if (refusal_) return;
+  Status status = narrow_protocols();
+  if (status) status = check_sends();
+  if (status) status = platform::check_send_chunks(variable_, release_);
+  if (status) return;
+  refusal_ = status.error();
+  announce_refusal(*refusal_);
+}
+
+// An unsafe protocol that is named only now is replaced: a split may use its parent's connections, and make none that
+// could be refused.
+Status NcclSettings::narrow_protocols() const {
+  const auto narrowed = [&](const std::optional<std::string>& value) {
+    return platform::safe_protocols(value, ordering_, provider_);
+  };
+  const auto given = variable_(kProtocolsVariable);
+  const auto wanted = narrowed(given);
+  if (wanted && !*wanted) return {};
+  const std::string safe = wanted ? **wanted : **narrowed(std::nullopt);
+  environment::set(kProtocolsVariable, safe);
+  if (variable_(kProtocolsVariable) != safe) {
+    if (!wanted) return wanted.error();
+    return make_error(Fault::usage, "NCCL takes its settings from an environment plugin, which does not pass on ",
+                      "NCCL_PROTO. The ", provider_, " provider does not keep the order of bytes that every protocol ",
+                      "needs, and results would be wrong. Have it give NCCL_PROTO=", safe);
+  }
+  if (!wanted) log::alert(concat(wanted.error().text, ". It is now ", safe));
+  log::info(concat("set for NCCL: NCCL_PROTO=", safe));
+  return {};
+}
+
+Status NcclSettings::check_sends() const {
+  if (ordering_ != Ordering::none) return {};
+  if (const Error* earlier = unsafe_sends) return *earlier;
+  Status status = platform::check_sends_avoid_ll(variable_, provider_);
+  if (!status) unsafe_sends = new Error(status.error());
+  return status;
+}
+
+std::optional<Error> NcclSettings::refusal() const {
+  const std::lock_guard lock(mutex_);
+  return refusal_;
+}
+
+std::shared_ptr<const proto::Requirements> NcclSettings::requirements(std::uintptr_t context) const {
+  const std::lock_guard lock(mutex_);
+  const auto own = communicator_choices_.find(context);
+  // The first line makes the other end fail too.
+  const std::string choices = concat(refusal_ ? "a setting that would give wrong results\n" : "", process_choices_,
+                                     own != communicator_choices_.end() ? own->second : "");
+  return std::make_shared<proto::Requirements>(proto::Requirements{choices, refusal_});
 }
 
 }  // namespace railyard::plugin

@@ -8,6 +8,7 @@
 #include <set>
 
 #include "base/log.hpp"
+#include "plugin/nccl_settings.hpp"
 
 namespace railyard::plugin {
 namespace {
@@ -72,7 +73,9 @@ Result<ContextId> open_context(nccl::Logger logger, bool wants_context) {
     abort_on_error = host->settings.abort_on_error;
     process.runtime = std::make_shared<Runtime>(std::move(*host));
   }
-  return *process.contexts.insert(wants_context ? ++process.last_context : kNoContext).first;
+  const ContextId context = *process.contexts.insert(wants_context ? ++process.last_context : kNoContext).first;
+  process.runtime->host().nccl->open(context);
+  return context;
 }
 
 Status close_context(ContextId context) {
@@ -80,6 +83,7 @@ Status close_context(ContextId context) {
   if (!runtime || context == kNoContext) return {};
   // This may wait for peers, which other communicators must not have to.
   Status status = (*runtime)->close_context(context);
+  (*runtime)->host().nccl->close(context);
 
   State& process = state();
   const std::lock_guard lock(process.mutex);

@@ -3,6 +3,7 @@
 #include "base/environment.hpp"
 #include "gpu/cuda.hpp"
 #include "plugin/declining.hpp"
+#include "plugin/nccl_settings.hpp"
 #include "wire/handle.hpp"
 
 namespace railyard::plugin {
@@ -49,7 +50,8 @@ Error Runtime::abandon(Comm& comm, const Error& why) {
 
 Result<Comm*> Runtime::listen(ContextId context, int device, std::byte* handle) {
   wire::Handle contents;
-  auto comm = open_comm(Comm::Kind::listen, context, device, [&](Engine& engine) { return engine.listen(contents); });
+  auto comm = open_comm(Comm::Kind::listen, context, device,
+                        [&](Engine& engine) { return engine.listen(contents, host_.nccl->requirements(context)); });
   if (!comm) return comm;
   const Status encoded = wire::encode_handle(contents, handle);
   return encoded ? comm : abandon(**comm, encoded.error());
@@ -64,8 +66,9 @@ Result<Comm*> Runtime::connect(ContextId context, int device, const std::byte* h
   auto pending = connecting_.extract(attempt);
   lock.unlock();
   auto opened =
-      pending ? Result<Comm*>(pending.mapped())
-              : open_comm(Comm::Kind::send, context, device, [&](Engine& engine) { return engine.connect(*contents); });
+      pending ? Result<Comm*>(pending.mapped()) : open_comm(Comm::Kind::send, context, device, [&](Engine& engine) {
+        return engine.connect(*contents, host_.nccl->requirements(context));
+      });
   if (!opened) return opened;
 
   Comm& comm = **opened;

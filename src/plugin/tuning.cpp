@@ -8,6 +8,7 @@
 #include "base/environment.hpp"
 #include "platform/instances.hpp"
 #include "platform/sysfs.hpp"
+#include "plugin/nccl_settings.hpp"
 
 namespace railyard::plugin {
 namespace {
@@ -70,9 +71,9 @@ Offer offer_by_table(const Table& table, int lowest) {
 }
 
 // What NCCL_ALGO and NCCL_PROTO leave. Unless the second enables LL128, that depends on hardware that we cannot see.
-Offer offer_by_variables(Collective collective, tuner::Job job) {
-  const auto algorithms = environment::get("NCCL_ALGO");
-  const auto protocols = environment::get("NCCL_PROTO");
+Offer offer_by_variables(Collective collective, tuner::Job job, const platform::Lookup& variable) {
+  const auto algorithms = variable("NCCL_ALGO");
+  const auto protocols = variable("NCCL_PROTO");
   Offer offer;
   for (std::size_t at = 0; at < kCandidates.size(); ++at) {
     const auto [algorithm, protocol] = kCandidates[at];
@@ -124,11 +125,16 @@ std::unique_ptr<TunerContext> TunerContext::open(tuner::Job job, nccl::Logger lo
 TunerContext::TunerContext(std::shared_ptr<const tuner::Selection> selection, tuner::Job job, nccl::Logger logger)
     : selection_(std::move(selection)),
       job_(job),
-      tuner_(selection_->profile ? &*selection_->profile : nullptr, job, selection_->ordering),
-      logger_(logger),
-      nvls_slot_bytes_(platform::nvls_slot_bytes(environment::get)) {
+      tuner_(selection_->profile ? &*selection_->profile : nullptr, job,
+             std::min(selection_->ordering, network_ordering().value_or(platform::Ordering::lines))),
+      logger_(logger) {
+  const platform::Lookup variable = platform::nccl_variables();
+  nvls_slot_bytes_ = platform::nvls_slot_bytes(variable);
+  for (const Protocol protocol : {Protocol::ll, Protocol::ll128}) {
+    if (job.nodes > 1 && !tuner_.is_safe({Algorithm::ring, protocol})) unsafe_.push_back(static_cast<int>(protocol));
+  }
   for (std::size_t number = 0; number < tuner::kCollectives; ++number) {
-    offers_by_variables_[number] = offer_by_variables(static_cast<Collective>(number), job);
+    offers_by_variables_[number] = offer_by_variables(static_cast<Collective>(number), job, variable);
   }
 }
 
@@ -154,9 +160,17 @@ void TunerContext::log_choice(const tuner::Query& query, const tuner::Decision& 
 
 [[gnu::flatten]] void TunerContext::choose(int collective, std::size_t bytes, int pipelined, float* table,
                                            int algorithms, int protocols, int* channels) const {
+  if (table == nullptr) [[unlikely]] {
+    return;
+  }
+  // NCCL_PROTO has ruled these out already, unless NCCL took it from elsewhere or another thread changed it.
+  for (const int protocol : unsafe_) {
+    for (int algorithm = 0; algorithm < algorithms && protocol < protocols; ++algorithm)
+      table[algorithm * protocols + protocol] = nccl::kRuledOut;
+  }
   // A later NCCL with more algorithms or protocols has choices that no profile knows.
   const auto count = static_cast<std::size_t>(algorithms) * kProtocols;
-  if (table == nullptr || !has_name(collective) || protocols != kProtocols || count > kCells) [[unlikely]] {
+  if (!has_name(collective) || protocols != kProtocols || count > kCells) [[unlikely]] {
     return;
   }
   Table cells;

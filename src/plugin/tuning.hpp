@@ -1,9 +1,10 @@
 // The tuner as NCCL meets it: one context for each communicator, which turns NCCL's arguments into queries and logs
-// each answer. It shares nothing with the net half but the profile.
+// each answer. It shares nothing with the net half but the profile and the order that the NICs keep.
 #pragma once
 
 #include <array>
 #include <memory>
+#include <vector>
 
 #include "nccl/tuner.hpp"
 #include "tuner/selection.hpp"
@@ -42,7 +43,8 @@ class TunerContext {
   const tuner::Job job_;
   const tuner::Tuner tuner_;
   const nccl::Logger logger_;
-  const std::size_t nvls_slot_bytes_;
+  std::size_t nvls_slot_bytes_ = 0;
+  std::vector<int> unsafe_;  // The protocols that could tear between these nodes.
   std::array<tuner::Offer, tuner::kCollectives> offers_by_variables_;
 };
 

@@ -4,6 +4,7 @@
 
 #include "base/environment.hpp"
 #include "platform/grouping.hpp"
+#include "plugin/nccl_settings.hpp"
 #include "probe/station.hpp"
 
 namespace railyard::probe {
@@ -81,6 +82,7 @@ Findings try_rails() {
   }
   if (findings.empty())
     findings.push_back({"rails", Verdict::ok, concat("a write went through each of ", nics.size())});
+  if (const auto refusal = host->nccl->refusal()) findings.push_back({"settings", Verdict::failure, refusal->text});
   return findings;
 }
 

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "counters/board.hpp"
@@ -26,6 +27,12 @@ inline constexpr Time kAdvertWait = std::chrono::microseconds(50);
 
 // For each rail, the peers that it has been given up for.
 using Outages = std::array<std::atomic<unsigned>, wire::kMaxRails>;
+
+// What one connection asks of its two ends. Unless it holds, both fail in the handshake.
+struct Requirements {
+  std::string choices;           // The settings that they must share, a line for each.
+  std::optional<Error> refusal;  // Why this end accepts no peer at all.
+};
 
 struct Config {
   std::string host;

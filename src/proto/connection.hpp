@@ -119,6 +119,7 @@ struct Connection : Link<Due>, Link<Backlog> {
   Time still_for{};
   Time told_of{};  // The longest part of that wait that the log has.
   Backlog backlog;
+  std::shared_ptr<const Requirements> requirements;  // Null for none.
 };
 
 // A receive buffer that the sender knows of and has not used.

@@ -39,19 +39,19 @@ class Engine {
         last_tick_(fabric.now()) {}
 
   // A new connection is usable once it `is_ready`, which takes polling, unless it has an `error` by then.
-  Result<ReceiveConnection*> listen(wire::Handle& handle) {
+  Result<ReceiveConnection*> listen(wire::Handle& handle, std::shared_ptr<const Requirements> requirements = {}) {
     if (shut_down_) return *shut_down_;
     if (connections_.receiving.size() >= receiver_.max_connections()) {
       return make_error(Fault::system, "the completion queues have room for ", receiver_.max_connections(),
                         " receiving connections, and all are taken. Unset OFI_NCCL_CQ_SIZE if it is set; otherwise use "
                         "PXN, or split the ranks among communicators");
     }
-    return &handshake_.listen(handle);
+    return &handshake_.listen(handle, std::move(requirements));
   }
 
-  Result<SendConnection*> connect(const wire::Handle& handle) {
+  Result<SendConnection*> connect(const wire::Handle& handle, std::shared_ptr<const Requirements> requirements = {}) {
     if (shut_down_) return *shut_down_;
-    return handshake_.connect(handle);
+    return handshake_.connect(handle, std::move(requirements));
   }
 
   // Null means not yet, unless the connection has an error.

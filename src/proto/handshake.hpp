@@ -23,8 +23,9 @@ class Handshake {
         eager_budget_(config.eager_budget) {}
 
   // A listener is a receiving connection that has no peer yet.
-  ReceiveConnection& listen(wire::Handle& handle) {
+  ReceiveConnection& listen(wire::Handle& handle, std::shared_ptr<const Requirements> requirements) {
     ReceiveConnection& connection = connections_.receiving.add(random_());
+    connection.requirements = std::move(requirements);
     // The handle may reach a second sender by mistake, so its id is good for a hello and nothing else.
     connection.listener_id = ConnectionTable<ReceiveConnection>::rename(connection.id, random_());
     handle = {};
@@ -37,12 +38,13 @@ class Handshake {
     return connection;
   }
 
-  Result<SendConnection*> connect(const wire::Handle& handle) {
+  Result<SendConnection*> connect(const wire::Handle& handle, std::shared_ptr<const Requirements> requirements) {
     if ((handle.fabric ^ traits().id) == wire::kFailover) {
       return make_error(Fault::usage, config_.host, " has failover ", traits().recovers ? "on" : "off", " and peer ",
                         handle.host, " does not. Give all hosts the same OFI_NCCL_FAILOVER");
     }
-    if (handle.fabric != traits().id) {
+    // Ends that differ only in the order of bytes can greet each other, and both then fail.
+    if (((handle.fabric ^ traits().id) & ~wire::kOrdered) != 0) {
       return make_error(
           Fault::usage, config_.host, " uses ", wire::describe_fabric(traits().id), ", and peer ", handle.host,
           " uses ",
@@ -55,6 +57,7 @@ class Handshake {
       return make_error(Fault::remote, config_.host, " cannot reach peer ", handle.host, ": ", peer.error().text);
     if (!(*peer)->has_greeted) (*peer)->call(handle.host);
     SendConnection& connection = connections_.sending.add(random_());
+    connection.requirements = std::move(requirements);
     connection.attach(**peer, connects_++);
     connection.remote_id = handle.listener;
     connection.listener_version = handle.version;
@@ -149,6 +152,7 @@ class Handshake {
     greeting.home_rail = connection.home->rail;
     for (unsigned rail = 0; rail < traits().rails; ++rail)
       greeting.rail[rail] = {fabric().address(rail), fabric().sink_address(rail), streams_.port().alarms().epoch(rail)};
+    choices_of(connection).copy(greeting.choices.data(), greeting.choices.size());
     config_.host.copy(greeting.host.data(), greeting.host.size());
     return connection.greeted =
                streams_.post(connection, type, [&](std::byte* at, auto&) { return put(at, greeting); });
@@ -178,15 +182,44 @@ class Handshake {
 
   // Each end finds this out for itself, as the welcome goes out regardless.
   bool agrees(Connection& connection, const wire::Greeting& theirs) {
-    if (theirs.tuning == config_.tuning) return true;
+    const std::optional<Error> objection = objection_to(connection, theirs);
+    if (!objection) return true;
     connection.refused = true;
-    streams_.fail(connection,
-                  make_error(Fault::usage, config_.host, " has the tuner profile ", hash_text(config_.tuning), " and ",
-                             host_of(theirs), " has ", hash_text(theirs.tuning),
-                             ", so NCCL would choose differently on them and hang. Give all hosts the same "
-                             "OFI_NCCL_TUNER_PROFILE or OFI_NCCL_FORCE_PRODUCT_NAME, or OFI_NCCL_TUNER_TYPE=INTERNAL"),
-                  wire::Reason::misused);
+    streams_.fail(connection, *objection, wire::Reason::misused);
     return false;
+  }
+
+  std::optional<Error> objection_to(const Connection& connection, const wire::Greeting& theirs) const {
+    if (connection.requirements && connection.requirements->refusal) return connection.requirements->refusal;
+    if (theirs.tuning != config_.tuning) {
+      return make_error(Fault::usage, config_.host, " has the tuner profile ", hash_text(config_.tuning), " and ",
+                        host_of(theirs), " has ", hash_text(theirs.tuning),
+                        ", so NCCL would choose differently on them and hang. Give all hosts the same "
+                        "OFI_NCCL_FORCE_PRODUCT_NAME, OFI_NCCL_TUNER_PROFILE and OFI_NCCL_TUNER_TYPE");
+    }
+    const std::string own = choices_of(connection);
+    const std::string_view others = text_of(theirs.choices);
+    if (own == others) return std::nullopt;
+    return make_error(Fault::usage, config_.host, " has ", only_in(own, others), " and ", host_of(theirs), " has ",
+                      only_in(others, own),
+                      ", so NCCL would choose differently on them and hang. Give all ranks the same values, and hosts "
+                      "of different types the same OFI_NCCL_FORCE_PRODUCT_NAME");
+  }
+
+  // If they do not fit a greeting, a checksum stands for their end.
+  static std::string choices_of(const Connection& connection) {
+    std::string choices = connection.requirements ? connection.requirements->choices : "";
+    if (choices.size() <= wire::kMaxChoicesText) return choices;
+    const std::string end =
+        concat("\nfurther settings with the checksum ", wire::checksum(std::as_bytes(std::span(choices))));
+    return choices.substr(0, wire::kMaxChoicesText - end.size()) + end;
+  }
+
+  static std::string only_in(std::string_view lines, std::string_view others) {
+    std::vector<std::string> left = split(lines, '\n');
+    for (const std::string& line : split(others, '\n')) std::erase(left, line);
+    std::erase(left, "");
+    return left.empty() ? "no such setting" : printable(join(left, ", "));
   }
 
   void open_window(ReceiveConnection& connection, const wire::Greeting& hello) {
@@ -208,10 +241,10 @@ class Handshake {
     streams_.fail(connection, {Fault::remote, "the listener of this handle is closed or has had its one connection"});
   }
 
-  static std::string host_of(const wire::Greeting& greeting) {
-    const std::string_view field(greeting.host.data(), greeting.host.size());
-    return printable(field.substr(0, field.find('\0')));
+  static std::string_view text_of(std::span<const char> field) {
+    return {field.begin(), std::ranges::find(field, '\0')};
   }
+  static std::string host_of(const wire::Greeting& greeting) { return printable(text_of(greeting.host)); }
 
   static Error version_mismatch(const std::string& peer, unsigned version) {
     return make_error(Fault::usage, "this rank speaks version ", unsigned{wire::kVersion},

@@ -14,7 +14,7 @@ namespace railyard::wire {
 
 static_assert(std::endian::native == std::endian::little, "structs are copied to the wire as they are");
 
-inline constexpr std::uint8_t kVersion = 1;
+inline constexpr std::uint8_t kVersion = 2;
 inline constexpr unsigned kMaxRails = 4;
 inline constexpr std::size_t kMaxMessageBytes = std::size_t{1} << 30;
 
@@ -91,6 +91,8 @@ struct RailEntry {
   std::uint32_t epoch;  // Counts the sinks that the rail has had before this one.
 };
 
+inline constexpr std::size_t kMaxChoicesText = 384;
+
 // Hello and welcome.
 struct Greeting {
   std::uint64_t engine;
@@ -102,6 +104,7 @@ struct Greeting {
   std::uint8_t home_rail;  // Carries the connection's packets, both ways.
   std::array<RailEntry, kMaxRails> rail;
   std::array<char, 64> host;
+  std::array<char, kMaxChoicesText> choices;  // Lines of text, which must be equal at both ends.
 };
 
 // Followed by `length` bytes.
@@ -178,7 +181,7 @@ constexpr std::size_t eager_packet_bytes(std::size_t limit) { return kEagerOverh
 // Every other packet fits.
 inline constexpr std::size_t kControlPacketBytes = 1024;
 
-static_assert(sizeof(Header) == 16 && sizeof(Greeting) == 304 && sizeof(Eager) == 16 && sizeof(Report) == 16);
+static_assert(sizeof(Header) == 16 && sizeof(Greeting) == 688 && sizeof(Eager) == 16 && sizeof(Report) == 16);
 static_assert(sizeof(Advert) == 56 && sizeof(Demand) == 8 && sizeof(Bye) == 8 && sizeof(Fence) == 8 &&
               sizeof(Fenced) == 32);
 static_assert(sizeof(BriefHeader) == 12 && offsetof(BriefHeader, type) == offsetof(Header, type) &&

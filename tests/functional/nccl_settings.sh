@@ -10,7 +10,8 @@ if [ -n "$no_other" ] || [ ! -x softefa ] || [ ! -x $programs/ring ] || [ ! -x $
   finish
 fi
 
-for machine in p4d p5en; do add_tally on_softefa $machine $programs/plugin_tests --gtest_filter='EfaSettings.*'; done
+add_tally on_softefa p4d $programs/plugin_tests --gtest_filter='EfaSettings.*:EfaUnordered.*'
+add_tally on_softefa p5en $programs/plugin_tests --gtest_filter='EfaSettings.*'
 [ -z "$SANITIZERS" ] || finish
 
 # Every variable of aws-ofi-nccl 1.21 that it has not removed, at its default there.

@@ -41,7 +41,7 @@ finds "efa is left out" "start +cannot start: FI_PROVIDER=.\^efa. leaves out efa
 finds "a filter leaves no NIC" "start +cannot start: FI_EFA_IFACE=.none. names no EFA" g5 FI_EFA_IFACE=none OFI_NCCL_REQUIRE_EFA=1
 # shellcheck disable=SC2016
 finds "no driver" "start +.*no driver is bound" g5 FI_EFA_IFACE=none sh -c 'rm "$SYSFS_PATH"/devices/pci/*/driver && exec "$@"' -
-finds "a protocol that would give wrong data" "start +.*NCCL_PROTO" p4d NCCL_PROTO=LL128
+finds "a protocol that would give wrong data" "settings +.*NCCL_PROTO" p4d NCCL_PROTO=LL128
 finds "a tuner profile is missing" "start +.*none.toml" g5 OFI_NCCL_TUNER_PROFILE="$work/none.toml"
 finds "a dead NIC" "rails +rdmap[0-9s]+: .*NIC rejected the request" --fault=dead:1 p6-b200
 finds "a closed security group" "rails +.*security group" --fault=drop-all p6-b200

@@ -57,6 +57,35 @@ TEST(Handshake, FailsOnBothSidesNamingBothHostsIfTheirTunersDiffer) {
   EXPECT_EQ(pair.sender.engine.census().connections + pair.receiver.engine.census().connections, 0);
 }
 
+// The errors of the sender and the receiver.
+std::pair<std::string, std::string> connect_with(const std::string& senders, const std::string& receivers,
+                                                 std::uint32_t other_fabric_bits = 0) {
+  const auto requiring = [](const std::string& choices) {
+    return std::make_shared<proto::Requirements>(proto::Requirements{choices, std::nullopt});
+  };
+  Pair pair({});
+  pair.receiving = *pair.receiver.engine.listen(pair.handle, requiring(receivers));
+  pair.handle.fabric ^= other_fabric_bits;
+  pair.sending = *pair.sender.engine.connect(pair.handle, requiring(senders));
+  pair.settle();
+  return {error_of(pair.sending), error_of(pair.receiving)};
+}
+
+TEST(Handshake, FailsOnBothSidesNamingTheChoicesThatDiffer) {
+  EXPECT_THAT(connect_with("A=1\nB=2\n", "A=1\nB=3\nC=4\n"),
+              testing::Pair(HasSubstr("node-2 has B=2 and node-3 has B=3, C=4,"),
+                            HasSubstr("node-3 has B=3, C=4 and node-2 has B=2,")));
+  EXPECT_THAT(connect_with("order\n", "", wire::kOrdered),
+              testing::Pair(HasSubstr("node-2 has order and"), HasSubstr("node-3 has no such setting and")));
+}
+
+TEST(Handshake, ComparesChoicesThatAreLongerThanAGreeting) {
+  const std::string many(wire::kMaxChoicesText, 'x');
+  EXPECT_THAT(connect_with(many, many), testing::Pair("none", "none"));
+  EXPECT_THAT(connect_with(many + "1", many + "1"), testing::Pair("none", "none"));
+  EXPECT_THAT(connect_with(many + "1", many + "2"), testing::Pair(HasSubstr("checksum"), HasSubstr("checksum")));
+}
+
 TEST(Handshake, RefusesAPeerOnAnotherProvider) {
   Pair pair({});
   ++pair.handle.fabric;

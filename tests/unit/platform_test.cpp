@@ -1,5 +1,8 @@
 #include <gmock/gmock.h>
 
+#include <map>
+#include <random>
+
 #include "platform/devices.hpp"
 #include "platform/protocols.hpp"
 
@@ -57,7 +60,7 @@ TEST(Providers, AreListedAsLibfabricReadsThem) {
 
 // What NCCL_PROTO becomes, or the error.
 std::string narrowed(const std::optional<std::string>& protocols, Ordering ordering) {
-  const auto safe = safe_protocols({protocols, std::nullopt}, ordering, "some");
+  const auto safe = safe_protocols(protocols, ordering, "some");
   return safe ? safe->value_or("unchanged") : safe.error().text;
 }
 
@@ -72,8 +75,8 @@ TEST(Protocols, LoseOnlyThoseThatAreUnsafe) {
 }
 
 TEST(Protocols, AreNarrowedInEveryEntryAndForCollectivesThatNoEntryNames) {
-  EXPECT_EQ(narrowed("allreduce:LL", Ordering::words), "^LL128;allreduce:LL");
-  EXPECT_EQ(narrowed("Simple;broadcast:^LL", Ordering::words), "Simple;broadcast:^LL,LL128");
+  EXPECT_EQ(narrowed("allreduce:LL", Ordering::words), "LL,Simple;allreduce:LL");
+  EXPECT_EQ(narrowed("Simple;broadcast:^LL", Ordering::words), "Simple;broadcast:Simple");
 }
 
 TEST(Protocols, RefuseAnUnsafeOneThatIsAskedFor) {
@@ -82,8 +85,71 @@ TEST(Protocols, RefuseAnUnsafeOneThatIsAskedFor) {
   }
   EXPECT_THAT(narrowed("LL", Ordering::none), HasSubstr("use only Simple"));
   EXPECT_THAT(narrowed("^Simple", Ordering::none), HasSubstr("asks for LL or LL128"));
-  EXPECT_FALSE(safe_protocols({std::nullopt, "1"}, Ordering::none, "some"));
-  EXPECT_TRUE(safe_protocols({std::nullopt, "1"}, Ordering::words, "some"));
+}
+
+// Whether a list enables the protocol for NCCL, which trims nothing and, before 2.24, knows only commas.
+bool nccl_enables(const std::string& list, const std::string& protocol) {
+  const bool negated = list.starts_with('^');
+  return (upper("," + list.substr(negated ? 1 : 0) + ",").find("," + protocol + ",") != std::string::npos) != negated;
+}
+
+TEST(Protocols, AreSafeOnEveryReleaseHoweverTheyAreSpelt) {
+  const std::vector<std::string> parts{"^",  "^",  ",",  ",",     ";",      ":",         " ",
+                                       "\r", "\"", "LL", "ll128", "Simple", "allreduce:"};
+  std::mt19937 random(1);  // NOLINT(cert-msc32-c,cert-msc51-cpp)
+  for (int tries = 0; tries < 5000; ++tries) {
+    std::string given;
+    for (auto count = random() % 9; count > 0; --count) given += parts[random() % parts.size()];
+    const auto result = safe_protocols(given, Ordering::none, "some");
+    if (!result) continue;
+    const std::string safe = result->value_or(given);
+    std::vector<std::string> lists{safe};
+    std::istringstream entries(safe);
+    for (std::string entry; std::getline(entries, entry, ';');) lists.push_back(entry.substr(entry.find(':') + 1));
+    for (const std::string& list : lists)
+      ASSERT_FALSE(nccl_enables(list, "LL") || nccl_enables(list, "LL128")) << given << " became " << safe;
+    ASSERT_EQ(narrowed(safe, Ordering::none), "unchanged") << given << " became " << safe;
+  }
+}
+
+Lookup variables(const std::map<std::string, std::string>& values) {
+  return [=](const char* name) { return values.contains(name) ? std::optional(values.at(name)) : std::nullopt; };
+}
+
+TEST(NcclVariables, GiveSendsLlBuffersAsNcclReadsThem) {
+  for (const char* off : {"0", "false", " 0\r", "0x0"})
+    EXPECT_FALSE(check_sends_avoid_ll(variables({{"NCCL_NET_SHARED_BUFFERS", off}}), "some")) << off;
+  for (const char* on : {"", "1", "-2"})
+    EXPECT_TRUE(check_sends_avoid_ll(variables({{"NCCL_NET_SHARED_BUFFERS", on}}), "some")) << on;
+  EXPECT_FALSE(check_sends_avoid_ll(variables({{"NCCL_ALLOC_P2P_NET_LL_BUFFERS", "1 "}}), "some"));
+  EXPECT_TRUE(check_sends_avoid_ll(variables({{"NCCL_ALLOC_P2P_NET_LL_BUFFERS", "0"}}), "some"));
+}
+
+TEST(NcclVariables, KeepTheChunksOfSendsWithinTheirSlots) {
+  const auto verdict = [](const std::map<std::string, std::string>& values, int release = 22809) {
+    const Status status = check_send_chunks(variables(values), release);
+    return status ? "fits" : status.error().text;
+  };
+  const auto chunk = [](const char* bytes) {
+    return std::pair<const std::string, std::string>("NCCL_CHUNK_SIZE", bytes);
+  };
+  EXPECT_EQ(verdict({chunk("131072")}), "fits");
+  EXPECT_THAT(verdict({chunk("131073")}), HasSubstr("above 131072, which is NCCL_P2P_NET_CHUNKSIZE"));
+  EXPECT_THAT(verdict({chunk("131072"), {"NCCL_BUFFSIZE", "524288"}}), HasSubstr("an eighth of NCCL_BUFFSIZE"));
+  EXPECT_THAT(verdict({chunk("131072"), {"NCCL_P2P_NVL_CHUNKSIZE", "65536"}}), HasSubstr("NCCL_P2P_NVL_CHUNKSIZE"));
+  EXPECT_THAT(verdict({chunk("131072"), {"NCCL_P2P_LL_THRESHOLD", "65536"}}), HasSubstr("NCCL_LL_BUFFSIZE"));
+  EXPECT_THAT(verdict({chunk("-1")}), HasSubstr("no size"));
+  EXPECT_EQ(verdict({{"NCCL_P2P_NET_CHUNKSIZE", "1048576"}}), "fits");
+  EXPECT_THAT(verdict({{"NCCL_P2P_NET_CHUNKSIZE", "1048576"}}, 21806), HasSubstr("above 524288"));
+}
+
+TEST(NcclVariables, AreComparedByWhatTheyMean) {
+  const auto protocols = [](const char* value) { return communicator_choices(variables({{"NCCL_PROTO", value}})); };
+  EXPECT_EQ(protocols("^ll128;allreduce:simple;reduce:simple,ll"), "NCCL_PROTO=LL,Simple;AllReduce:Simple\n");
+  EXPECT_NE(protocols("allreduce:simple"), protocols("ll,ll128,simple;allreduce:simple"));
+  EXPECT_NE(protocols("^LL, LL128"), protocols("^LL,LL128"));
+  EXPECT_EQ(process_choices(variables({{"NCCL_BUFFSIZE", "4194304"}, {"NCCL_NTHREADS", "0x100"}})),
+            "NCCL_NTHREADS=256\n");
 }
 
 }  // namespace

@@ -64,7 +64,7 @@ struct Host {
     }
   }
 
-  std::string topology() const { return nccl_topology(site.machine, nics, plan()); }
+  std::string topology() const { return nccl_topology(site.machine, nics, plan(), 0xabc); }
 
   Site site;
   std::vector<Nic> nics;
@@ -170,7 +170,7 @@ TEST(NcclTopology, WidensAGroupsLinkAndShowsHiddenSwitches) {
   Host p5 = made_up("p5");
   p5.nics.resize(4);
   EXPECT_EQ(p5.topology(), R"(<system version="1">
-  <cpu numaid="1">
+  <cpu host_hash="0xabc" numaid="1">
     <pci busid="0000:b1:00.0" class="0x060400" link_speed="16.0 GT/s PCIe" link_width="32">
       <pci busid="0000:b3:00.0" class="0x020000" vendor="0x1d0f" device="0xefa1" link_speed="16.0 GT/s PCIe" link_width="32"/>
       <pci busid="0000:b7:00.0" class="0x030200" vendor="0x10de" device="0x2330"/>

@@ -160,10 +160,6 @@ TEST(Lifecycle, FailsInitAloudForAnUnknownDevice) {
   EXPECT_THAT(refusal_of("OFI_NCCL_DEVICES", "lo+nic9"), HasSubstr("unknown device \"nic9\". The provider offers: lo"));
 }
 
-TEST(Lifecycle, FailsInitAloudForAProtocolThatCouldTear) {
-  EXPECT_THAT(refusal_of("NCCL_PROTO", "ll128"), HasSubstr("results would be wrong"));
-}
-
 TEST(Lifecycle, FailsInitAloudWhereNoThreadCanBeMade) {
   pthread_attr_t usual;
   pthread_attr_t too_large;

@@ -1,12 +1,205 @@
-// What `init` does with NCCL's own settings. EfaSettings runs under softefa.
+// What the plugin does with NCCL's own settings. EfaSettings runs under softefa, and EfaUnordered there as p4d.
+#include <unistd.h>
+
 #include <fstream>
+#include <map>
 
 #include "fixture.hpp"
 
 namespace railyard::test {
 namespace {
 
+using Values = std::map<std::string, std::string>;
+
 int release_of_nccl = 0;
+Values from_environment_plugin;
+
+std::list<Variable> set_all(const Values& values) {
+  std::list<Variable> variables;
+  for (const auto& [name, value] : values) variables.emplace_back(name.c_str(), value.c_str());
+  return variables;
+}
+
+// NCCL reads many variables once in a process, and the plugin remembers those, so such a test needs a new one.
+void in_new_process(const std::function<void()>& body) {
+  Child child([&](const Channel&) {
+    body();
+    if (testing::Test::HasFailure()) throw std::runtime_error("an expectation failed");
+  });
+  EXPECT_EQ(child.wait(), 0);
+}
+
+std::string failure_to_link(Scope& scope, Net& net) {
+  return failure_of([&] { link_locally(scope, net, net); });
+}
+
+// As NCCL does while it makes any communicator, and before each connection.
+void ask_for_properties(Net& net) {
+  Properties properties{};
+  check(net.properties(0, properties), "getProperties");
+}
+
+// Connects to another process. Each end's outcome must match its own pattern.
+void connect_ranks(const Values& ours, const std::string& our_outcome, const Values& theirs,
+                   const std::string& their_outcome) {
+  Child peer([&](const Channel& channel) {
+    const auto variables = set_all(theirs);
+    with_net([&](Scope& scope, Net& net) {
+      Accepting accepting(scope, net, 0);
+      channel.put(accepting.handle);
+      const std::string outcome = failure_of([&] { drive("accepting", accepting); });
+      channel.meet();
+      if (!testing::Value(outcome, testing::ContainsRegex(their_outcome))) throw std::runtime_error(outcome);
+    });
+  });
+  in_new_process([&] {
+    const auto variables = set_all(ours);
+    with_net([&](Scope& scope, Net& net) {
+      Connecting connecting{scope, 0, {}, {&net}};
+      peer.channel.get(connecting.handle);
+      EXPECT_THAT(failure_of([&] { drive("connecting", connecting); }), testing::ContainsRegex(our_outcome));
+      peer.channel.meet();
+    });
+  });
+  EXPECT_EQ(peer.wait(), 0);
+}
+
+TEST(EfaUnordered, ProtocolsAreSpeltSoThatEveryNcclReadsThemAlike) {
+  for (const auto& [given, expected] : {std::pair{"^LL, LL128", "^LL,LL128"},
+                                        {"^LL,LL128\r", "^LL,LL128"},
+                                        {"^LL128,LL;allreduce:simple", "Simple;allreduce:simple"}}) {
+    const Variable protocols("NCCL_PROTO", given);
+    with_net([](Scope&, Net&) {});
+    EXPECT_EQ(environment::get("NCCL_PROTO"), expected);
+  }
+}
+
+TEST(EfaUnordered, ProtocolsAreNarrowedForEachLaterCommunicator) {
+  const Variable protocols("NCCL_PROTO", nullptr);
+  with_link([](Scope& scope, Net& net, const Link&) {
+    unsetenv("NCCL_PROTO");
+    open_net(scope);
+    EXPECT_EQ(environment::get("NCCL_PROTO"), "^LL,LL128");
+    // NCCL before 2.28 calls init once, and so does a later one for a split that shares its parent's connections.
+    for (const char* later : {"^LL", "LL128"}) {
+      setenv("NCCL_PROTO", later, 1);
+      const std::string printed = stderr_of([&] { ask_for_properties(net); });
+      EXPECT_EQ(environment::get("NCCL_PROTO"), "^LL,LL128");
+      EXPECT_EQ(printed.find("asks for LL128") != std::string::npos, later[0] != '^') << printed;
+    }
+    EXPECT_EQ(failure_to_link(scope, net), "no failure");
+  });
+}
+
+TEST(EfaUnordered, AJobOnOneNodeMayNameLl128ButNothingConnects) {
+  const Variable protocols("NCCL_PROTO", "LL128");
+  with_net([](Scope& scope, Net& net) {
+    ask_for_properties(net);
+    EXPECT_EQ(environment::get("NCCL_PROTO"), "LL128");
+    unsetenv("NCCL_PROTO");  // The communicator keeps it, and connects at its first collective.
+    EXPECT_THAT(failure_to_link(scope, net),
+                AllOf(HasSubstr(returned(Result::invalid_usage)), HasSubstr("NCCL_PROTO=\"LL128\" asks for LL128")));
+  });
+}
+
+TEST(EfaUnordered, OneRanksUnsafeSettingFailsBothEnds) {
+  const Values unsafe{{"NCCL_NET_SHARED_BUFFERS", "0"}};
+  const std::string own = "NCCL_NET_SHARED_BUFFERS=\"0\" asks for LL";
+  const std::string others = "a setting that would give wrong results";
+  connect_ranks(unsafe, own, {}, others);
+  connect_ranks({}, others, unsafe, own);
+}
+
+TEST(EfaUnordered, LlForSendsIsRefusedOnceNcclMayHaveReadIt) {
+  for (const auto& setting : Values{{"NCCL_NET_SHARED_BUFFERS", "off"}, {"NCCL_ALLOC_P2P_NET_LL_BUFFERS", "0x1"}}) {
+    in_new_process([&] {
+      with_net([&](Scope& scope, Net& net) {
+        const auto variables = set_all({setting});
+        ask_for_properties(net);
+        EXPECT_THAT(failure_to_link(scope, net), HasSubstr(setting.first));
+      });
+      with_net([&](Scope& scope, Net& net) { EXPECT_THAT(failure_to_link(scope, net), HasSubstr(setting.first)); });
+    });
+  }
+}
+
+TEST(EfaUnordered, AnEnvironmentPluginsProtocolsAreChecked) {
+  const Variable plugin("NCCL_ENV_PLUGIN", "STATIC_PLUGIN");
+  const auto outcome_with = [](const Values& values) {
+    const Variable protocols("NCCL_PROTO", nullptr);
+    from_environment_plugin = values;
+    std::string outcome;
+    with_net([&](Scope& scope, Net& net) { outcome = failure_to_link(scope, net); });
+    return outcome;
+  };
+  EXPECT_EQ(outcome_with({}), "no failure");
+  EXPECT_EQ(outcome_with({{"NCCL_PROTO", "simple"}}), "no failure");
+  EXPECT_THAT(outcome_with({{"NCCL_PROTO", "LL"}}), HasSubstr("asks for LL"));
+  EXPECT_THAT(outcome_with({{"NCCL_PROTO", "^LL"}}), HasSubstr("Have it give NCCL_PROTO=^LL,LL128"));
+}
+
+TEST(EfaUnordered, AnEnvironmentPluginsSizesAreChecked) {
+  const Variable plugin("NCCL_ENV_PLUGIN", "STATIC_PLUGIN");
+  from_environment_plugin = {{"NCCL_CHUNK_SIZE", "1048576"}};
+  EXPECT_THAT(failure_of([] { with_net([](Scope&, Net&) {}); }), HasSubstr("NCCL_CHUNK_SIZE=1048576"));
+}
+
+TEST(EfaSettings, RanksThatWouldChooseDifferentlyFailAtBothEndsAndSayWhy) {
+  for (const auto& [name, value] : Values{{"OFI_NCCL_NET_LATENCY", "20"},
+                                          {"NCCL_BUFFSIZE", "16777216"},
+                                          {"NCCL_P2P_NET_CHUNKSIZE", "262144"},
+                                          {"NCCL_ALGO", "Ring"}}) {
+    const std::string why = concat("returned 5.*pid [0-9]+. has ", name, "=", value, ".*choose differently");
+    connect_ranks({{name, value}}, why, {}, why);
+  }
+}
+
+TEST(EfaSettings, TurningTheTunerOffDoesNotMakeTwoInstanceTypesAlike) {
+  const Variable off("OFI_NCCL_TUNER_TYPE", "INTERNAL");
+  const std::string why = "LATENCY=(75.*LATENCY=35|35.*LATENCY=75).*the same OFI_NCCL_FORCE_PRODUCT_NAME";
+  connect_ranks({{"OFI_NCCL_FORCE_PRODUCT_NAME", "p5"}}, why, {{"OFI_NCCL_FORCE_PRODUCT_NAME", "p5en"}}, why);
+}
+
+TEST(EfaSettings, RanksThatOnlySpellTheirSettingsDifferentlyConnect) {
+  connect_ranks({{"NCCL_PROTO", "simple"}, {"NCCL_BUFFSIZE", "0x800000"}, {"NCCL_ALGO", "tree,ring"}}, "no failure",
+                {{"NCCL_PROTO", "^LL128,LL"}, {"NCCL_LL_BUFFSIZE", "524288"}, {"NCCL_ALGO", "Ring,Tree"}},
+                "no failure");
+}
+
+TEST(EfaSettings, EachCommunicatorIsComparedByItsOwnAlgorithms) {
+  with_net([](Scope& scope, Net& first) {
+    const Variable algorithms("NCCL_ALGO", "Tree");
+    Net& second = open_net(scope);
+    link_locally(scope, second, open_net(scope));
+    link_locally(scope, first, first);
+    EXPECT_THAT(failure_of([&] { link_locally(scope, first, second); }), HasSubstr("NCCL_ALGO=Tree"));
+  });
+}
+
+TEST(EfaSettings, AFailedInitChangesNoneOfNcclsVariables) {
+  const auto nccls = [] {
+    std::vector<std::string> entries = environment::entries();
+    std::erase_if(entries, [](const std::string& entry) { return !entry.starts_with("NCCL_"); });
+    return entries;
+  };
+  in_new_process([&] {
+    for (const char* name : {"NCCL_PROTO", "NCCL_BUFFSIZE", "NCCL_TOPO_FILE"}) unsetenv(name);
+    const std::vector<std::string> before = nccls();
+    // No thread can be made with such a stack, and the plugin's thread is the last thing that init makes.
+    pthread_attr_t too_large;
+    pthread_attr_init(&too_large);
+    pthread_attr_setstacksize(&too_large, std::size_t{1} << 60);
+    pthread_setattr_default_np(&too_large);
+    EXPECT_NE(Net::load()->init(), Result::success);
+    EXPECT_EQ(nccls(), before);
+  });
+}
+
+TEST(EfaSettings, AChunkThatOverrunsItsSlotIsRefused) {
+  const Variable chunk("NCCL_CHUNK_SIZE", "1048576");
+  EXPECT_THAT(failure_of([] { with_net([](Scope&, Net&) {}); }),
+              AllOf(HasSubstr("NCCL_CHUNK_SIZE=1048576 is above 524288"), HasSubstr("results would be wrong")));
+}
 
 TEST(EfaSettings, NvlsIsTurnedOffForAnNcclInWhichItIsBroken) {
   for (const auto& [release, given, expected] :
@@ -24,22 +217,64 @@ TEST(EfaSettings, NcclIsNotAskedToPinMemoryForEachPeer) {
   with_net([](Scope&, Net&) { EXPECT_EQ(environment::get("NCCL_ALLOC_P2P_NET_LL_BUFFERS"), std::nullopt); });
 }
 
+std::string topology_after_init() {
+  with_net([](Scope&, Net&) {});
+  return concat(std::ifstream(*environment::get("NCCL_TOPO_FILE")).rdbuf());
+}
+
 TEST(EfaSettings, TheUsersTopologyWinsAndAnInheritedOneIsMadeAnew) {
-  for (const char* given : {"/etc/mine.xml", "/proc/self/./fd/999"}) {
-    const Variable file("NCCL_TOPO_FILE", given);
-    with_net([](Scope&, Net&) {});
-    const std::string now = *environment::get("NCCL_TOPO_FILE");
-    std::string first_word;
-    std::ifstream(now) >> first_word;
-    EXPECT_TRUE(given[1] == 'e' ? now == given : first_word == "<system") << now;
+  const Variable users("NCCL_TOPO_FILE", "/etc/mine.xml");
+  with_net([](Scope&, Net&) {});
+  EXPECT_EQ(environment::get("NCCL_TOPO_FILE"), "/etc/mine.xml");
+  const Variable inherited("NCCL_TOPO_FILE", "/proc/4194304/./fd/999");
+  EXPECT_THAT(topology_after_init(), testing::StartsWith("<system"));
+}
+
+TEST(EfaSettings, AProgramThatTheRankStartsCanReadTheTopology) {
+  const Variable file("NCCL_TOPO_FILE", nullptr);
+  with_net([](Scope&, Net&) {});
+  Child child([](const Channel&) {
+    execlp("grep", "grep", "-q", "^<system", environment::get("NCCL_TOPO_FILE")->c_str(), nullptr);
+    throw std::runtime_error("there is no grep");
+  });
+  EXPECT_EQ(child.wait(), 0);
+}
+
+// The numbers are what getHash of NCCL 2.25.1 and 2.26.6 gives for this name.
+TEST(EfaSettings, TheTopologyHasTheHostsHashAsEachNcclComputesIt) {
+  const Variable file("NCCL_TOPO_FILE", nullptr);
+  const Variable host("NCCL_HOSTID", "ip-10-0-1-23.ec2.internal");
+  for (const auto& [release, hash] : {std::pair{22501, "0x50f0146a2cf3ebce"}, {22606, "0x7aafbfd2c487df64"}}) {
+    release_of_nccl = release;
+    const std::string topology = topology_after_init();
+    release_of_nccl = 0;
+    EXPECT_THAT(topology, AllOf(HasSubstr(concat("<cpu host_hash=\"", hash, "\" numaid")), Not(HasSubstr("<cpu n"))));
   }
+}
+
+const char* look_up(const char* name) {
+  const auto found = from_environment_plugin.find(name);
+  return found != from_environment_plugin.end() ? found->second.c_str() : std::getenv(name);
 }
 
 }  // namespace
 }  // namespace railyard::test
 
-// NOLINTNEXTLINE(readability-identifier-naming): this program stands where NCCL does.
-extern "C" [[gnu::visibility("default")]] int ncclGetVersion(int* release) {
+// NOLINTBEGIN(readability-identifier-naming): this program stands where NCCL and its environment plugin do.
+#pragma GCC visibility push(default)
+extern "C" {
+int ncclGetVersion(int* release) {
   *release = railyard::test::release_of_nccl;
   return 0;
 }
+
+struct EnvironmentPluginV1 {
+  const char* name;
+  void* init;
+  void* finalize;
+  const char* (*get)(const char*);
+};
+constinit EnvironmentPluginV1 ncclEnvPlugin_v1{"test", nullptr, nullptr, railyard::test::look_up};
+}
+#pragma GCC visibility pop
+// NOLINTEND(readability-identifier-naming)

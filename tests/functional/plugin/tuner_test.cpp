@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "fixture.hpp"
+#include "platform/protocols.hpp"
 #include "sim/network.hpp"
 #include "support/seeds.hpp"
 #include "support/usage.hpp"
@@ -15,7 +16,7 @@ namespace railyard::test {
 namespace {
 
 constexpr int kAllReduce = 4;
-enum Cell { tree_ll = 0, tree_simple = 2, ring_ll = 3, ring_simple = 5, nvls_tree = 17, pat = 20 };
+enum Cell { tree_ll = 0, tree_simple = 2, ring_ll = 3, ring_ll128 = 4, ring_simple = 5, nvls_tree = 17, pat = 20 };
 
 class ProfileFile {
  public:
@@ -57,6 +58,14 @@ int cell_for(const Tuner& tuner, std::size_t bytes, Cell nccls) {
 class TunerAbi : public testing::TestWithParam<int> {};
 INSTANTIATE_TEST_SUITE_P(Tuning, TunerAbi, testing::Range(1, 7));
 
+// `safe_protocols` has a bit for each.
+CostTable without_unsafe(CostTable table, int safe_protocols) {
+  for (std::size_t cell = 0; cell < table.size(); ++cell) {
+    if ((safe_protocols >> cell % kProtocols & 1) == 0) table[cell] = nccl::kRuledOut;
+  }
+  return table;
+}
+
 void check_answer(int abi, const TunerQuery& query, const CostTable& before, const CostTable& after,
                   const TunerAnswer& answer) {
   EXPECT_EQ(answer.result, Result::success);
@@ -85,7 +94,7 @@ TEST_P(TunerAbi, AnswersAnyQuerySafelyAndAlikeOnEveryRank) {
     const Tuner other(GetParam(), nodes, ranks, ignore);
     ASSERT_EQ(one.started, Result::success);
     const int safe_protocols = provider != nullptr && provider[0] == 't' ? 0b101
-                               : product.starts_with("p4")               ? 0b100
+                               : product[0] == 'g' || product[1] == '4'  ? 0b100
                                                                          : 0b111;
 
     for (int queries = 0; queries < 40; ++queries) {
@@ -98,6 +107,7 @@ TEST_P(TunerAbi, AnswersAnyQuerySafelyAndAlikeOnEveryRank) {
       const TunerAnswer answer = one.ask(query, tables[0]);
       query.is_registered = true;
       EXPECT_TRUE(other.ask(query, tables[1]) == answer);
+      if (GetParam() >= 3 && nodes > 1) before = without_unsafe(before, safe_protocols);
       check_answer(GetParam(), query, before, tables[0], answer);
       if (tables[0] == before && (GetParam() >= 3 || answer.cell < 0)) continue;
       ++overrides;
@@ -202,6 +212,16 @@ TEST(Tuning, WorksAfterTheNetHalfHasFailed) {
   EXPECT_NE(Net::load()->init(), Result::success);
   testing::internal::GetCapturedStderr();
   EXPECT_EQ(cell_for(Tuner(4, 2, 16, ignore), 8, ring_simple), tree_ll);
+}
+
+TEST(Tuning, RulesOutWhatTheNicCannotOrderWhateverTheProfile) {
+  const Variable off("OFI_NCCL_TUNER_TYPE", "INTERNAL");
+  with_net([](Scope&, Net&) {
+    const bool has_ll128 = platform::enables(environment::get("NCCL_PROTO"), "", "LL128").value_or(true);
+    const Platform platform("p5");  // Its name alone promises every order.
+    EXPECT_EQ(cell_for(Tuner(6, 2, 16, ignore), 8, ring_ll128) == ring_ll128, has_ll128);
+    EXPECT_EQ(cell_for(Tuner(6, 1, 8, ignore), 8, ring_ll128), ring_ll128);
+  });
 }
 
 TEST(Tuning, TheNetHalfSetsBothNvlsSizes) {
