@@ -15,6 +15,9 @@ constexpr unsigned kHostMemory = 1;
 constexpr unsigned kDeviceMemory = 2;
 constexpr int kRelaxedCapture = 2;
 constexpr int kDmabufHandle = 1;
+constexpr unsigned kMapOverPcie = 1;
+constexpr int kInvalidValue = 1;
+constexpr int kNotSupported = 801;
 constexpr int kCurrentContext = 0;
 constexpr int kToOwner = 100;
 
@@ -142,7 +145,10 @@ Status Sample::allocate() {
 Result<int> Sample::export_dmabuf() {
   if (!device_has(has_dmabuf, device_))
     return make_error(Fault::system, "CUDA has none, which takes NVIDIA's open kernel driver and Linux 5.12");
-  const int code = driver().export_range(&dmabuf_, data_, kBytes, kDmabufHandle, 0);
+  // A GB200's NICs reach it over PCIe, not through its link to the CPU. Other GPUs and older drivers refuse the flag.
+  int code = driver().export_range(&dmabuf_, data_, kBytes, kDmabufHandle, kMapOverPcie);
+  if (code == kInvalidValue || code == kNotSupported)
+    code = driver().export_range(&dmabuf_, data_, kBytes, kDmabufHandle, 0);
   if (code != 0) return failure("export one", code);
   return dmabuf_;
 }

@@ -1,6 +1,15 @@
 #include "ofi/efa.hpp"
 
+#include <dlfcn.h>
+
+#include <array>
+#include <climits>
+#include <cstdlib>
+#include <memory>
+
 #include "base/environment.hpp"
+#include "platform/instances.hpp"
+#include "platform/sysfs.hpp"
 
 namespace railyard::ofi::efa {
 namespace {
@@ -31,25 +40,124 @@ bool has_feature(fid_fabric* fabric, const char* feature) {
   return (*static_cast<bool (**)(const char*)>(table))(feature);
 }
 
-bool is_set_to(const char* name, bool wanted) { return parse_flag(environment::get(name).value_or("")) == wanted; }
+// As libfabric reads it, to which a blank or a line end makes it invalid.
+std::optional<bool> flag(const char* name) {
+  const std::string value = environment::get(name).value_or("");
+  return trim(value) == value ? parse_flag(value) : std::nullopt;
+}
+
+// The function of rdma-core that the provider would call, or null. A provider that is a library of its own may not be
+// loaded yet.
+template <class Function>
+Function* verbs_function(const char* name) {
+  if (void* bound = dlsym(RTLD_DEFAULT, name)) return reinterpret_cast<Function*>(bound);
+  static void* const library = dlopen("libefa.so.1", RTLD_NOW);
+  return library == nullptr ? nullptr : reinterpret_cast<Function*>(dlsym(library, name));
+}
+
+// libfabric cannot be asked this without aborting. False if there is no NIC to ask.
+bool lacks_rdma_read() {
+  struct Attributes {  // efadv_device_attr
+    std::array<std::uint64_t, 3> earlier;
+    std::uint32_t capabilities;
+    std::uint32_t max_rdma_size;
+  };
+  constexpr std::uint32_t kRdmaRead = 1;
+  auto* const list_devices = verbs_function<void**(int*)>("ibv_get_device_list");
+  auto* const query = verbs_function<int(void*, Attributes*, std::uint32_t)>("efadv_query_device");
+  if (list_devices == nullptr || query == nullptr) return false;
+  int count = 0;
+  const std::unique_ptr<void*, void (*)(void**)> devices(list_devices(&count),
+                                                         verbs_function<void(void**)>("ibv_free_device_list"));
+  for (int at = 0; devices && at < count; ++at) {
+    const std::unique_ptr<void, int (*)(void*)> context(
+        verbs_function<void*(void*)>("ibv_open_device")(devices.get()[at]),
+        verbs_function<int(void*)>("ibv_close_device"));
+    Attributes attributes{};
+    if (context && query(context.get(), &attributes, sizeof attributes) == 0)
+      return (attributes.capabilities & kRdmaRead) == 0;
+  }
+  return false;
+}
+
+// Linux 5.13 with rdma-core 35 does not.
+bool needs_fork_support() {
+  constexpr int kUnneeded = 2;
+  auto* const status = verbs_function<int()>("ibv_is_fork_initialized");
+  return status == nullptr || status() != kUnneeded;
+}
+
+Error would_abort(const char* name, const std::string& why) {
+  return make_error(Fault::usage, name, " ", why, ", and libfabric would abort. Unset it");
+}
+
+Status check_least(const char* name, long least) {
+  const auto value = environment::get(name);
+  const long number = value ? std::strtol(value->c_str(), nullptr, 0) : least;
+  if (number >= least && number <= INT_MAX) return {};
+  return make_error(Fault::usage, name, "=\"", printable(*value), "\" is not a number from ", least, " to ", INT_MAX,
+                    ", and libfabric would abort or hang. Unset it");
+}
+
+Status check_device_rdma() {
+  constexpr const char* kName = "FI_EFA_USE_DEVICE_RDMA";
+  const auto value = environment::get(kName);
+  if (!value) return {};
+  const bool is_number = fi_version() < FI_VERSION(1, 18);
+  const auto is_on = is_number ? std::optional(std::strtol(value->c_str(), nullptr, 0) != 0) : flag(kName);
+  if (!is_on) return would_abort(kName, concat("is \"", printable(*value), "\", which is neither 0 nor 1"));
+  return *is_on && lacks_rdma_read() ? would_abort(kName, "asks for RDMA, which this NIC lacks") : Status{};
+}
+
+// A name that is only forced counts where DMI is hidden, and never against what DMI says.
+bool is_known_to_keep_lines(const Interface& interface) {
+  constexpr int kItsGeneration = 2;
+  std::string product = platform::product_name();
+  if (product.empty()) product = load_settings(environment::entries()).values.force_product_name;
+  const platform::Instance* instance = platform::find_instance(product);
+  return instance != nullptr && instance->has(platform::Instance::keeps_lines) &&
+         interface.efa_generation == kItsGeneration;
+}
 
 }  // namespace
 
-Status prepare_environment() {
-  for (const char* retired : {"FI_EFA_MTU_SIZE", "FI_EFA_TX_IOV_LIMIT", "FI_EFA_RX_IOV_LIMIT"}) {
-    if (environment::get(retired))
-      return make_error(Fault::usage, retired, " is retired, and libfabric would abort. Unset it");
+Status check_environment() {
+  std::vector retired{"FI_EFA_MTU_SIZE", "FI_EFA_TX_IOV_LIMIT", "FI_EFA_RX_IOV_LIMIT"};
+  if (fi_version() < FI_VERSION(1, 20)) retired.push_back("FI_EFA_SHM_MAX_MEDIUM_SIZE");
+  for (const char* name : retired) {
+    if (environment::get(name)) return would_abort(name, "is retired");
   }
-  if (environment::get("FI_EFA_IFACE") == "")
-    return make_error(Fault::usage, "FI_EFA_IFACE is empty, and libfabric would abort. Unset it");
+  if (environment::get("FI_EFA_IFACE") == "") return would_abort("FI_EFA_IFACE", "is empty");
+  const bool asks_for_fork_support =
+      flag("FI_EFA_FORK_SAFE") == true || environment::get("RDMAV_FORK_SAFE") || environment::get("IBV_FORK_SAFE");
+  if (flag("FI_EFA_USE_HUGE_PAGE") == true && asks_for_fork_support && needs_fork_support()) {
+    return would_abort("FI_EFA_USE_HUGE_PAGE",
+                       "does not go with FI_EFA_FORK_SAFE, RDMAV_FORK_SAFE or IBV_FORK_SAFE on this kernel");
+  }
+  Status status = check_least("FI_EFA_TX_MIN_CREDITS", 1);
+  if (fi_version() < FI_VERSION(1, 18)) status.also(check_device_rdma());
+  return status;
+}
+
+Status prepare_environment(const Settings& settings) {
+  // Before 2.0 the provider aborts at a packet that has overtaken more than this many.
+  constexpr long kDefaultWindow = 16384;
+  Status status = check_least("FI_EFA_RECVWIN_SIZE", fi_version() < FI_VERSION(2, 0) ? kDefaultWindow : 1);
+  status.also(check_least("FI_EFA_RX_SIZE", 0));
+  status.also(check_least("FI_EFA_INTER_READ_SEGMENT_SIZE", 1));
+  status.also(check_device_rdma());
+  if (!status) return status;
   // On kernels before 5.13 the provider otherwise aborts at a fork, and data loaders fork. It also aborts if this is
   // asked for together with huge pages.
-  if (!environment::get("FI_EFA_FORK_SAFE") && !is_set_to("FI_EFA_USE_HUGE_PAGE", true))
+  if (!environment::get("FI_EFA_FORK_SAFE") && flag("FI_EFA_USE_HUGE_PAGE") != true)
     environment::set("FI_EFA_FORK_SAFE", "1");
+  // The provider otherwise makes a dmabuf of its own for memory that it is given by address.
+  if (settings.disable_dmabuf && flag("FI_HMEM_CUDA_USE_DMABUF") != false)
+    environment::set("FI_HMEM_CUDA_USE_DMABUF", "0");
   return {};
 }
 
-bool may_use_unsolicited() { return !is_set_to("FI_EFA_USE_UNSOLICITED_WRITE_RECV", false); }
+bool may_use_unsolicited() { return flag("FI_EFA_USE_UNSOLICITED_WRITE_RECV") != false; }
 
 int configure(fid_ep* endpoint, const Quirks& quirks) {
   // A CUDA call inside libfabric can deadlock with NCCL's kernels. A build or a host without CUDA refuses this.
@@ -62,12 +170,10 @@ int configure(fid_ep* endpoint, const Quirks& quirks) {
 }
 
 Status examine(fid_ep* endpoint, const Interface& interface, Quirks& quirks) {
-  // This generation keeps the order, and denies it only because it may place the same bytes twice.
-  constexpr int kQuietlyOrdered = 2;
   quirks.emulates_writes = !quirks.is_direct && emulates(endpoint, kEmulatesWrites);
   const int code = quirks.emulates_writes ? -FI_EOPNOTSUPP : set_option(endpoint, kWritesLinesInOrder, true);
   quirks.announces_order = code == 0;
-  quirks.keeps_lines_in_order = code == 0 || (!quirks.emulates_writes && interface.efa_generation == kQuietlyOrdered);
+  quirks.keeps_lines_in_order = code == 0 || (!quirks.emulates_writes && is_known_to_keep_lines(interface));
   if (code == 0 || code == -FI_EOPNOTSUPP || code == -FI_ENOPROTOOPT) return {};
   // The question takes an endpoint of its own. A guess could differ from other ranks', and NCCL would hang.
   return make_error(Fault::system, "cannot ask ", interface.name, " how it orders bytes: ", describe_code(code),

@@ -12,8 +12,11 @@
 
 namespace railyard::ofi::efa {
 
-// Before libfabric first reads them: sets the provider's variables, and refuses those that would make it abort.
-Status prepare_environment();
+// Refuses the variables that make libfabric abort as it starts, which it does whichever provider is wanted.
+Status check_environment();
+
+// Before libfabric first reads them: sets the provider's variables, and refuses those that would end a job on it.
+Status prepare_environment(const Settings& settings);
 
 // False if the user has turned unsolicited write receive off, which libfabric's list of fabrics does not show.
 bool may_use_unsolicited();

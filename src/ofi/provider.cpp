@@ -43,8 +43,9 @@ Result<Info> list(const Info& hints, std::uint32_t api = api_version()) {
 
 // Offering FI_RX_CQ_DATA turns unsolicited write receive off even where the NIC has it, so that is the second try.
 Result<Info> list_best(const std::optional<std::string>& fi_provider, const Settings& settings) {
+  if (Status checked = efa::check_environment(); !checked) return checked.error();
   if (platform::may_be_efa(fi_provider)) {
-    if (Status prepared = efa::prepare_environment(); !prepared) return prepared.error();
+    if (Status prepared = efa::prepare_environment(settings); !prepared) return prepared.error();
     for (const std::uint64_t mode : {std::uint64_t{0}, std::uint64_t{FI_RX_CQ_DATA}}) {
       if (settings.efa_fabric == "EFA" || (mode == 0 && !efa::may_use_unsolicited())) continue;
       Result<Info> direct = list(make_hints(true, "efa-direct", mode));

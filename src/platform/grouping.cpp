@@ -13,10 +13,22 @@ struct Island {
 
 std::size_t divide_up(std::size_t a, std::size_t b) { return (a + b - 1) / b; }
 
+// Whether a GPU is on another port of the NIC's own switch. One that shares only a higher switch does not count.
+bool has_gpu_beside(const Nic& nic, const Machine& machine) {
+  const auto switch_of = [&](std::size_t node) {
+    const std::size_t port = node == PciNode::kNone ? node : machine.nodes[node].parent;
+    return port == PciNode::kNone ? port : machine.nodes[port].parent;
+  };
+  const std::size_t own = switch_of(machine.find(nic.pci_address));
+  return std::ranges::any_of(machine.gpus_under(own), [&](std::size_t gpu) { return switch_of(gpu) == own; });
+}
+
 // In PCI order. NICs that the tree lacks form one more.
-std::vector<Island> islands_of(const std::vector<Nic>& nics, const Machine& machine) {
+std::vector<Island> islands_of(const std::vector<Nic>& nics, const Machine& machine, bool only_beside_gpus = false) {
   std::multimap<std::string, std::size_t> by_address;
-  for (std::size_t nic = 0; nic < nics.size(); ++nic) by_address.emplace(nics[nic].pci_address, nic);
+  for (std::size_t nic = 0; nic < nics.size(); ++nic) {
+    if (!only_beside_gpus || has_gpu_beside(nics[nic], machine)) by_address.emplace(nics[nic].pci_address, nic);
+  }
   std::vector<Island> islands;
   std::map<std::size_t, std::size_t> positions;
   for (const auto& [address, nic] : by_address) {
@@ -52,9 +64,8 @@ void order_rails(Group& group, const std::vector<Nic>& nics) {
 }  // namespace
 
 std::vector<Group> group_by_gpu(const std::vector<Nic>& nics, const Site& site) {
-  std::vector<Island> islands = islands_of(nics, site.machine);
-  const auto is_lonely = [](const Island& island) { return island.gpus == 0; };
-  if (site.skips_lonely_nics && !std::ranges::all_of(islands, is_lonely)) std::erase_if(islands, is_lonely);
+  std::vector<Island> islands = islands_of(nics, site.machine, site.skips_lonely_nics);
+  if (islands.empty()) islands = islands_of(nics, site.machine);
   const std::size_t rails = rails_of_a_gpu(islands, site.instance);
 
   std::vector<Group> groups;

@@ -14,6 +14,38 @@ add_tally on_softefa p4d $programs/plugin_tests --gtest_filter='EfaSettings.*:Ef
 add_tally on_softefa p5en $programs/plugin_tests --gtest_filter='EfaSettings.*'
 [ -z "$SANITIZERS" ] || finish
 
+# starts_with PATTERN DMI_NAME [NAME=VALUE...]: on NICs of p5en's kind, which do not announce their order.
+starts_with() {
+  pattern=$1 name=$2
+  shift 2
+  # shellcheck disable=SC2016
+  passes_with "$pattern" on_softefa --gpu p5en "$@" \
+    sh -c 'echo "$0" >"$SYSFS_PATH/devices/virtual/dmi/id/product_name" && exec ./railyard doctor' "$name"
+}
+check "p5en is trusted with LL128" starts_with "in 128-byte order" p5en.48xlarge
+check "another type with its NICs is not" starts_with "in no order" trn2.48xlarge
+check "even under p5en's name" starts_with "in no order" trn2.48xlarge OFI_NCCL_FORCE_PRODUCT_NAME=p5en
+check "which counts where DMI is hidden" starts_with "in 128-byte order" "" OFI_NCCL_FORCE_PRODUCT_NAME=p5en
+
+# is_refused LIBFABRIC PLATFORM NAME=VALUE...: the first variable is named in a report, and nothing aborts.
+is_refused() {
+  libfabric=$1 machine=$2
+  shift 2
+  report_has 1 "tostring | test(\"${1%%=*}.*libfabric would abort\")" \
+    on_softefa_with "$libfabric" "$machine" "$@" ./railyard doctor --json
+}
+new=$RAILYARD_OTHER_LIBFABRIC
+for setting in TX_MIN_CREDITS= TX_MIN_CREDITS=4294967296 USE_DEVICE_RDMA= "USE_DEVICE_RDMA=1$(printf '\r')" \
+  RECVWIN_SIZE=0 RX_SIZE=-1 INTER_READ_SEGMENT_SIZE=; do
+  check "FI_EFA_$setting is refused" is_refused "$new" p4d "FI_EFA_$setting"
+done
+check "so is RDMA on a NIC without it" is_refused "$new" g5 FI_EFA_USE_DEVICE_RDMA=1
+check "by selftest too" fails_with "FI_EFA_USE_DEVICE_RDMA asks for RDMA" on_softefa g5 FI_EFA_USE_DEVICE_RDMA=1 ./railyard selftest
+check "and a retired variable, even for tcp" is_refused "$new" p4d FI_EFA_MTU_SIZE=1 FI_PROVIDER=tcp OFI_NCCL_DEVICES=lo
+old=${RAILYARD_OLD_EFA_LIBFABRIC-}
+check_unless "$([ -e "$old/libfabric.so.1" ] || echo "there is no libfabric 1.22")" "and a small window before 2.0" \
+  is_refused "$old" p4d FI_EFA_RECVWIN_SIZE=2
+
 # Every variable of aws-ofi-nccl 1.21 that it has not removed, at its default there.
 its_defaults=$(printf 'OFI_NCCL_%s ' USE_IPV6_TCP=false EXCLUDE_TCP_IF=lo,docker0 GDR_FLUSH_DISABLE=false NIC_DUP_CONNS=0 \
   CUDA_FLUSH_ENABLE=false MR_KEY_SIZE=2 MR_CACHE_DISABLE=false CQ_READ_COUNT=4 GIN_CQ_PROCESS_MAX_ITER=4 CQ_SIZE=12288 \

@@ -158,6 +158,20 @@ TEST(Grouping, LeavesOutLonelyNicsOnlyIfOthersRemain) {
   EXPECT_EQ(host.shape(), "1111");
 }
 
+TEST(Grouping, TakesANicThatSharesOnlyAHigherSwitchWithAGpuForLonely) {
+  Host host = made_up("p6e-gb200");
+  host.site.skips_lonely_nics = true;
+  // A second switch hangs from the first GPU's, with one more NIC.
+  std::vector<PciNode>& nodes = host.site.machine.nodes;
+  std::size_t parent = nodes[std::ranges::find_if(nodes, &PciNode::is_gpu)->parent].parent;
+  for (const char* address : {"0001:01:00.0", "0001:02:00.0", "0001:03:00.0", "0001:04:00.0"})
+    nodes.push_back({address, std::exchange(parent, nodes.size())});
+  host.nics.push_back({"far", "", 100000, false, false, nodes.back().address, 3});
+  EXPECT_EQ(host.shape(), "1111");
+  host.site.skips_lonely_nics = false;
+  EXPECT_THAT(host.shape(), HasSubstr("2"));
+}
+
 TEST(Grouping, CorrectsAnOldDriversSpeedAndSharesAGuidOnlyWithinACard) {
   EXPECT_EQ(made_up("p5en").plan()[0].speed_mbps, 400000);
   Host host = made_up("p6-b200");

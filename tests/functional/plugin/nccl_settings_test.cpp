@@ -252,6 +252,13 @@ TEST(EfaSettings, TheTopologyHasTheHostsHashAsEachNcclComputesIt) {
   }
 }
 
+TEST(EfaSettings, LibfabricIsToldWhenDmabufIsTurnedOff) {
+  const Variable libfabrics("FI_HMEM_CUDA_USE_DMABUF", nullptr);
+  with_net([](Scope&, Net&) { EXPECT_EQ(environment::get("FI_HMEM_CUDA_USE_DMABUF"), std::nullopt); });
+  const Variable ours("OFI_NCCL_DISABLE_DMABUF", "true");
+  with_net([](Scope&, Net&) { EXPECT_EQ(environment::get("FI_HMEM_CUDA_USE_DMABUF"), "0"); });
+}
+
 const char* look_up(const char* name) {
   const auto found = from_environment_plugin.find(name);
   return found != from_environment_plugin.end() ? found->second.c_str() : std::getenv(name);
