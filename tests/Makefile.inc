@@ -31,6 +31,7 @@ TESTS += tests/unit/unit_tests
 tests_unit_unit_tests_SOURCES = \
   tools/softefa/device/model.cpp \
   tests/unit/counters_test.cpp \
+  tests/unit/defect_test.cpp \
   tests/unit/failover_test.cpp \
   tests/unit/handshake_test.cpp \
   tests/unit/job_test.cpp \
@@ -76,8 +77,7 @@ tests_functional_fake_profiler_so_LDFLAGS = -shared
 # Each says so, and counts as skipped, if what it needs was not built.
 SHELL_TESTS = tests/functional/efa.sh tests/functional/failover.sh tests/functional/plugin.sh tests/functional/mpi.sh \
   tests/functional/install.sh tests/functional/instructions.sh tests/functional/nvtx.sh tests/functional/tools.sh tests/functional/tune.sh \
-  tests/functional/nccl_settings.sh tests/functional/startup.sh tests/fuzz/run.sh tests/model/run.sh tests/sim/variants.sh \
-  tests/support/runners.sh
+  tests/functional/nccl_settings.sh tests/functional/startup.sh tests/fuzz/run.sh tests/model/run.sh tests/support/runners.sh
 TESTS += $(SHELL_TESTS)
 EXTRA_DIST += $(SHELL_TESTS) tests/functional/fake_all_reduce_perf tests/support/lsan.supp tests/support/setup.sh tests/support/tally.sh
 CLEANFILES = tests/functional/selftest.json

@@ -35,6 +35,7 @@ class Job {
 
   // Throws at the first broken invariant.
   void run();
+  Network& network() { return network_; }
 
  private:
   void add_nodes(std::uint64_t seed);

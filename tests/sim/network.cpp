@@ -194,6 +194,10 @@ void Network::complete(Transfer& transfer, std::optional<proto::Blame> failure) 
     require(std::equal(transfer.as_posted.begin(), transfer.as_posted.end(), transfer.source),
             "invariant 5: a source changed before its completion");
   }
+  if (transfer.from->network_.defect == Defect::source_is_reused && transfer.is_write && !failure &&
+      transfer.from != transfer.to) {
+    std::fill_n(const_cast<std::byte*>(transfer.source), transfer.as_posted.size(), std::byte{});
+  }
   transfer.from->push(transfer.rail, {std::exchange(transfer.operation, nullptr), 0, 0, failure});
 }
 
@@ -377,6 +381,8 @@ Status SimFabric::close_part(proto::Part part, unsigned rail) {
   require(traits_.recovers, "an endpoint is replaced without failover");
   for (std::size_t steps = network_.random.below(16); steps > 0; --steps) network_.step();
   const bool is_sink = part == proto::Part::sink;
+  if (is_sink && network_.defect == Defect::sink_stays_open) return {};
+  rails_[rail].hides_completions = is_sink && network_.defect == Defect::sink_is_not_drained;
   (is_sink ? rails_[rail].sink_is_closed : rails_[rail].writer_is_closed) = true;
   is_sink ? rails_[rail].unflushed.clear() : orphan_posts(rail);  // Closing a sink includes a pause.
   std::erase_if(rails_[rail].completions, [&](const Completion& one) {
@@ -402,6 +408,8 @@ void SimFabric::orphan_posts(unsigned rail) {
 }
 
 Status SimFabric::open_part(proto::Part part, unsigned rail) {
+  if (part == proto::Part::sink && network_.defect == Defect::sink_stays_open) return {};
+  rails_[rail].hides_completions = false;
   if (nics[rail] == Nic::dead && network_.random.percent(20)) return make_error(Fault::system, "the NIC is dead");
   if (part == proto::Part::sink) ++rails_[rail].sink_number;
   (part == proto::Part::sink ? rails_[rail].sink_is_closed : rails_[rail].writer_is_closed) = false;
@@ -433,6 +441,7 @@ void SimFabric::account_for(unsigned rail, const Completion& completion) {
 
 std::vector<SimFabric::Completion> SimFabric::take_completions(unsigned rail) {
   require(!closed_, "a closed endpoint is polled");
+  if (rails_[rail].hides_completions) return {};
   auto& queue = rails_[rail].completions;
   std::vector<Completion> taken;
   for (std::size_t count = std::min(queue.size(), network_.random.between(1, 16)); count > 0; --count) {

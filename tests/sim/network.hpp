@@ -55,6 +55,9 @@ struct Weather {
 // Transfers through a dead NIC fail, and may land all the same, at any later time. Through a silent one they wait.
 enum class Nic : std::uint8_t { working, silent, dead };
 
+// Has the effect of a mistake in recovery, to show that jobs would catch it.
+enum class Defect : std::uint8_t { none, sink_stays_open, sink_is_not_drained, source_is_reused };
+
 class SimFabric;
 
 class Network {
@@ -70,6 +73,7 @@ class Network {
 
   Random random;
   Weather weather;
+  Defect defect = Defect::none;
   proto::Time now{};
   // Called before bytes change in a user's memory, by a write or by a copy.
   std::function<void(std::byte* to, std::span<const std::byte> bytes)> on_landing = [](auto...) {};
@@ -212,6 +216,7 @@ class SimFabric {
     std::set<proto::Destination> connected{};           // As on tcp.
     std::uint64_t sink_number = 0;
     bool sink_is_closed = false;
+    bool hides_completions = false;
     bool writer_is_closed = false;
   };
 

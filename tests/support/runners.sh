@@ -29,6 +29,7 @@ for filter in 'Nothing.*' 'Settings.*:Settings.[A-Z]*' 'Settings.*-Nothing.*' '-
   check_unless "$no_gtest" "the filter $filter fails" fails_with "0 passed|matches no test" $unit --gtest_filter="$filter"
 done
 check_unless "$no_gtest" "GTEST_FILTER may exclude another program's tests" exits 0 env GTEST_FILTER='Settings.*-Nothing.*' $unit
+check_unless "$no_gtest" "a run of no seed fails" fails_with "no seed" env RAILYARD_SEEDS=0 $unit --gtest_filter='Jobs.Outlast*'
 
 tally() { sh -c ". \"\$0\"; $1; finish" "$top/tests/support/tally.sh"; }
 check "a script with no check fails" exits 1 tally :

@@ -25,6 +25,7 @@ void for_each_seed(std::uint64_t count, Property property) {
   const std::uint64_t first = only ? std::stoull(*only) : 1;
   count =
       std::stoull(environment::get("RAILYARD_SEEDS").value_or(std::to_string(only ? 1 : fewer_if_sanitized(count))));
+  ASSERT_GT(count, 0U) << "no seed would run";
   for (std::uint64_t seed = first; seed < first + count; ++seed) {
     try {
       property(seed);

@@ -1,0 +1,95 @@
+// Whether the simulator's jobs would notice a broken recovery. Each test takes away one thing that recovery rests on,
+// from outside the engine, and expects some job to break an invariant.
+#include <gmock/gmock.h>
+
+#include <map>
+
+#include "sim/job.hpp"
+
+namespace railyard::sim {
+namespace {
+
+// What the first job to fail says. Empty if none does.
+std::string first_violation(const std::function<void(Network&)>& spoil) {
+  constexpr std::uint64_t kMostSeeds = 20000;
+  Coverage coverage;
+  for (std::uint64_t seed = 1; seed <= kMostSeeds; ++seed) {
+    Job job(seed, Trouble::none, coverage, Failover::on);
+    spoil(job.network());
+    try {
+      job.run();
+    } catch (const Violation& violation) {
+      return concat(violation.what(), " (seed ", seed, ")");
+    }
+  }
+  return "";
+}
+
+std::string first_violation(Defect defect) {
+  return first_violation([&](Network& network) { network.defect = defect; });
+}
+
+template <class Change>
+std::string first_violation_with_packets(Change change) {
+  return first_violation([&](Network& network) {
+    network.on_packet = [&network, change, check = network.on_packet](const SimFabric& from, Bytes& packet) mutable {
+      const bool is_sent = check(from, packet);
+      change(network, from, packet);
+      return is_sent;
+    };
+  });
+}
+
+TEST(Defects, ASinkThatStaysOpenIsCaught) {
+  EXPECT_THAT(first_violation(Defect::sink_stays_open), testing::StartsWith("invariant"));
+}
+
+TEST(Defects, AClosedSinkThatIsNotDrainedIsCaught) {
+  EXPECT_THAT(first_violation(Defect::sink_is_not_drained), testing::StartsWith("invariant"));
+}
+
+TEST(Defects, ASourceReusedBeforeItsConfirmationIsCaught) {
+  EXPECT_THAT(first_violation(Defect::source_is_reused), testing::StartsWith("invariant"));
+}
+
+TEST(Defects, AFenceThatDoesNotSayWhatHasLandedIsCaught) {
+  struct Sinks {
+    std::vector<wire::Address> addresses;
+    std::optional<proto::Time> replaced_at;
+  };
+  const auto hide_landings = [known = std::map<const SimFabric*, Sinks>()](
+                                 const Network& network, const SimFabric& from, Bytes& packet) mutable {
+    std::vector<wire::Address> addresses(from.traits().rails);
+    for (unsigned rail = 0; rail < addresses.size(); ++rail) addresses[rail] = from.sink_address(rail);
+    Sinks& sinks = known[&from];
+    if (!sinks.addresses.empty() && sinks.addresses != addresses) sinks.replaced_at = network.now;
+    sinks.addresses = addresses;
+    if (wire::type_of(packet) != wire::Type::landed || sinks.replaced_at != network.now) return;
+    auto header = wire::get<wire::Header>(packet.data());
+    header.count = 0;
+    packet.resize(sizeof header);
+    wire::put(packet.data(), header);
+  };
+  EXPECT_THAT(first_violation_with_packets(hide_landings), testing::StartsWith("invariant"));
+}
+
+// Each report of one fence reaches the sender as a later fence, so it also replays the pieces aimed at the new sink.
+TEST(Defects, AReplayThatIgnoresTheEpochIsCaught) {
+  constexpr std::uint32_t kScale = 1 << 16;
+  const auto blur_epochs = [reports = 0U](const Network&, const SimFabric&, Bytes& packet) mutable {
+    std::byte* const body = packet.data() + sizeof(wire::Header);
+    if (wire::type_of(packet) == wire::Type::fenced) {
+      auto fenced = wire::get<wire::Fenced>(body);
+      fenced.epoch = fenced.epoch * kScale + ++reports;
+      wire::put(body, fenced);
+    } else if (wire::type_of(packet) == wire::Type::fence) {
+      auto fence = wire::get<wire::Fence>(body);
+      if (fence.epoch >= kScale) fence.epoch /= kScale;
+      wire::put(body, fence);
+    }
+  };
+  EXPECT_THAT(first_violation_with_packets(blur_epochs), testing::StartsWith("invariant"));
+}
+
+}  // namespace
+}  // namespace railyard::sim
