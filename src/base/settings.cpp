@@ -31,6 +31,12 @@ std::optional<bool> parse(const Setting::Flag& /*type*/, std::string_view text) 
   return number ? std::optional(*number != 0) : parse_flag(text);
 }
 
+std::optional<std::optional<bool>> parse(const Setting::AutoFlag& /*type*/, std::string_view text) {
+  const std::optional<bool> flag = parse(Setting::Flag{}, text);
+  if (!flag && !same_ignoring_case(text, "auto")) return std::nullopt;
+  return std::make_optional(flag);
+}
+
 std::optional<std::int64_t> parse(const Setting::Integer& /*type*/, std::string_view text) {
   const auto count = parse_number<std::uint64_t>(without_plus(text));
   return count ? std::optional<std::int64_t>(std::min<std::uint64_t>(*count, INT64_MAX))
@@ -118,6 +124,7 @@ bool Setting::has_effect() const {
 
 std::string Setting::allowed() const {
   return std::visit(Overloaded{[](const Flag&) { return concat("0 or 1 (also false/true, no/yes, off/on)"); },
+                               [](const AutoFlag&) { return concat("auto, 0 or 1 (also false/true, no/yes, off/on)"); },
                                [](const Integer& of) {
                                  return concat("an integer from ", with_unit(of.least), " to ", with_unit(of.most));
                                },

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -38,7 +39,7 @@ struct Settings {
   std::int64_t cq_read_count{};
   std::int64_t posted_receives{};
   std::string efa_fabric;
-  bool require_efa{};
+  std::optional<bool> require_efa;
   bool use_low_latency_tc{};
   bool skip_lonely_nics{};
   std::int64_t engines_per_device{};
@@ -54,6 +55,10 @@ struct Setting {
   // A null member means that the value is checked and then has no effect.
   struct Flag {
     bool Settings::*member = nullptr;
+  };
+  // A flag that may also be "auto", which leaves the member empty.
+  struct AutoFlag {
+    std::optional<bool> Settings::*member;
   };
   struct Integer {
     std::int64_t Settings::*member = nullptr;
@@ -74,7 +79,7 @@ struct Setting {
   };
 
   std::string_view name;  // Without the prefix.
-  std::variant<Flag, Integer, Real, Text, Choice> type;
+  std::variant<Flag, AutoFlag, Integer, Real, Text, Choice> type;
   std::string_view default_value;
   std::string_view meaning;
   // From aws-ofi-nccl, which has no ranges. A number beyond ours becomes the nearest within, unless it is a negative

@@ -29,8 +29,8 @@ Settings are environment variables, read when NCCL first initialises the plugin.
 quotes do not matter. An integer may end in `k`, `m` or `g` (also `KB`, `KiB` and so on), all powers of 1024. For a
 flag, any integer but 0 is 1.
 
-A bad value fails `init`, with a message on standard error that says what is allowed. NCCL then falls back to its own
-transports unless `NCCL_NET=Libfabric` is set. An unknown name gets a warning with the nearest real one.
+A bad value fails `init`, with a message on standard error that says what is allowed. On a host that has EFA the job
+then stops: see `OFI_NCCL_REQUIRE_EFA`. An unknown name gets a warning with the nearest real one.
 
 ## Railyard's own
 
@@ -53,7 +53,7 @@ is refused, as it is there.
 | `NCCL_NET_PLUGIN` | `railyard`, with the library's folder on `LD_LIBRARY_PATH`. |
 | `NCCL_TUNER_PLUGIN` | Not needed with `NCCL_NET_PLUGIN`. `railyard` loads the tuner alone, and `none` turns it off. |
 | `NCCL_BUFFSIZE`, `NCCL_TOPO_FILE` and others | [Set for the platform](efa.md#platforms), unless you have set them. |
-| `NCCL_NET` | `Libfabric` makes a failed `init` an error. `AWS Libfabric` and `OFI` work too. |
+| `NCCL_NET` | `Libfabric` makes a plugin that is missing or cannot start an error of NCCL's. `AWS Libfabric` and `OFI` work too. |
 | `NCCL_ALLOC_P2P_NET_LL_BUFFERS` | Set on `tcp`, with `NCCL_P2P_LL_THRESHOLD`, so that [small sends take LL](architecture.md#ll-and-ll128). 0 turns that off. |
 | `NCCL_PROTO` | Narrowed to the [protocols that are safe](architecture.md#ll-and-ll128). Naming an unsafe one fails every connection. |
 

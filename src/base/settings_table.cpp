@@ -4,6 +4,7 @@ namespace railyard {
 namespace {
 
 using Flag = Setting::Flag;
+using AutoFlag = Setting::AutoFlag;
 using Integer = Setting::Integer;
 using Real = Setting::Real;
 using Text = Setting::Text;
@@ -19,8 +20,10 @@ constexpr Setting kOwn[] = {
      "The devices that NCCL sees. Commas part devices and `+` joins up to 4 rails into one, as in `a0+a1,b0+b1`. Names "
      "are EFA devices or, on `tcp`, interfaces; a name may repeat. Unset, EFA devices are grouped by GPU and each "
      "interface is one device."},
-    {"REQUIRE_EFA", Flag{&Settings::require_efa}, "0",
-     "Ends the process if the plugin cannot start on EFA, where NCCL would fall back to another transport."},
+    {"REQUIRE_EFA", AutoFlag{&Settings::require_efa}, "auto",
+     "Whether a [failure to start](efa.md#when-efa-cannot-be-used) ends the process. `auto` does on a host that has "
+     "EFA, unless `NCCL_NET` is set. 0 lets NCCL fall back to sockets. 1 ends it on any host, and also refuses other "
+     "providers."},
     {"EFA_FABRIC", Choice{"AUTO,EFA-DIRECT,EFA", &Settings::efa_fabric}, "AUTO",
      "Which of the `efa` provider's [fabrics](efa.md#fabrics) to use. It must come out the same on all hosts."},
     {"ENGINES_PER_DEVICE", Integer{&Settings::engines_per_device, 0, 1 << 20}, "0",
@@ -51,7 +54,8 @@ constexpr Setting kInherited[] = {
     {"SKIP_NICS_WITHOUT_ACCEL_AT_SAME_PCI_LEVEL", Flag{&Settings::skip_lonely_nics}, "0",
      "Leaves out EFA devices that have no GPU beside them, unless that is all of them. Unset, it is 1 on p6e-gb200."},
     {"EXCLUDE_TCP_IF", Text{&Settings::exclude_tcp_if}, "lo,docker0",
-     "Interfaces that `tcp` leaves out, unless `OFI_NCCL_DEVICES` names them. Loopback is used if there is no other."},
+     "Interfaces that `tcp` leaves out, unless `OFI_NCCL_DEVICES` names them. So is one with only a link-local "
+     "address. Loopback is used if there is no other."},
     {"USE_IPV6_TCP", Flag{&Settings::use_ipv6_tcp}, "0",
      "Lets `tcp` use an IPv6 address on an interface that has no IPv4 address. Link-local ones are never used."},
     {"FORCE_NUM_RAILS", Integer{&Settings::force_num_rails, 0, 4}, "0",
@@ -78,9 +82,11 @@ constexpr Setting kInherited[] = {
     {"GDR_FLUSH_DISABLE", Flag{&Settings::flush_disable}, "0",
      "Ignores NCCL's flushes. A GPU that needs them may then compute on stale data."},
     {"DISABLE_GDR_REQUIRED_CHECK", Flag{&Settings::accepts_no_gpu_direct}, "0",
-     "No warning on standard error where the instance type should have GPUDirect RDMA and does not."},
+     "Lets NCCL copy through host memory where the instance type should have GPUDirect RDMA and does not. Otherwise "
+     "that fails `init`."},
     {"DISABLE_NATIVE_RDMA_CHECK", Flag{&Settings::accepts_emulated_writes}, "0",
-     "No warning on standard error where the instance type has RDMA write and libfabric emulates it."},
+     "No warning on standard error, and no failure of `railyard doctor`, where the instance type has RDMA write and "
+     "libfabric emulates it."},
     {"CQ_SIZE", Integer{&Settings::cq_size, 0, 1 << 20}, "0",
      "Entries in each completion queue. 0 takes 2k where the queue grows when full (`tcp`), and otherwise 32k, the "
      "most that EFA allows."},

@@ -43,6 +43,7 @@ railyard_probe_so_SOURCES = \
   src/probe/host.cpp src/probe/host.hpp \
   src/probe/module.cpp \
   src/probe/probe.hpp \
+  src/probe/rails.cpp src/probe/rails.hpp \
   src/probe/selftest.cpp src/probe/selftest.hpp \
   src/probe/station.cpp src/probe/station.hpp
 railyard_probe_so_LDFLAGS = -shared

@@ -127,7 +127,6 @@ class Member {
 
   Message describe() {
     const Hush hush;
-    keep_failures_from_ending_the_process();
     const auto probe = load_probe();
     auto gauge = probe ? (*probe)->make_gauge() : probe.error();
     if (!gauge) return message("failed", gauge.error().text);

@@ -68,7 +68,7 @@ bool start(const NetTable& table, Findings& findings) {
     table.get_properties(0, &first);
     table.finalize(context);
   }
-  explain_start(has_started, first.pointer_support != nccl::kPointerHost, findings);
+  explain_start(has_started, (first.pointer_support & ~nccl::kPointerHost) != 0, findings);
   return has_started;
 }
 
@@ -78,11 +78,11 @@ void check_settings(Findings& findings, bool plugin_will) {
     for (const std::string& warning : loaded.warnings) findings.push_back({"settings", Verdict::warning, warning});
     if (!loaded.status) findings.push_back({"settings", Verdict::failure, loaded.status.error().text});
   }
-  if (!environment::get("NCCL_NET") && !loaded.values.require_efa) {
-    findings.push_back({"settings", Verdict::warning,
-                        "if the plugin cannot start on some host, NCCL falls back to sockets. Set NCCL_NET=Libfabric "
-                        "to make that an error"});
-  }
+  if (environment::get("NCCL_NET")) return;
+  findings.push_back({"settings", Verdict::warning,
+                      concat("on a host where the plugin ",
+                             loaded.values.require_efa == false ? "cannot start" : "is missing or does not load",
+                             ", NCCL falls back to sockets. Set NCCL_NET=Libfabric to make that an error")});
 }
 
 void check_limits(Findings& findings) {

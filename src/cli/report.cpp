@@ -32,6 +32,7 @@ std::filesystem::path library_folder() {
 }
 
 Result<const probe::Probe*> load_probe() {
+  keep_failures_from_ending_the_process();
   const auto file = library_folder() / kModule;
   if (!exists(file))
     return make_error(Fault::system, file.string(),
@@ -61,10 +62,12 @@ Hush::~Hush() {
   close(saved_);
 }
 
+// With NCCL_NET set, a failure to start is returned.
 void keep_failures_from_ending_the_process() {
   const Settings settings = load_settings(environment::entries()).values;
-  if (settings.require_efa) environment::set("OFI_NCCL_REQUIRE_EFA", "0");
+  if (settings.require_efa == true) environment::set("OFI_NCCL_REQUIRE_EFA", "auto");
   if (settings.abort_on_error) environment::set("OFI_NCCL_ABORT_ON_ERROR", "0");
+  if (!environment::get("NCCL_NET")) environment::set("NCCL_NET", "Libfabric");
 }
 
 bool has_failure(const probe::Findings& findings) {

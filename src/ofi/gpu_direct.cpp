@@ -14,11 +14,10 @@ Status try_to_register(Domains& domains, const gpu::Sample& sample, std::optiona
   return region ? domains.close(**region) : region.error();
 }
 
-Status try_dmabuf(Domains& domains, gpu::Sample& sample, const Settings& settings) {
+Result<int> dmabuf_of(gpu::Sample& sample, const Settings& settings) {
   if (settings.disable_dmabuf) return make_error(Fault::usage, "OFI_NCCL_DISABLE_DMABUF is set");
   if (fi_version() < kDmabufApi) return make_error(Fault::system, "it takes libfabric 1.20");
-  const Result<int> descriptor = sample.export_dmabuf();
-  return descriptor ? try_to_register(domains, sample, Dmabuf{*descriptor, 0}) : descriptor.error();
+  return sample.export_dmabuf();
 }
 
 Status examine_endpoint(const Domain& domain, Quirks& quirks) {
@@ -30,7 +29,7 @@ Status examine_endpoint(const Domain& domain, Quirks& quirks) {
 
 }  // namespace
 
-Result<GpuDirect> enable_gpu_direct(Provider& provider, const Settings& settings) {
+Result<GpuDirect> enable_gpu_direct(Provider& provider, std::span<const std::size_t> nics, const Settings& settings) {
   if (!provider.quirks.is_efa) return make_error(Fault::system, "only EFA reaches GPU memory");
   gpu::Sample sample;
   if (Status allocated = sample.allocate(); !allocated) return allocated.error();
@@ -38,16 +37,22 @@ Result<GpuDirect> enable_gpu_direct(Provider& provider, const Settings& settings
   if (!interfaces) return interfaces.error();
 
   Quirks quirks = provider.quirks;
-  Domains domains;
-  const Interface* const first = interfaces->data();
-  Status status = domains.open({&first, 1}, quirks, false);
-  if (status) status = examine_endpoint(domains.rail(0), quirks);
-  if (!status) return status.error();
-
-  GpuDirect found{try_to_register(domains, sample, std::nullopt), try_dmabuf(domains, sample, settings)};
-  if (!found.by_address && !found.by_dmabuf) {
-    return make_error(Fault::system, "neither way to register it works. By address: ", found.by_address.error().text,
-                      ". By dmabuf: ", found.by_dmabuf.error().text);
+  const Result<int> dmabuf = dmabuf_of(sample, settings);
+  GpuDirect found{{}, dmabuf ? Status{} : dmabuf.error()};
+  // NCCL registers in one way with all rails of a device, so a way counts only if every NIC takes it.
+  for (const std::size_t nic : nics) {
+    Domains domains;
+    const Interface* const interface = &interfaces->at(nic);
+    Status status = domains.open({&interface, 1}, quirks, false);
+    // What this asks is the provider's, and the same on all its NICs.
+    if (status && nic == nics.front()) status = examine_endpoint(domains.rail(0), quirks);
+    if (!status) return status.error();
+    if (found.by_address) found.by_address = try_to_register(domains, sample, std::nullopt);
+    if (found.by_dmabuf) found.by_dmabuf = try_to_register(domains, sample, Dmabuf{*dmabuf, 0});
+    if (!found.by_address && !found.by_dmabuf) {
+      return make_error(Fault::system, "neither way to register it works. By address: ", found.by_address.error().text,
+                        ". By dmabuf: ", found.by_dmabuf.error().text);
+    }
   }
   quirks.reaches_gpu = true;
   provider.quirks = quirks;

@@ -1,6 +1,8 @@
 // Finding out whether the NICs can reach GPU memory, by trying it.
 #pragma once
 
+#include <span>
+
 #include "base/result.hpp"
 #include "base/settings.hpp"
 #include "ofi/provider.hpp"
@@ -12,8 +14,8 @@ struct GpuDirect {
   Status by_dmabuf;
 };
 
-// CUDA must have started. If either way works, changes the provider's interfaces and quirks to those for GPU memory.
-// Otherwise the error says why not.
-Result<GpuDirect> enable_gpu_direct(Provider& provider, const Settings& settings);
+// CUDA must have started. If either way works on all of `nics`, which are positions among the provider's interfaces,
+// changes its interfaces and quirks to those for GPU memory. Otherwise the error says why not.
+Result<GpuDirect> enable_gpu_direct(Provider& provider, std::span<const std::size_t> nics, const Settings& settings);
 
 }  // namespace railyard::ofi

@@ -48,15 +48,24 @@ std::string why_no_efa(EfaHardware hardware, const std::optional<std::string>& f
 
 }  // namespace
 
+// Every NCCL takes an error from `init`, `devices` or the first `getProperties` as a reason to try its next transport.
+// Only NCCL_NET rules that out, and NCCL has read it before `init`. If it names another network, releases before 2.28
+// call `init` all the same, and the job does not need it to succeed.
 Error refuse_to_start(const Error& error, const Settings& settings) {
-  if (settings.require_efa) {
-    log::alert("cannot start: " + error.text + ". Ending the process, as OFI_NCCL_REQUIRE_EFA is set.");
+  const bool can_fall_back = !environment::get("NCCL_NET");
+  const std::string text = "cannot start: " + error.text;
+  if (settings.require_efa.value_or(can_fall_back && platform::efa_hardware() != EfaHardware::absent)) {
+    log::alert(text + ". Ending the process; OFI_NCCL_REQUIRE_EFA=0 would let NCCL fall back to sockets.");
     std::fflush(nullptr);
     std::_Exit(EXIT_FAILURE);  // NCCL holds a lock that its own clean-up would wait for.
   }
-  log::alert("cannot start: " + error.text +
-             ". Unless NCCL_NET=Libfabric is set, NCCL now falls back to another, probably slower, transport.");
+  log::alert(can_fall_back ? text + ". NCCL now falls back to another, probably slower, transport." : text);
   return error;
+}
+
+Error no_thread(const std::system_error& error) {
+  return make_error(Fault::system, "no thread can be made: ", error.what(),
+                    ". Raise `ulimit -u` or the container's limit on processes, or lower `ulimit -s`");
 }
 
 Error decline(const std::optional<std::string>& fi_provider, const ofi::Provider& provider, const Settings& settings) {
@@ -77,7 +86,7 @@ Error decline(const std::optional<std::string>& fi_provider, const ofi::Provider
   Error error{Fault::system, why_no_efa(hardware, fi_provider, library)};
   // An image that is made for EFA also runs on hosts without it.
   if (hardware != EfaHardware::absent || platform::find_instance(platform::product_name()) != nullptr ||
-      settings.require_efa || platform::names_a_provider(fi_provider) || !settings.devices.empty()) {
+      settings.require_efa == true || platform::names_a_provider(fi_provider) || !settings.devices.empty()) {
     return refuse_to_start(error, settings);
   }
   log::info("declining: " + error.text);

@@ -2,6 +2,9 @@
 
 #include <unistd.h>
 
+#include <algorithm>
+#include <set>
+
 #include "base/environment.hpp"
 #include "base/files.hpp"
 #include "base/log.hpp"
@@ -10,6 +13,7 @@
 #include "gpu/cuda.hpp"
 #include "ofi/endpoint.hpp"
 #include "ofi/gpu_direct.hpp"
+#include "ofi/trial.hpp"
 #include "platform/grouping.hpp"
 #include "platform/sysfs.hpp"
 #include "plugin/declining.hpp"
@@ -52,30 +56,52 @@ platform::Site site_of(const Host& host, const LoadedSettings& loaded) {
   return site;
 }
 
-void warn_of_emulated_writes(const Host& host, const platform::Instance& instance) {
-  if (!host.provider.quirks.emulates_writes || !instance.has(platform::Instance::rdma_write) ||
-      host.settings.accepts_emulated_writes)
-    return;
+void warn_of_emulated_writes(const Host& host) {
+  if (!lacks_native_writes(host)) return;
   log::alert(
       "libfabric emulates RDMA writes, though this instance type has them. That is slow, and rules out LL and LL128. "
       "Unset FI_EFA_USE_DEVICE_RDMA, and use the driver, rdma-core and libfabric of AWS's EFA installer");
 }
 
-// A host with no GPU has lost nothing.
-void settle_gpu_direct(Host& host, const platform::Instance& instance) {
-  if (!host.provider.quirks.is_efa) return;
+// A process with no CUDA driver has no GPU memory, and so has lost nothing.
+Status settle_gpu_direct(Host& host) {
+  if (!host.provider.quirks.is_efa) return {};
   const Status started = gpu::start();
-  const Result<ofi::GpuDirect> found = started ? ofi::enable_gpu_direct(host.provider, host.settings) : started.error();
+  const Result<ofi::GpuDirect> found =
+      started ? ofi::enable_gpu_direct(host.provider, nics_in_use(host), host.settings) : started.error();
   if (!found) {
+    const bool has_driver = started || !loaded_libraries("libcuda").empty();
+    const bool is_expected = has_driver && host.instance.has(platform::Instance::gpu_direct);
+    if (is_expected && !host.settings.accepts_no_gpu_direct) {
+      return make_error(Fault::system, "no GPUDirect RDMA, though this instance type has it: ", found.error().text,
+                        ". OFI_NCCL_DISABLE_GDR_REQUIRED_CHECK=1 accepts copies through host memory, which are slow");
+    }
     const std::string text = "no GPUDirect RDMA, so NCCL copies all data through host memory: " + found.error().text;
-    const bool is_expected = started && instance.has(platform::Instance::gpu_direct);
-    return is_expected && !host.settings.accepts_no_gpu_direct ? log::alert(text) : log::info(text);
+    is_expected ? log::warn(text) : log::info(text);
+    return {};
   }
   host.pointer_kinds |= (found->by_address ? nccl::kPointerCuda : 0) | (found->by_dmabuf ? nccl::kPointerDmabuf : 0);
   log::info("GPUDirect RDMA works " + (!found->by_dmabuf ? "by address. Not by dmabuf: " + found->by_dmabuf.error().text
                                        : !found->by_address
                                            ? "by dmabuf. Not by address: " + found->by_address.error().text
                                            : "by dmabuf and by address"));
+  return {};
+}
+
+// NCCL chooses a rank's devices only later, so all are tried.
+Status try_devices(const Host& host) try {
+  std::set<std::vector<std::size_t>> tried;
+  for (const platform::DevicePlan& device : host.devices) {
+    if (!tried.insert(device.rails).second) continue;
+    std::vector<const ofi::Interface*> rails;
+    rails.reserve(device.rails.size());
+    for (const std::size_t nic : device.rails) rails.push_back(&host.provider.interfaces[nic]);
+    Status opened = ofi::try_device(rails, host.provider.quirks, host.settings, host.copies_in_threads);
+    if (!opened) return opened;
+  }
+  return {};
+} catch (const std::system_error& error) {
+  return no_thread(error);
 }
 
 std::string libraries_in_use() {
@@ -108,7 +134,7 @@ void announce(const Host& host, const LoadedSettings& loaded) {
 Status settle(Host& host, const LoadedSettings& loaded) {
   Settings& settings = host.settings;
   const ofi::Quirks& quirks = host.provider.quirks;
-  if (settings.require_efa && !quirks.is_efa)
+  if (settings.require_efa == true && !quirks.is_efa)
     return make_error(Fault::usage, "FI_PROVIDER chooses ", host.provider.name, ", not efa. Unset it");
   if (settings.failover && !quirks.is_direct && !quirks.is_tcp) {
     return make_error(
@@ -123,6 +149,7 @@ Status settle(Host& host, const LoadedSettings& loaded) {
   auto devices = platform::plan_devices(nics, settings, site);
   if (!devices) return devices.error();
   host.devices = std::move(*devices);
+  host.instance = site.instance;
   // Loaded here too, since connections may form before NCCL starts the tuner.
   auto tuning = current_selection();
   if (!tuning) return tuning.error();
@@ -136,8 +163,9 @@ Status settle(Host& host, const LoadedSettings& loaded) {
                            settings.tcp_thread_min_cpus > 0 && usable_processors() >= settings.tcp_thread_min_cpus;
 
   announce(host, loaded);
-  warn_of_emulated_writes(host, site.instance);
-  settle_gpu_direct(host, site.instance);
+  warn_of_emulated_writes(host);
+  if (Status reached = settle_gpu_direct(host); !reached) return reached;
+  if (Status opened = try_devices(host); !opened) return opened;
   auto nccl = NcclSettings::plan(host, nics, site);
   if (!nccl) return nccl.error();
   host.nccl = std::move(*nccl);
@@ -156,7 +184,22 @@ std::vector<platform::Nic> nics_of(const ofi::Provider& provider) {
   return nics;
 }
 
-Result<Host> discover() {
+std::vector<std::size_t> nics_in_use(const Host& host) {
+  std::vector<std::size_t> nics;
+  for (const platform::DevicePlan& device : host.devices) {
+    for (const std::size_t nic : device.rails) {
+      if (std::ranges::count(nics, nic) == 0) nics.push_back(nic);
+    }
+  }
+  return nics;
+}
+
+bool lacks_native_writes(const Host& host) {
+  return host.provider.quirks.emulates_writes && host.instance.has(platform::Instance::rdma_write) &&
+         !host.settings.accepts_emulated_writes;
+}
+
+Result<Host> discover() try {
   const LoadedSettings loaded = load_settings(environment::entries());
   for (const std::string& warning : loaded.warnings) log::alert(warning);
   if (!loaded.status) return refuse_to_start(loaded.status.error(), loaded.values);
@@ -169,6 +212,8 @@ Result<Host> discover() {
   if (const Status settled = settle(host, loaded); !settled) return refuse_to_start(settled.error(), loaded.values);
   if (!host.provider.quirks.is_efa) warn_of_unused_efa(fi_provider, host.provider);
   return host;
+} catch (const std::exception& error) {
+  return refuse_to_start({Fault::system, error.what()}, load_settings(environment::entries()).values);
 }
 
 }  // namespace railyard::plugin

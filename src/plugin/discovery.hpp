@@ -22,11 +22,16 @@ struct Host {
   std::vector<platform::DevicePlan> devices;  // Their rails are positions among the provider's interfaces.
   std::shared_ptr<const tuner::Selection> tuning;
   std::shared_ptr<NcclSettings> nccl{};
+  platform::Instance instance{};
   bool copies_in_threads = false;
   int pointer_kinds = nccl::kPointerHost;  // Those that can be registered, as NCCL is told.
 };
 
 std::vector<platform::Nic> nics_of(const ofi::Provider& provider);
+// Each once, in the order of the devices and their rails.
+std::vector<std::size_t> nics_in_use(const Host& host);
+// Whether libfabric emulates writes on a type that has them, and the user has not accepted that.
+bool lacks_native_writes(const Host& host);
 
 // Also logs what it found. A failure has been logged as loudly as it deserves.
 Result<Host> discover();

@@ -10,9 +10,7 @@ namespace railyard::plugin {
 
 Runtime::Runtime(Host host) try : host_(std::move(host)), engines_(host_) {
 } catch (const std::system_error& error) {
-  refuse_to_start(make_error(Fault::system, "no thread can be made: ", error.what(),
-                             ". Raise `ulimit -u` or the container's limit on processes, or lower `ulimit -s`"),
-                  load_settings(environment::entries()).values);
+  refuse_to_start(no_thread(error), load_settings(environment::entries()).values);
 }
 
 Status Runtime::check_device(int device) const {

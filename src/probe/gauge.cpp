@@ -6,7 +6,6 @@
 #include <cstring>
 
 #include "plugin/discovery.hpp"
-#include "probe/host.hpp"
 #include "probe/station.hpp"
 #include "wire/handle.hpp"
 

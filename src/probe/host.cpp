@@ -1,35 +1,56 @@
 #include "probe/host.hpp"
 
+#include <dlfcn.h>
+
 #include <algorithm>
 
 #include "base/environment.hpp"
+#include "gpu/cuda.hpp"
 #include "platform/grouping.hpp"
 #include "plugin/nccl_settings.hpp"
-#include "probe/station.hpp"
+#include "probe/rails.hpp"
 
 namespace railyard::probe {
 namespace {
 
 using Verdict = Finding::Verdict;
 
-// From the NIC to itself.
-void transfer(const plugin::Host& host, std::size_t nic) {
-  constexpr auto kPatience = std::chrono::seconds(2);
-  Station writer(host.provider, nic, host.settings);
-  Station target(host.provider, nic, host.settings);
-  writer.meet(target.card());
-  target.meet(writer.card());
-  std::ranges::generate(writer.bytes(0), [number = 0U]() mutable { return std::byte(++number % 251); });
-  const bool has_ended =
-      poll_until({&writer, &target}, kPatience, [&] { return writer.write(0, Station::kSlotBytes); }) &&
-      poll_until({&writer, &target}, kPatience, [&] { return target.arrivals + writer.failures > 0; });
-  if (!has_ended)
-    throw std::runtime_error(
-        "a write neither arrived nor failed. The security group must allow all traffic to and from itself; if it does, "
-        "look at dmesg");
-  if (writer.failures > 0) throw std::runtime_error(writer.last_failure);
-  if (!std::ranges::equal(writer.bytes(0), target.bytes(0)))
-    throw std::runtime_error("a write arrived with wrong bytes. Replace the instance");
+// NCCL sees only those that CUDA shows. 0 if the driver does not say.
+std::size_t visible_gpus() {
+  void* const driver = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
+  void* const function = driver == nullptr ? nullptr : dlsym(driver, "cuDeviceGetCount");
+  int count = 0;
+  if (function != nullptr) reinterpret_cast<int (*)(int*)>(function)(&count);
+  return count;
+}
+
+// A container that has some of the host's GPUs needs only their share of its NICs.
+std::size_t nics_needed(const plugin::Host& host) {
+  const auto machine = platform::read_machine();
+  const std::size_t all = machine ? std::ranges::count_if(machine->nodes, &platform::PciNode::is_gpu) : 0;
+  const std::size_t visible = visible_gpus();
+  return visible > 0 && visible < all ? host.instance.nics * visible / all : host.instance.nics;
+}
+
+// What `init` puts up with, although a job would crawl or have no GPU.
+Findings shortfalls(const plugin::Host& host) {
+  Findings findings;
+  if (const Status started = gpu::start(); !started) {
+    findings.push_back({"gpu", Verdict::failure,
+                        started.error().text + ". Install NVIDIA's driver, and give the job or container its GPUs"});
+  }
+  if (const std::size_t used = nics_in_use(host).size(), needed = nics_needed(host); used < needed) {
+    findings.push_back({"nics", Verdict::failure,
+                        concat("a job would use ", used, " of the ", needed, " EFA devices that its GPUs have on ",
+                               host.instance.family,
+                               ". Attach all at launch, pass them to the container, and unset FI_EFA_IFACE, "
+                               "OFI_NCCL_DEVICES and OFI_NCCL_FORCE_NUM_RAILS")});
+  }
+  if (lacks_native_writes(host)) {
+    findings.push_back({"nics", Verdict::failure,
+                        "their RDMA writes are not used. OFI_NCCL_DISABLE_NATIVE_RDMA_CHECK=1 accepts that"});
+  }
+  return findings;
 }
 
 Result<Layout> lay_out_file(const std::string& file, const std::string& product) {
@@ -53,17 +74,7 @@ Result<Layout> lay_out_file(const std::string& file, const std::string& product)
 
 }  // namespace
 
-std::vector<std::size_t> nics_in_use(const plugin::Host& host) {
-  std::vector<std::size_t> nics;
-  for (const platform::DevicePlan& device : host.devices) {
-    for (const std::size_t nic : device.rails) {
-      if (std::ranges::count(nics, nic) == 0) nics.push_back(nic);
-    }
-  }
-  return nics;
-}
-
-Findings try_rails() {
+Findings try_rails() try {
   const Result<plugin::Host> host = plugin::discover();
   if (!host) return {{"rails", Verdict::failure, host.error().text}};
   if (!host->provider.quirks.is_efa) {
@@ -71,19 +82,12 @@ Findings try_rails() {
         {"rails", Verdict::failure,
          concat("the plugin would use the provider ", host->provider.name, ". That is not EFA: unset FI_PROVIDER")}};
   }
-  const std::vector<std::size_t> nics = nics_in_use(*host);
-  Findings findings;
-  for (const std::size_t nic : nics) {
-    try {
-      transfer(*host, nic);
-    } catch (const std::runtime_error& error) {
-      findings.push_back({"rails", Verdict::failure, concat(host->provider.interfaces[nic].name, ": ", error.what())});
-    }
-  }
-  if (findings.empty())
-    findings.push_back({"rails", Verdict::ok, concat("a write went through each of ", nics.size())});
+  Findings findings = shortfalls(*host);
+  sound_nics(*host, findings);
   if (const auto refusal = host->nccl->refusal()) findings.push_back({"settings", Verdict::failure, refusal->text});
   return findings;
+} catch (const std::runtime_error& error) {
+  return {{"rails", Verdict::failure, error.what()}};
 }
 
 Result<Layout> lay_out(const std::string& file, const std::string& product) {

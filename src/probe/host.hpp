@@ -6,9 +6,6 @@
 
 namespace railyard::probe {
 
-// Each once, in the order of the devices and their rails.
-std::vector<std::size_t> nics_in_use(const plugin::Host& host);
-
 Findings try_rails();
 Result<Layout> lay_out(const std::string& file, const std::string& product);
 

@@ -3,10 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
-#include "base/environment.hpp"
-#include "gpu/cuda.hpp"
-#include "ofi/gpu_direct.hpp"
 #include "platform/sysfs.hpp"
+#include "probe/rails.hpp"
 #include "probe/station.hpp"
 #include "wire/handle.hpp"
 
@@ -19,9 +17,14 @@ using Verdict = Finding::Verdict;
 constexpr auto kPatience = 20s;
 constexpr std::byte kWritten{0x5a};
 
-struct Outcome {
-  Verdict verdict;
-  std::string text;
+// The NICs of one trial. The rounds of a check are shared among all pairs.
+struct NicPair {
+  const plugin::Host& host;
+  std::size_t from;
+  std::size_t to;
+  std::size_t pairs;
+
+  std::size_t share_of(std::size_t rounds, std::size_t least) const { return std::max(rounds / pairs, least); }
 };
 
 void fill(std::span<std::byte> bytes, std::byte value) {
@@ -34,8 +37,9 @@ bool is_clean(std::span<const std::byte> bytes) {
 
 // A writer and its target.
 struct Lane {
-  Lane(const ofi::Provider& provider, const Settings& settings)
-      : writer(provider, 0, settings), target(provider, 1 % provider.interfaces.size(), settings) {
+  explicit Lane(const NicPair& nics)
+      : writer(nics.host.provider, nics.from, nics.host.settings),
+        target(nics.host.provider, nics.to, nics.host.settings) {
     writer.meet(target.card());
     target.meet(writer.card());
     for (unsigned slot = 0; slot < Station::kSlots; ++slot) fill(writer.bytes(slot), kWritten);
@@ -60,12 +64,13 @@ struct Lane {
   Station target;
 };
 
+// Each check throws if its assumption is false, and otherwise counts the writes that tried it.
+
 // The new sink is likely to get the number of the old one's queue pair.
-Outcome closing_stops_writes(const ofi::Provider& provider, const Settings& settings) {
-  constexpr int kRounds = 50;
-  Lane lane(provider, settings);
+std::size_t closing_stops_writes(const NicPair& nics) {
+  Lane lane(nics);
   std::size_t cut_off = 0;
-  for (int round = 0; round < kRounds; ++round) {
+  for (std::size_t round = nics.share_of(50, 3); round > 0; --round) {
     lane.writer.meet(lane.target.card());
     const std::size_t arrivals = lane.target.arrivals;
     lane.write_all();
@@ -80,111 +85,123 @@ Outcome closing_stops_writes(const ofi::Provider& provider, const Settings& sett
     lane.linger();
     for (unsigned slot = 0; slot < Station::kSlots; ++slot) {
       if (!is_clean(lane.target.bytes(slot)))
-        return {Verdict::failure, "a write landed after its sink had closed. Do not set OFI_NCCL_FAILOVER"};
+        throw std::runtime_error("a write landed after its sink had closed. Do not set OFI_NCCL_FAILOVER");
     }
   }
-  if (cut_off == 0) return {Verdict::skipped, "no write was under way at any close"};
-  return {Verdict::ok, concat("none of the ", cut_off, " writes that ", kRounds, " closes cut off landed afterwards")};
+  return cut_off;
 }
 
-Outcome nothing_lands_twice(const ofi::Provider& provider, const Settings& settings) {
-  constexpr std::size_t kRounds = 300;
-  Lane lane(provider, settings);
+std::size_t nothing_lands_twice(const NicPair& nics) {
+  constexpr std::size_t kRoundsToAPause = 8;
+  const std::size_t rounds = nics.share_of(300, kRoundsToAPause);
+  Lane lane(nics);
   lane.target.on_arrival = [&](unsigned slot) { fill(lane.target.bytes(slot), {}); };
-  for (std::size_t round = 1; round <= kRounds; ++round) {
+  for (std::size_t round = 1; round <= rounds; ++round) {
     lane.write_all();
     lane.await("a write did not arrive", [&] { return lane.target.arrivals >= round * Station::kSlots; });
     lane.finish_writes();
-    if (round % 16 == 0) lane.linger();
+    if (round % kRoundsToAPause == 0) lane.linger();
     for (unsigned slot = 0; slot < Station::kSlots; ++slot) {
       if (!is_clean(lane.target.bytes(slot)) || lane.target.arrivals > round * Station::kSlots)
-        return {Verdict::failure, "a write landed again after its completion. No NCCL plugin is safe on this NIC"};
+        throw std::runtime_error("a write landed again after its completion. No NCCL plugin is safe on this NIC");
     }
   }
-  return {Verdict::ok, concat("none of ", lane.target.arrivals, " writes landed again after its completion")};
+  return lane.target.arrivals;
 }
 
 // A peer that takes no packets is the nearest thing to a dead path that one host can make.
-Outcome a_stuck_path_blocks_no_other(const ofi::Provider& provider, const Settings& settings) {
+std::size_t a_stuck_path_blocks_no_other(const NicPair& nics) {
   constexpr unsigned kStuck = Station::kSlots / 2;
-  constexpr std::size_t kWrites = 200;
-  Lane lane(provider, settings);
-  const Station stopped(provider, 1 % provider.interfaces.size(), settings);
+  const std::size_t writes = nics.share_of(200, 16);
+  Lane lane(nics);
+  const Station stopped(nics.host.provider, nics.to, nics.host.settings);
   lane.writer.meet(stopped.card());
   unsigned stuck = 0;
   poll_until({&lane.writer}, 100ms, [&] { return lane.writer.send_unread_packet(stuck) && ++stuck == kStuck; });
   lane.writer.meet(lane.target.card());
-  for (std::size_t count = 0; count < kWrites; ++count)
+  for (std::size_t count = 0; count < writes; ++count)
     lane.await("a stuck path kept a write from being taken",
                [&] { return lane.writer.write(kStuck, Station::kSlotBytes); });
-  lane.await("a stuck path kept a write from arriving", [&] { return lane.target.arrivals == kWrites; });
-  if (stuck == 0) return {Verdict::skipped, "the provider refuses packets for a peer that does not answer"};
-  return {Verdict::ok, concat(kWrites, " writes passed ", stuck, " packets that their peer did not take")};
+  lane.await("a stuck path kept a write from arriving", [&] { return lane.target.arrivals == writes; });
+  return stuck == 0 ? 0 : writes;
 }
 
-// It leaves the provider set up for GPU memory.
-Outcome gpu_writes_arrive_unflushed(ofi::Provider& provider, const Settings& settings) {
-  constexpr unsigned kRounds = 24;
-  const Status started = gpu::start();
-  const Result<ofi::GpuDirect> direct = started ? ofi::enable_gpu_direct(provider, settings) : started.error();
-  if (!direct) return {Verdict::skipped, "there is no GPUDirect RDMA: " + direct.error().text};
-  if (provider.interfaces.size() < 2) return {Verdict::skipped, "there is no second NIC"};
+std::size_t gpu_writes_arrive_unflushed(const NicPair& nics) {
   gpu::Sample sample;
-  must(sample.allocate());
-  ofi::Range range{sample.data(), gpu::Sample::kBytes, sample.device()};
-  if (direct->by_dmabuf) range.dmabuf = {must(sample.export_dmabuf()), 0};
-
-  Station writer(provider, 0, settings);
-  Station target(provider, 0, settings, range);
-  Station reader(provider, 1, settings, range);
+  const std::optional<ofi::Range> range = gpu_range(nics.host, sample);
+  if (!range || nics.from == nics.to) return 0;
+  const std::size_t rounds = nics.share_of(24, 2);
+  Station writer(nics.host.provider, nics.from, nics.host.settings);
+  Station target(nics.host.provider, nics.from, nics.host.settings, range);
+  Station reader(nics.host.provider, nics.to, nics.host.settings, range);
   writer.meet(target.card());
   target.meet(writer.card());
   reader.meet(reader.card());
-  for (unsigned round = 1; round <= kRounds; ++round) {
+  for (unsigned round = 1; round <= rounds; ++round) {
     const unsigned slot = round % Station::kSlots;
-    fill(writer.bytes(slot), std::byte(round));
+    // The allocation may hold what the pair before has written.
+    fill(writer.bytes(slot), std::byte(round + nics.from * rounds));
     if (!poll_until({&writer, &target}, kPatience, [&] { return writer.write(slot, Station::kSlotBytes); }) ||
         !poll_until({&writer, &target}, kPatience, [&] { return target.arrivals == round; })) {
-      return {Verdict::failure, "a write to GPU memory did not arrive. " + writer.last_failure};
+      throw std::runtime_error("a write to GPU memory did not arrive. " + writer.last_failure);
     }
     poll_until({&writer}, 10ms, [] { return false; });
     if (reader.read_end_of(slot) != wire::get<std::uint64_t>(writer.bytes(slot).data()))
-      return {Verdict::failure,
-              "a write was not in GPU memory 10 ms after its completion. Do not set OFI_NCCL_FAILOVER"};
+      throw std::runtime_error(
+          "a write was not in GPU memory 10 ms after its completion. Do not set OFI_NCCL_FAILOVER");
   }
-  return {Verdict::ok,
-          concat("another NIC read each of ", kRounds, " writes in GPU memory 10 ms after its completion")};
+  return rounds;
+}
+
+struct Assumption {
+  const char* name;
+  std::size_t (*check)(const NicPair&);
+  bool needs_fences;
+  const char* if_it_holds;  // After the count of writes.
+  const char* if_untried;
+};
+
+constexpr std::array kAssumptions{
+    Assumption{"A1", closing_stops_writes, true, "were cut off by a close, and none landed afterwards",
+               "no write was under way at any close"},
+    Assumption{"A2", nothing_lands_twice, false, "completed, and none landed again", "no write completed"},
+    Assumption{"A3", a_stuck_path_blocks_no_other, true, "passed packets that their peer did not take",
+               "the provider refuses packets for a peer that does not answer"},
+    Assumption{"A4", gpu_writes_arrive_unflushed, true,
+               "were in GPU memory, for another NIC to read, 10 ms after their completion",
+               "it takes GPUDirect RDMA and a second NIC"},
+};
+
+Finding try_on_all(const Assumption& assumption, const plugin::Host& host, const std::vector<std::size_t>& nics) {
+  if (assumption.needs_fences && !host.provider.quirks.recovers)
+    return {assumption.name, Verdict::skipped, "it bears only on failover, which this fabric does not have"};
+  std::size_t writes = 0;
+  for (std::size_t at = 0; at < nics.size(); ++at) {
+    const NicPair pair{host, nics[at], nics[(at + 1) % nics.size()], nics.size()};
+    try {
+      writes += assumption.check(pair);
+    } catch (const std::runtime_error& error) {
+      return {assumption.name, Verdict::failure,
+              concat("from ", host.provider.interfaces[pair.from].name, " to ", host.provider.interfaces[pair.to].name,
+                     ": ", error.what())};
+    }
+  }
+  if (writes == 0) return {assumption.name, Verdict::skipped, assumption.if_untried};
+  return {assumption.name, Verdict::ok, concat(writes, " writes ", assumption.if_it_holds)};
 }
 
 Findings run_all() {
-  const LoadedSettings loaded = load_settings(environment::entries());
-  must(loaded.status);
-  ofi::Provider provider = must(ofi::find_provider(environment::get("FI_PROVIDER"), loaded.values));
-  if (provider.interfaces.empty()) throw std::runtime_error("libfabric offers no NIC. `railyard doctor` says why");
-  const bool can_fence = provider.quirks.is_direct || provider.quirks.is_tcp;
-  provider.quirks.recovers = can_fence;
-  must(ofi::examine(provider));
+  plugin::Host host = must(plugin::discover());
+  ofi::Provider& provider = host.provider;
   const std::string product = platform::product_name();
-  Findings findings{
-      {"host", provider.quirks.is_efa ? Verdict::ok : Verdict::warning,
-       concat(product.empty() ? "an unknown type" : printable(product), ", libfabric ", provider.library_version, ", ",
-              wire::describe_fabric(provider.fabric_id), ", from ", provider.interfaces[0].name, " to ",
-              provider.interfaces[1 % provider.interfaces.size()].name,
-              provider.quirks.is_efa ? "" : ". This says nothing about EFA")}};
-
-  const auto run = [&](const char* name, auto check, bool needs_fences) {
-    Outcome outcome{Verdict::skipped, "it bears only on failover, which this fabric does not have"};
-    try {
-      if (can_fence || !needs_fences) outcome = check(provider, loaded.values);
-    } catch (const std::runtime_error& error) {
-      outcome = {Verdict::failure, error.what()};
-    }
-    findings.push_back({name, outcome.verdict, outcome.text});
-  };
-  run("A1", closing_stops_writes, true);
-  run("A2", nothing_lands_twice, false);
-  run("A3", a_stuck_path_blocks_no_other, true);
-  run("A4", gpu_writes_arrive_unflushed, true);
+  Findings findings{{"host", provider.quirks.is_efa ? Verdict::ok : Verdict::warning,
+                     concat(product.empty() ? "an unknown type" : printable(product), ", libfabric ",
+                            provider.library_version, ", ", wire::describe_fabric(provider.fabric_id),
+                            provider.quirks.is_efa ? "" : ". This says nothing about EFA")}};
+  const std::vector<std::size_t> nics = sound_nics(host, findings);
+  if (nics.empty()) return findings;
+  provider.quirks.recovers = provider.quirks.is_direct || provider.quirks.is_tcp;
+  for (const Assumption& assumption : kAssumptions) findings.push_back(try_on_all(assumption, host, nics));
   return findings;
 }
 

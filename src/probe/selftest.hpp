@@ -4,7 +4,7 @@
 
 namespace railyard::probe {
 
-// Tries the assumptions of docs/failover.md between this host's first two NICs.
+// Tries the assumptions of docs/failover.md from each NIC that a job would use to the next.
 Findings selftest();
 
 }  // namespace railyard::probe

@@ -7,7 +7,7 @@ namespace railyard::probe {
 
 Station::Station(const ofi::Provider& provider, std::size_t nic, const Settings& settings,
                  const std::optional<ofi::Range>& gpu_memory)
-    : buffer_(kSlots * kSlotBytes) {
+    : buffer_(kSlots * kSlotBytes), source_(gpu_memory ? static_cast<std::byte*>(gpu_memory->data) : buffer_.data()) {
   const ofi::Interface* const interface = &provider.interfaces.at(nic);
   must(domains_.open({&interface, 1}, provider.quirks, false));
   region_ = must(gpu_memory ? domains_.register_range(*gpu_memory, ofi::kGpuAccess)
@@ -35,7 +35,7 @@ void Station::meet(const Card& other) {
 Station::Post& Station::aim(unsigned slot, std::size_t offset, std::size_t length) {
   Post& post = posts_[slot];
   post.immediate = slot;
-  post.source = bytes(slot).data();
+  post.source = source_ + slot * kSlotBytes;
   post.length = length;
   post.descriptor = region_->descriptors[0];
   post.address = other_.address + slot * kSlotBytes + offset;

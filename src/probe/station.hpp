@@ -76,6 +76,7 @@ class Station {
   bool note(Post& post, proto::Posted posted);
 
   std::vector<std::byte> buffer_;
+  const std::byte* source_;  // The registered memory: that buffer, or the GPU's.
   std::array<Post, kSlots> posts_;
   ofi::Domains domains_;
   std::unique_ptr<ofi::Region> region_;

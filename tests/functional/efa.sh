@@ -43,7 +43,7 @@ check "nccl_message_transfer on GPU memory" passes_with "$on_gpu" on_softefa --g
 # shellcheck disable=SC2046
 check "ring on GPU memory whose writes lag" passes_with "$on_gpu" on_softefa --gpu --fault=lag:all p6-b200 $(mpi 3 ring) --gpu
 # shellcheck disable=SC2046
-check "a libfabric without CUDA is named" passes_with "railyard: no GPUDirect RDMA.*must be built with CUDA.*passed" \
+check "a libfabric without CUDA is named" fails_with "railyard: cannot start: no GPUDirect RDMA.*must be built with CUDA" \
   on_softefa --gpu p4d $(mpi 2 nccl_connection)
 
 all_programs "" "efa-direct with unsolicited writes, in 128-byte order.*device 7: [^,]*, 2 rails" "$new" p5en

@@ -43,7 +43,7 @@ works() {
   check "$1: it answers to aws-ofi-nccl's name" passes_with "ring: passed" job "$2" "$switched" ring NCCL_NET_PLUGIN=ofi
   check "$1: switched back, the other plugin is loaded" fails_with "ncclNetPlugin" job "$2" "$work/root/$theirs" nccl_connection
   check_unless "$no_other" "$1: the command finds its module" passes_with "load $2/lib/libnccl-net-railyard.so.*will use EFA" \
-    env LD_LIBRARY_PATH="$switched:${RAILYARD_OTHER_LIBFABRIC-}" "$2/bin/softefa" p5 "$top/scripts/loopback.sh" "$3" doctor
+    env LD_LIBRARY_PATH="$switched:${RAILYARD_OTHER_LIBFABRIC-}" "$2/bin/softefa" --gpu p5 "$top/scripts/loopback.sh" "$3" doctor
 }
 
 # suits NAME: whether this machine would meet the package's Depends if its libfabric had that name.

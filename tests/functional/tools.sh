@@ -19,10 +19,10 @@ finds() {
 warns() {
   what=$1 cause=$2
   shift 2
-  check "doctor: $what" passes_with "warning +$cause.*will use EFA" on_softefa "$@" ./railyard doctor
+  check "doctor: $what" passes_with "warning +$cause.*will use EFA" on_softefa --gpu "$@" ./railyard doctor
 }
 
-check "doctor: a sound host" passes_with "ok +plugin.*libfabric +2.6 from.*provider efa-direct.*ok +gpudirect.*each of 8.*will use EFA" \
+check "doctor: a sound host" passes_with "ok +plugin.*libfabric +2.6 from.*provider efa-direct.*ok +gpudirect.*GPU memory.*each of 8.*will use EFA" \
   on_softefa --gpu p6-b200 OFI_NCCL_REQUIRE_EFA=1 ./railyard doctor
 [ -z "$SANITIZERS" ] || finish
 
@@ -45,7 +45,14 @@ finds "a protocol that would give wrong data" "settings +.*NCCL_PROTO" p4d NCCL_
 finds "a tuner profile is missing" "start +.*none.toml" g5 OFI_NCCL_TUNER_PROFILE="$work/none.toml"
 finds "a dead NIC" "rails +rdmap[0-9s]+: .*NIC rejected the request" --fault=dead:1 p6-b200
 finds "a closed security group" "rails +.*security group" --fault=drop-all p6-b200
-finds "too little locked memory" "rails +.*ulimit -l" --fault=locked-memory:1m p6-b200
+finds "too little locked memory" "start +.*ulimit -l" --fault=locked-memory:1m p6-b200
+finds "one NIC cannot reach the GPU" "start +cannot start: no GPUDirect RDMA" --gpu --fault=no-peer-memory:1 --fault=no-dmabuf:1 p5en
+finds "none can" "start +cannot start: no GPUDirect RDMA.*built with CUDA" --gpu p4d
+finds "one NIC of 16" "nics +a job would use 1 of the" --gpu p5en FI_EFA_IFACE=rdmap67s0
+check_unless "$([ ! -e /dev/nvidiactl ] || echo "this machine has a GPU")" "doctor: no GPU driver" \
+  fails_with "failure +gpu +CUDA.*will not run well" on_softefa p5en ./railyard doctor
+finds "emulated writes on a NIC that has them" "nics +their RDMA writes are not used" --gpu p5en OFI_NCCL_EFA_FABRIC=efa \
+  FI_EFA_USE_DEVICE_RDMA=0 OFI_NCCL_DISABLE_GDR_REQUIRED_CHECK=1
 echo NCCL_NET=Socket >"$work/nccl.conf"
 finds "another network in NCCL's file" 'settings +NCCL_NET="Socket"' g5 NCCL_CONF_FILE="$work/nccl.conf"
 
@@ -76,12 +83,17 @@ check_unless "$no_mounts" "doctor: and one that is open is not blamed" is_silent
 
 warns "a misspelt setting" "start +.*OFI_NCCL_FAILOVER" g5 OFI_NCCL_FALOVER=1
 warns "another tuner" "tuner +.*libnccl-tuner-other.so" g5 NCCL_TUNER_PLUGIN="$work/libnccl-tuner-other.so"
-warns "emulated writes on a NIC that has them" "start +libfabric emulates RDMA writes" p5en OFI_NCCL_EFA_FABRIC=efa FI_EFA_USE_DEVICE_RDMA=0
-accepts_emulation() { passes_with "writes emulated" on_softefa "$@" ./railyard doctor && ! output_has "libfabric emulates"; }
-check "doctor: but not on one that lacks them" accepts_emulation p4d
+accepts_emulation() {
+  passes_with "writes emulated" on_softefa --gpu "$@" OFI_NCCL_DISABLE_GDR_REQUIRED_CHECK=1 ./railyard doctor &&
+    ! output_has "libfabric emulates" >/dev/null
+}
+check "doctor: emulated writes pass on a NIC that lacks them" accepts_emulation p4d
 check "doctor: or if told so" accepts_emulation p5en OFI_NCCL_EFA_FABRIC=efa FI_EFA_USE_DEVICE_RDMA=0 OFI_NCCL_DISABLE_NATIVE_RDMA_CHECK=1
-warns "no GPUDirect" "gpudirect +no GPUDirect RDMA.*built with CUDA" --gpu p4d
+warns "no GPUDirect, where that is accepted" "gpudirect +no GPUDirect RDMA.*built with CUDA" p4d OFI_NCCL_DISABLE_GDR_REQUIRED_CHECK=1
 check "doctor: JSON" fails_with '"ok": false.*"check": "plugin",.*"verdict": "failure"' on_softefa g5 NCCL_NET_PLUGIN=none ./railyard doctor --json
+
+check "selftest tries every NIC" fails_with "failure +rails .*failure +A2 .*failure +A4 " \
+  on_softefa --gpu --fault=ghost:2 --fault=dead:3 --fault=lag:7 p6-b200 ./railyard selftest -o "$work/selftest.json"
 
 check "topo draws this host" passes_with "switch .*GPU .*NIC [0-9a-f:.]+ rdmap[0-9s]+: device 7, rail 1.*device 7: rdmap[0-9s]+ \+ rdmap" on_softefa p5en ./railyard topo
 check_unless "$([ -e "${RAILYARD_DATA-}/hwloc/p5.48xl.xml" ] || echo "RAILYARD_DATA has no hwloc/p5.48xl.xml")" "topo draws a real p5" \
@@ -109,7 +121,7 @@ cp railyard-probe.so railyard-alias.so libnccl-net-railyard.so "$moved$(folder l
 check "a moved doctor names its own folder as the remedy" fails_with "put $moved$(folder libdir) first on LD_LIBRARY_PATH" \
   on_softefa g5 NCCL_NET_PLUGIN=railyard "$work/link" doctor
 check "and passes once that is followed" passes_with "NCCL would load $moved.*ok +rails" \
-  on_softefa g5 NCCL_NET_PLUGIN=railyard LD_LIBRARY_PATH="$moved$(folder libdir):$RAILYARD_OTHER_LIBFABRIC" "$work/link" doctor
+  on_softefa --gpu g5 NCCL_NET_PLUGIN=railyard LD_LIBRARY_PATH="$moved$(folder libdir):$RAILYARD_OTHER_LIBFABRIC" "$work/link" doctor
 rm "$moved$(folder libdir)/railyard-probe.so"
 check "a missing probe is named" fails_with "$moved.*railyard-probe.so is missing" "$work/link" topo
 

@@ -5,6 +5,8 @@ top=$(cd "${srcdir:?run this through make check}" && pwd)
 # shellcheck source=tests/support/tally.sh
 . "$top/tests/support/tally.sh"
 export NCCL_NET_PLUGIN="$PWD/libnccl-net-railyard.so"
+# With it a failed `init` returns on a host with EFA too.
+export NCCL_NET=Libfabric
 
 # RAILYARD_OTHER_LIBFABRIC is the lib folder of a second release, for the same binary to run on.
 # shellcheck disable=SC2034
@@ -27,6 +29,8 @@ on_softefa_with() (
   while [ "${1#-}" != "$1" ]; do options="$options $1" && shift; done
   platform=$1
   shift
+  # The libfabrics of the tests have no CUDA, so they cannot reach a GPU that this machine may have.
+  if [ "${options#*--gpu}" = "$options" ] && [ -e /dev/nvidiactl ]; then export OFI_NCCL_DISABLE_GDR_REQUIRED_CHECK=1; fi
   # shellcheck disable=SC2086
   LD_LIBRARY_PATH=$libfabric timeout 600 ./softefa $options "$platform" "$top/scripts/loopback.sh" env "$@"
 )

@@ -47,6 +47,14 @@ TEST(Settings, TakeFlagsAndWordsInAnyCase) {
   EXPECT_THAT(load_settings({"OFI_NCCL_PROTOCOL=rdma"}).ignored, ElementsAre("OFI_NCCL_PROTOCOL"));
 }
 
+TEST(Settings, LeaveAnAutoFlagEmptyUnlessItIsGiven) {
+  EXPECT_EQ(load_settings({}).values.require_efa, std::nullopt);
+  EXPECT_EQ(refusal({"OFI_NCCL_REQUIRE_EFA= Auto\r"}), "accepted");
+  EXPECT_EQ(load_settings({"OFI_NCCL_REQUIRE_EFA=off"}).values.require_efa, false);
+  EXPECT_EQ(load_settings({"OFI_NCCL_REQUIRE_EFA=2"}).values.require_efa, true);
+  EXPECT_NE(refusal({"OFI_NCCL_REQUIRE_EFA=maybe"}), "accepted");
+}
+
 TEST(Settings, NameTheVariableTheValueAndWhatIsAllowed) {
   for (const char* value :
        {"", "lots", "8x", "8kk", "1.5k", "+", "+-1", "0x10", "99999999999999999999", "9000000000000g"}) {

@@ -106,10 +106,11 @@ TEST_F(Gpu, OnlyWhatWorksIsOffered) {
 
   inject("no-peer-memory:all");
   testing::internal::CaptureStderr();
-  EXPECT_EQ(offered_kinds(), 1);
-  EXPECT_THAT(testing::internal::GetCapturedStderr(), ContainsRegex("no GPUDirect RDMA.*EFA driver"));
+  EXPECT_EQ(Net::load()->init(), Result::system_error);
+  EXPECT_THAT(testing::internal::GetCapturedStderr(), ContainsRegex("cannot start: no GPUDirect RDMA.*EFA driver"));
   const Variable quiet("OFI_NCCL_DISABLE_GDR_REQUIRED_CHECK", "1");
   testing::internal::CaptureStderr();
+  EXPECT_EQ(offered_kinds(), 1);
   with_link([](Scope&, Net&, const Link& link) { exchange(link, short_script()); });
   EXPECT_EQ(testing::internal::GetCapturedStderr(), "");
 }

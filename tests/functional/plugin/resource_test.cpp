@@ -223,8 +223,8 @@ TEST(Resources, AFailureToReleaseIsLoggedAndReturnedAndTheRestIsReleased) {
                                    {FI_CLASS_CQ, "a completion queue"},
                                    {FI_CLASS_DOMAIN, "a domain"},
                                    {FI_CLASS_FABRIC, "a fabric"}}) {
-    fabric_spy().stuck_class = kind;
-    EXPECT_THAT(failure_of([] { with_link([](Scope&, Net&, const Link&) {}); }),
+    const auto get_stuck = [stuck = kind](Scope&, Net&, const Link&) { fabric_spy().stuck_class = stuck; };
+    EXPECT_THAT(failure_of([&] { with_link(get_stuck); }),
                 AllOf(HasSubstr("finalize " + returned(Result::system_error)), HasSubstr(concat("release ", name))));
     fabric_spy().stuck_class = FI_CLASS_UNSPEC;
     EXPECT_EQ(fabric_spy().objects, 0);
