@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "base/environment.hpp"
 #include "ofi/efa.hpp"
 #include "platform/protocols.hpp"
 #include "platform/sysfs.hpp"
@@ -82,13 +83,29 @@ Address source_of(const fi_info& info) {
   return address;
 }
 
-bool is_usable(const fi_info& info, const Settings& settings) {
+bool is_named(std::string_view interface, const Settings& settings) {
+  std::string names = settings.devices + "," + environment::get("FI_TCP_IFACE").value_or("");
+  std::ranges::replace(names, '+', ',');
+  return is_one_of(interface, names);
+}
+
+// An interface is reached by the earliest kind of address that it has.
+enum class AddressKind : std::uint8_t { ordinary, ipv6, link_local, unusable };
+
+AddressKind kind_of_address(const fi_info& info, const Settings& settings) {
   // When FI_TCP_IFACE matches no interface, tcp offers an entry with no address, which would listen on all of them.
-  if (quirks_of(info).is_tcp && info.src_addr == nullptr) return false;
-  if (info.addr_format != FI_SOCKADDR_IN6) return true;
-  // A link-local address means something only with its host's own number for the interface.
-  const auto address = source_of<sockaddr_in6>(info);
-  return settings.use_ipv6_tcp && !IN6_IS_ADDR_LINKLOCAL(&address.sin6_addr);
+  if (quirks_of(info).is_tcp && info.src_addr == nullptr) return AddressKind::unusable;
+  if (info.addr_format == FI_SOCKADDR_IN6) {
+    // A link-local address means something only with its host's own number for the interface.
+    const auto address = source_of<sockaddr_in6>(info);
+    const bool is_usable = settings.use_ipv6_tcp && !IN6_IS_ADDR_LINKLOCAL(&address.sin6_addr);
+    return is_usable ? AddressKind::ipv6 : AddressKind::unusable;
+  }
+  // In IPv4 it mostly belongs to an agent of the host, as on EKS, and then every host has the same one.
+  constexpr std::uint32_t kLinkLocalNet = 169 << 8 | 254;
+  if (info.addr_format != FI_SOCKADDR_IN || ntohl(source_of<sockaddr_in>(info).sin_addr.s_addr) >> 16 != kLinkLocalNet)
+    return AddressKind::ordinary;
+  return is_named(info.domain_attr->name, settings) ? AddressKind::link_local : AddressKind::unusable;
 }
 
 Interface describe(const fi_info& info) {
@@ -138,10 +155,9 @@ Result<Provider> find_provider(const std::optional<std::string>& fi_provider, co
 
   provider.name = first->fabric_attr->prov_name;
   provider.quirks = quirks_of(*first);
-  for (const bool ipv6 : {false, true}) {
+  for (const AddressKind kind : {AddressKind::ordinary, AddressKind::ipv6, AddressKind::link_local}) {
     for (const fi_info* info = first; info != nullptr; info = info->next) {
-      if ((info->addr_format == FI_SOCKADDR_IN6) != ipv6 || !is_same_kind(*first, *info) || !is_usable(*info, settings))
-        continue;
+      if (!is_same_kind(*first, *info) || kind_of_address(*info, settings) != kind) continue;
       Interface interface = describe(*info);
       if (std::ranges::count(provider.interfaces, interface.name, &Interface::name) == 0)
         provider.interfaces.push_back(std::move(interface));
