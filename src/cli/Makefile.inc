@@ -12,11 +12,13 @@ railyard_SOURCES = \
   src/cli/bench_leader.cpp \
   src/cli/bench_member.cpp \
   src/cli/bench_plan.cpp \
+  src/cli/bench_secret.cpp \
   src/cli/bench_verdict.cpp \
   src/cli/channel.cpp src/cli/channel.hpp \
   src/cli/commands.hpp \
   src/cli/doctor.cpp \
   src/cli/env.cpp \
+  src/cli/hmac.cpp src/cli/hmac.hpp \
   src/cli/launch.cpp src/cli/launch.hpp \
   src/cli/lookup.cpp src/cli/lookup.hpp \
   src/cli/main.cpp \

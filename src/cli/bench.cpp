@@ -6,23 +6,27 @@
 
 namespace railyard::cli {
 
-Status run_bench(const BenchOptions& options) {
+Status run_bench(BenchOptions options) {
   const Result<std::optional<Rank>> found = options.hosts == 0 ? own_rank() : std::optional<Rank>();
   if (!found) return found.error();
   const std::optional<Rank>& rank = *found;
-  if (options.listens) {
-    Socket listener = listen_as("", options.port);
-    if (!listener)
-      return make_error(Fault::system, "port ", options.port, " is in use. Give every host another --port");
-    return bench::lead(std::move(listener), options, rank);
-  }
+  const std::string address(trim(options.listen_address));
   const std::string server(trim(options.server.empty() && rank ? rank->first_host : options.server));
-  if (server.empty()) {
+  if (server.empty() && address.empty()) {
     return make_error(Fault::argument,
                       rank ? "this launcher does not tell a rank where the others are. Name any one of the job's "
                              "hosts: railyard bench HOST"
                            : "it takes two hosts or more. Run `srun -N 2 railyard bench`, or `railyard bench HOST` on "
                              "HOST and on another");
+  }
+  const Result<std::string> secret = bench::read_secret();
+  if (!secret) return secret.error();
+  options.secret = *secret;
+  if (!address.empty()) {
+    Socket listener = listen_at(address, options.port);
+    if (!listener)
+      return make_error(Fault::system, "port ", options.port, " is in use. Give every host another --port");
+    return bench::lead(std::move(listener), options, rank);
   }
 
   // The first process on the server to get the port leads. Names and servers may both come late.
@@ -32,7 +36,9 @@ Status run_bench(const BenchOptions& options) {
   Channel leader;
   while (!listener && !leader.socket()) {
     try {
-      listener = listen_as(server, options.port);
+      Result<Socket> own = listen_as(server, options.port);
+      if (!own) return own.error();
+      listener = std::move(*own);
       if (!listener) leader = connect_to(server, options.port, deadline);
     } catch (const std::runtime_error& error) {
       const std::string cause = concat(server, ", port ", options.port, ": ", error.what());
@@ -48,9 +54,8 @@ Status run_bench(const BenchOptions& options) {
     }
   }
   if (listener) return bench::lead(std::move(listener), options, rank);
-  BenchOptions as_member = options;
-  as_member.server = server;
-  bench::serve(std::move(leader), as_member, rank, !rank);
+  options.server = server;
+  bench::serve(std::move(leader), options, rank, !rank);
 }
 
 }  // namespace railyard::cli

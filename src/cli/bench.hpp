@@ -18,9 +18,25 @@ namespace railyard::cli::bench {
 // version, so that releases which cannot work together can say so.
 struct Greeting {
   static constexpr std::string_view kMark = "railyard-bench";
-  static constexpr std::string_view kProtocol = "1";
-  enum Field : std::uint8_t { mark, protocol, version, job, rank, name, machine, report_format };
+  static constexpr std::string_view kProtocol = "2";
+  enum Field : std::uint8_t { mark, protocol, version, job, rank, name, machine, report_format, nonce };
 };
+
+// The leader answers a greeting with "challenge" and its own nonce, the member that with "proof", and the leader that
+// with "welcome" and its proof. So a caller without the secret gets nothing to try guesses against.
+struct Challenge {
+  std::string member_nonce;
+  std::string leader_nonce;
+
+  // `role` is "member" or "leader".
+  std::string proof(std::string_view secret, std::string_view role) const;
+  bool accepts(std::string_view secret, std::string_view role, std::string_view given) const;
+};
+
+// bench_secret.cpp
+inline constexpr const char* kSecretVariable = "RAILYARD_BENCH_SECRET";
+Result<std::string> read_secret();
+std::string make_nonce();
 
 inline constexpr std::size_t kMostRails = 256;
 inline constexpr double kMostSeconds = 86400;

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <csignal>
 #include <cstdio>
+#include <deque>
 #include <map>
 #include <set>
 
@@ -55,18 +56,21 @@ class Leader {
 
   void gather(const Socket& listener, Channel own) {
     const Deadline deadline = in(Seconds(options_.wait_seconds));
-    admit(own, own.receive(deadline));
-    std::vector<Channel> callers;
+    // Those that say nothing must not use up the descriptors.
+    const std::size_t most_callers = expected_ + 256;
+    Caller first{std::move(own)};
+    while (!hear(first, first.channel.receive(deadline))) continue;
+    std::deque<Caller> callers;
     while (arrived_.size() < expected_ && in({}) < deadline) {
       std::vector descriptors{listener.get()};
-      for (const Channel& caller : callers) descriptors.push_back(caller.socket().get());
+      for (const Caller& caller : callers) descriptors.push_back(caller.channel.socket().get());
       await_input(descriptors, deadline);
-      while (Socket caller = accept_from(listener)) callers.emplace_back(std::move(caller));
-      std::erase_if(callers, [&](Channel& caller) {
+      if (Socket socket = accept_from(listener)) callers.push_back({Channel(std::move(socket))});
+      if (callers.size() > most_callers) callers.pop_front();
+      std::erase_if(callers, [&](Caller& caller) {
         try {
-          const std::optional<Message> greeting = caller.try_receive();
-          if (greeting) admit(caller, *greeting);
-          return greeting.has_value();
+          const std::optional<Message> said = caller.channel.try_receive();
+          return said && hear(caller, *said);
         } catch (const std::runtime_error&) {
           return true;  // A stranger, such as a health check.
         }
@@ -146,6 +150,11 @@ class Leader {
   }
 
  private:
+  struct Caller {
+    Channel channel;
+    Message greeting{};
+    std::optional<Challenge> challenge{};
+  };
   struct Joined {
     Channel channel;
     std::size_t rank;
@@ -154,13 +163,41 @@ class Leader {
     std::string machine;
     std::string report_format;
   };
+  static constexpr std::size_t kLongestName = 64;
   using Orders = std::map<std::size_t, Message>;  // By position among the members, which the hosts come first in.
 
   Seconds step_time() const { return Seconds(options_.seconds + 2 * options_.timeout_seconds + 2); }
   const std::string& name_of(std::size_t member) const { return members_[member].name; }
 
-  void admit(Channel& caller, const Message& greeting) {
-    if (greeting.text(Greeting::mark) != Greeting::kMark) return;
+  // True once the caller is admitted or turned away. One that has not shown the secret takes nobody's place.
+  bool hear(Caller& caller, const Message& said) {
+    if (caller.challenge) {
+      if (said.text(0) == "proof" && caller.challenge->accepts(options_.secret, "member", said.text(1))) {
+        admit(caller.channel, caller.greeting, caller.challenge->proof(options_.secret, "leader"));
+      } else {
+        refuse(caller, concat(" has another ", kSecretVariable, " than the leader. Give all hosts the same"));
+      }
+      return true;
+    }
+    if (said.text(Greeting::mark) != Greeting::kMark) return true;
+    caller.greeting = said;
+    if (said.text(Greeting::protocol) != Greeting::kProtocol) {
+      refuse(caller, concat(" has Railyard ", said.text(Greeting::version).substr(0, kLongestName),
+                            ", whose bench cannot work with the leader's ", PACKAGE_VERSION,
+                            ". Install one release on all hosts"));
+      return true;
+    }
+    caller.challenge = {said.text(Greeting::nonce), make_nonce()};
+    caller.channel.send(message("challenge", caller.challenge->leader_nonce));
+    return false;
+  }
+
+  void refuse(Caller& caller, const std::string& why) {
+    last_refusal_ = caller.greeting.text(Greeting::name).substr(0, kLongestName) + why;
+    caller.channel.send(message("refused", last_refusal_));
+  }
+
+  void admit(Channel& caller, const Message& greeting, const std::string& proof) {
     const bool has_rank = rank_ && !greeting.text(Greeting::rank).empty();
     const std::size_t rank = has_rank ? greeting.number<std::size_t>(Greeting::rank, 0, kMostRanks) : arrived_.size();
     if (has_rank != rank_.has_value() || greeting.text(Greeting::job) != plain(rank_ ? rank_->job : "") ||
@@ -169,16 +206,9 @@ class Leader {
     }
     const std::string& name = greeting.text(Greeting::name);
     const std::string& version = greeting.text(Greeting::version);
-    if (greeting.text(Greeting::protocol) != Greeting::kProtocol) {
-      const std::string why = concat(" has Railyard ", version, ", whose bench cannot work with the leader's ",
-                                     PACKAGE_VERSION, ". Install one release on all hosts");
-      arrived_.insert(rank);
-      outcome_.blame_host(name, why);
-      return caller.send(message("refused", name + why));
-    }
     Joined member{
         Channel(), rank, name, version, greeting.text(Greeting::machine), greeting.text(Greeting::report_format)};
-    caller.send(message("welcome", options_.wait_seconds));
+    caller.send(message("welcome", options_.wait_seconds, proof));
     member.channel = std::move(caller);
     members_.push_back(std::move(member));
     arrived_.insert(rank);
@@ -195,7 +225,8 @@ class Leader {
         {"start", Verdict::failure,
          concat("only ", arrived_.size(), " of ", expected_, " processes came within ", options_.wait_seconds,
                 " s (--wait)", ranks.empty() ? "" : ". Missing ranks: ", join(ranks, ", "),
-                ". Each must reach TCP port ", options_.port, " on ", name_of(0))});
+                ". Each must reach TCP port ", options_.port, " on ", name_of(0),
+                last_refusal_.empty() ? "" : ". A caller was refused: ", last_refusal_)});
   }
 
   // Processes of one host would measure each other's load, so one works for each and the rest idle.
@@ -334,6 +365,7 @@ class Leader {
   const std::optional<Rank>& rank_;
   std::size_t expected_;
   std::set<std::size_t> arrived_;
+  std::string last_refusal_;
   std::vector<Joined> members_;
   Outcome outcome_;
 };

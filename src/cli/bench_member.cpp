@@ -40,20 +40,17 @@ Message greeting(const std::optional<Rank>& rank, const char* report_format) {
   const std::string network = std::filesystem::read_symlink("/proc/self/ns/net", ignored);
   return message(Greeting::kMark, Greeting::kProtocol, PACKAGE_VERSION, rank ? rank->job : "",
                  rank ? concat(rank->number) : "", name.data(), concat(name.data(), boot ? *boot : "", network),
-                 report_format);
+                 report_format, make_nonce());
 }
 
 class Member {
  public:
   Member(Channel leader, bool json) : leader_(std::move(leader)), json_(json) {}
 
-  Status run(const Message& greeting, Seconds wait) {
-    leader_.send(greeting);
-    const Message welcome = leader_.receive(in(wait));
-    if (welcome.text(0) == "refused") return make_error(Fault::usage, "the leader refuses: ", welcome.text(1));
-    if (welcome.text(0) != "welcome")
-      throw std::runtime_error("it is not `railyard bench`. Give every host another --port");
-    for (Message order = welcome; order.text(0) != "end"; order = next_order()) {
+  Status run(const Message& greeting, const std::string& secret, Seconds wait) {
+    const Result<Message> welcomed = introduce(greeting, secret, in(wait));
+    if (!welcomed) return welcomed.error();
+    for (Message order = *welcomed; order.text(0) != "end"; order = next_order()) {
       if (order.text(0) == "line") {
         report_ += order.text(1) + "\n";
       } else if (order.text(0) == "verdict") {
@@ -72,6 +69,25 @@ class Member {
 
  private:
   static constexpr Seconds kGrace{10};
+
+  // Gives the welcome of a leader that has the secret.
+  Result<Message> introduce(const Message& greeting, const std::string& secret, Deadline deadline) {
+    const auto ask = [&](const Message& question, std::string_view expected) -> Result<Message> {
+      leader_.send(question);
+      Message answer = leader_.receive(deadline);
+      if (answer.text(0) == "refused") return make_error(Fault::usage, "the leader refuses: ", answer.text(1));
+      if (answer.text(0) != expected)
+        throw std::runtime_error("it is not `railyard bench`. Give every host another --port");
+      return answer;
+    };
+    Result<Message> challenged = ask(greeting, "challenge");
+    if (!challenged) return challenged;
+    const Challenge challenge{greeting.text(Greeting::nonce), challenged->text(1)};
+    Result<Message> welcome = ask(message("proof", challenge.proof(secret, "member")), "welcome");
+    if (!welcome || challenge.accepts(secret, "leader", welcome->text(2))) return welcome;
+    return make_error(Fault::usage, "the leader does not have this host's ", kSecretVariable,
+                      ". Something else may be using its port");
+  }
 
   Message next_order() {
     const Deadline deadline = in(patience_);
@@ -156,7 +172,7 @@ void serve(Channel leader, const BenchOptions& options, const std::optional<Rank
   Status status;
   try {
     const char* const format = json ? "json" : "text";
-    status = member.run(greeting(rank, prints ? format : "none"), Seconds(options.wait_seconds));
+    status = member.run(greeting(rank, prints ? format : "none"), options.secret, Seconds(options.wait_seconds));
   } catch (const std::runtime_error& error) {
     status = make_error(Fault::remote, "lost the leader at ", options.server.empty() ? "this host" : options.server,
                         ", port ", options.port, ": ", error.what());

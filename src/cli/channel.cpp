@@ -51,6 +51,12 @@ Addresses resolve(const std::string& host, int port) {
   return {first, freeaddrinfo};
 }
 
+bool is_loopback(const addrinfo& address) {
+  if (address.ai_family == AF_INET6)
+    return IN6_IS_ADDR_LOOPBACK(&reinterpret_cast<const sockaddr_in6*>(address.ai_addr)->sin6_addr);
+  return ntohl(reinterpret_cast<const sockaddr_in*>(address.ai_addr)->sin_addr.s_addr) >> 24 == IN_LOOPBACKNET;
+}
+
 // The kernel starts from the destination itself only where that is one of this host's addresses. No packet is sent.
 bool is_own(const addrinfo& address) {
   const Socket probe(socket(address.ai_family, SOCK_DGRAM | SOCK_CLOEXEC, 0));
@@ -65,25 +71,18 @@ bool is_own(const addrinfo& address) {
     return IN6_ARE_ADDR_EQUAL(&wanted, &reinterpret_cast<const sockaddr_in6&>(source).sin6_addr);
   }
   const in_addr_t wanted = reinterpret_cast<const sockaddr_in*>(address.ai_addr)->sin_addr.s_addr;
-  return ntohl(wanted) >> 24 == IN_LOOPBACKNET ||
-         wanted == reinterpret_cast<const sockaddr_in&>(source).sin_addr.s_addr;
+  return is_loopback(address) || wanted == reinterpret_cast<const sockaddr_in&>(source).sin_addr.s_addr;
 }
 
-Socket listen_at(const addrinfo& address) {
+Socket bind_and_listen(const addrinfo& address) {
   Socket listener(socket(address.ai_family, kStream, 0));
   set_option(listener, SOL_SOCKET, SO_REUSEADDR);
-  if (address.ai_family == AF_INET6) set_option(listener, IPPROTO_IPV6, IPV6_V6ONLY, 0);
   if (listener && bind(listener.get(), address.ai_addr, address.ai_addrlen) == 0 &&
       listen(listener.get(), SOMAXCONN) == 0) {
     return listener;
   }
   if (errno != EADDRINUSE) throw_errno("cannot listen");
   return Socket();
-}
-
-Socket listen_everywhere(int port) {
-  const bool has_ipv6 = static_cast<bool>(Socket(socket(AF_INET6, kStream, 0)));
-  return listen_at(*resolve(has_ipv6 ? "::" : "0.0.0.0", port));
 }
 
 }  // namespace
@@ -143,17 +142,29 @@ Message Channel::receive(Deadline deadline) {
   }
 }
 
-Socket listen_as(const std::string& host, int port) {
-  if (host.empty()) return listen_everywhere(port);
+Socket listen_at(const std::string& address, int port) try {
+  return bind_and_listen(*resolve(address, port));
+} catch (const std::runtime_error& error) {
+  throw std::runtime_error(concat(address, ": ", error.what(), ". Give one of this host's addresses"));
+}
+
+Result<Socket> listen_as(const std::string& host, int port) {
+  const bool is_name =
+      host.find(':') == std::string::npos && host.find_first_not_of("0123456789.") != std::string::npos;
+  const bool is_for_others = is_name && !same_ignoring_case(host, "localhost");
   const Addresses addresses = resolve(host, port);
+  bool is_on_loopback = false;
   for (const addrinfo* address = addresses.get(); address != nullptr; address = address->ai_next) {
-    if (!is_own(*address)) continue;
-    // A host often knows its own name by another address than its neighbours do, such as Debian's 127.0.1.1.
-    const bool is_name =
-        host.find(':') == std::string::npos && host.find_first_not_of("0123456789.") != std::string::npos;
-    return is_name && !same_ignoring_case(host, "localhost") ? listen_everywhere(port) : listen_at(*address);
+    if (is_for_others && is_loopback(*address)) {
+      is_on_loopback = true;
+    } else if (is_own(*address)) {
+      return bind_and_listen(*address);
+    }
   }
-  return Socket();
+  if (!is_on_loopback) return Socket();
+  return make_error(Fault::usage, "this host knows ", host,
+                    " only by a loopback address, such as Debian's 127.0.1.1, which other hosts cannot reach. Give all "
+                    "of them its address: railyard bench ADDRESS");
 }
 
 Socket accept_from(const Socket& listener) {

@@ -9,7 +9,7 @@
 #include <utility>
 #include <vector>
 
-#include "base/text.hpp"
+#include "base/result.hpp"
 
 namespace railyard::cli {
 
@@ -69,8 +69,10 @@ class Channel {
   std::string received_;
 };
 
-// An empty `host` stands for every address. No socket if `host` is not this one, or if the port is taken.
-Socket listen_as(const std::string& host, int port);
+// No socket if the port is taken.
+Socket listen_at(const std::string& address, int port);
+// At the one address by which others know `host`. No socket if that is not this host, or if the port is taken.
+Result<Socket> listen_as(const std::string& host, int port);
 // No socket if nobody is waiting.
 Socket accept_from(const Socket& listener);
 Channel connect_to(const std::string& host, int port, Deadline deadline);

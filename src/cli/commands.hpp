@@ -64,7 +64,8 @@ Status selftest(const SelftestOptions& options);
 struct BenchOptions {
   bool json = false;
   std::string server;
-  bool listens = false;
+  std::string listen_address;
+  std::string secret;  // From the environment: other users can read a command line.
   int port = 18770;
   std::size_t hosts = 0;  // As the launcher says, or else 2.
   double seconds = 0.25;
@@ -73,7 +74,7 @@ struct BenchOptions {
   double slow_below = 0.7;
   double least_gbps = 0;
 };
-Status run_bench(const BenchOptions& options);
+Status run_bench(BenchOptions options);
 
 struct WatchOptions {
   bool json = false;

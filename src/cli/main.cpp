@@ -135,11 +135,14 @@ CLI::App& add_bench(CLI::App& railyard, BenchOptions& options) {
   CLI::App& app =
       add_tool(railyard, "bench", "Measure each rail between hosts, and point out the slow one", options.json,
                "Example: srun -N 4 railyard bench\n"
-               "         mpirun -H a,b,c railyard bench a\n"
-               "         railyard bench --listen    on a, and on b:    railyard bench a\n"
+               "         mpirun -H a,b,c -x RAILYARD_BENCH_SECRET railyard bench a\n"
+               "         railyard bench --listen 10.0.0.5    on a, and on b:    railyard bench a\n"
+               "All need the same secret: export RAILYARD_BENCH_SECRET=$(openssl rand -hex 16)\n"
                "The leader's options hold for all. The exit status is 1 if a rail or host is slow, dead or missing.");
   CLI::Option* server = app.add_option("host", options.server, "The host that leads: any of those that take part");
-  app.add_flag("--listen", options.listens, "Lead, whatever name the others have for this host")->excludes(server);
+  app.add_option("--listen", options.listen_address, "Lead, at this address of this host")
+      ->type_name("ADDRESS")
+      ->excludes(server);
   app.add_option("--port", options.port, "The leader's TCP port")->capture_default_str()->check(CLI::Range(1, 65535));
   app.add_option("--hosts", options.hosts, "How many take part, with no launcher (default: 2)")
       ->check(CLI::Range(std::size_t{2}, kMostRanks));

@@ -15,6 +15,9 @@ unset SLURM_PROCID SLURM_JOB_NODELIST OMPI_COMM_WORLD_RANK PMI_RANK
 # The hosts meet over rail3, so that the others can be broken.
 export OFI_NCCL_DEVICES=rail0+rail1+rail2
 leader=10.77.3.1
+# It is longer than a block of the hash, and the second one that the tests use is shorter.
+RAILYARD_BENCH_SECRET=$(seq -s - 40)
+export RAILYARD_BENCH_SECRET
 # This machine may be busy with other work, so the slow rails here are very slow.
 bench="./railyard bench --seconds 0.05 --slow-below 0.3"
 
@@ -44,7 +47,7 @@ cap() { tc qdisc replace dev "$1" root tbf rate "$2" burst 64kb latency 100ms; }
 for rail in rail0 rail1 rail2; do cap $rail 800mbit; done
 
 check "a server and a client measure each rail" passes_with \
-  "a +rail0 +b +rail0 [ 0-9.]+ ok.*rail2 [ 0-9.]+ ok.*not EFA.*all 3 links between 2 hosts" pair "$bench --listen" "$bench $leader"
+  "a +rail0 +b +rail0 [ 0-9.]+ ok.*rail2 [ 0-9.]+ ok.*not EFA.*all 3 links between 2 hosts" pair "$bench --listen $leader" "$bench $leader"
 check "the client has the report too" passes_with "all 3 links.*status 0" cat "$work/b"
 cap rail1 40mbit
 check "a capped rail is named, at the rate of its cap" report_has 1 \
@@ -82,6 +85,10 @@ shift 3
 exec unshare --mount sh -c 'mount --bind "$0" /etc/hosts && exec "$@"' "${0%/*}/hosts-$SLURM_PROCID" "$@"
 END
 chmod +x "$work/task"
+# shellcheck disable=SC2086
+check "a leader that does not know its address asks for it" fails_with "knows r1-gpu07 only by a loopback.*bench ADDRESS" \
+  host a "$work/task" 0 2 0 $bench --wait 0.5
+echo "$leader r1-gpu07" >>"$work/hosts-0"
 check "srun's variables are enough" passes_with "the one link carries" pair "$work/task 0 2 0 $bench" "$work/task 1 2 0 $bench"
 check "and only one rank prints" [ "$(cat "$work/b")" = "status 0" ]
 check "a rank that never comes is named, and the rest are measured" fails_with "rail0 [ 0-9.]+ ok.*2 of 3 processes.*Missing ranks: 2" \
@@ -92,21 +99,55 @@ check "another job's rank is refused" passes_with "it leads another run.*--port.
 check "a leader that never comes is named" fails_with "no leader within 0.3 s .* at $leader, port 18770: Connection refused" \
   host b $bench --wait 0.3 $leader
 
-# What a release with another protocol, and a stranger, would send.
+for way in "--listen $leader" r1-gpu07; do
+  pair "$work/task 0 1 0 $bench --wait 1 $way" "$bench --wait 0.7 10.77.0.1" >/dev/null 2>&1
+  check "with $way the leader listens at no other address" passes_with "no leader.*Connection refused" cat "$work/b"
+done
+check "--listen needs an address" fails_with "ADDRESS" host a ./railyard bench --wait 0.1 --listen
+check "and one of this host's" fails_with "10.77.3.2: cannot listen.*this host's addresses" host a ./railyard bench --listen 10.77.3.2
+for secret in "" short; do
+  check "a secret of \"$secret\" is refused" fails_with "RAILYARD_BENCH_SECRET is (not set|too short).*export" \
+    host a RAILYARD_BENCH_SECRET="$secret" ./railyard bench --wait 0.1 $leader
+done
+other=RAILYARD_BENCH_SECRET=another-secret-of-some-length
+check "a host with another secret is refused" fails_with "only 1 of 2.*b has another RAILYARD_BENCH_SECRET" \
+  pair "$bench --wait 1 $leader" "$other $bench $leader"
+check "and is told so" passes_with "leader refuses: b has another.*status 1" cat "$work/b"
+printf '#!/bin/sh\nenv %s "$@"\nexec "$@"\n' $other >"$work/mistaken-once"
+chmod +x "$work/mistaken-once"
+check "and it takes no host's place" passes_with "the one link carries" pair "$bench $leader" "$work/mistaken-once $bench $leader"
+
+# greet PROTOCOL: a health check, and a host that only greets. Perl's HMAC stands against ours.
 cat >"$work/greet" <<'END'
 #!/bin/bash
 until exec 3<>/dev/tcp/10.77.3.1/18770; do sleep 0.05; done 2>/dev/null
 exec 4<>/dev/tcp/10.77.3.1/18770
 printf 'GET / HTTP/1.0\r\n\r\n' >&4
-printf 'railyard-bench\t%s\t9.9\t\t\tnew\e[2J\tmachine\tnone\n' "$1" >&3
+printf 'railyard-bench\t%s\t9.9\t\t\tnew\e[2J\tmachine\tnone\t7\n' "$1" >&3
+read -r answer rest <&3
+echo "$answer $rest"
+[ "$answer" != challenge ] ||
+  perl -MDigest::SHA=hmac_sha256_hex -le 'print "proof\t", hmac_sha256_hex("member\t7\t@ARGV", $ENV{RAILYARD_BENCH_SECRET})' "$rest" >&3
 cat <&3
 END
 chmod +x "$work/greet"
 check "a release that cannot take part is named, as text" fails_with 'new\\x1b\[2J has Railyard 9.9, whose bench cannot' \
-  pair "$bench $leader" "$work/greet 2"
+  pair "$bench --wait 1 $leader" "$work/greet 1"
 check "and is told so" passes_with "^refused.*Install one release" cat "$work/b"
-check "a process that falls silent is named" fails_with "new.* was lost: it has stopped answering" \
-  pair "$bench --wait 1 --timeout 0.1 $leader" "$work/greet 1"
+for secret in "RAILYARD_BENCH_SECRET=$RAILYARD_BENCH_SECRET" $other; do
+  check "a process that falls silent is named" fails_with "new.* was lost: it has stopped answering" \
+    pair "$secret $bench --wait 1 --timeout 0.1 $leader" "$secret $work/greet 2"
+done
+# A leader that welcomes anyone.
+cat >"$work/welcome" <<'END'
+#!/usr/bin/perl
+use IO::Socket::INET;
+my $caller = IO::Socket::INET->new(LocalAddr => "10.77.3.1:18770", Listen => 1, ReuseAddr => 1)->accept;
+for ("challenge\t7", "welcome\t1\t00") { readline $caller; print $caller "$_\n"; }
+END
+chmod +x "$work/welcome"
+pair "$work/welcome" "$bench $leader"
+check "a leader without the secret is not obeyed" passes_with "leader does not have this host's RAILYARD_BENCH_SECRET.*status 1" cat "$work/b"
 cat >"$work/killed-in-traffic" <<'END'
 #!/bin/sh
 packets() { awk '$1 == "rail0:" {print $3}' /proc/net/dev; }
