@@ -117,4 +117,20 @@ Status check_sends_avoid_ll(const Lookup& variable, const std::string& provider)
   return {};
 }
 
+Status check_ring_is_enabled(const Lookup& variable) {
+  const auto has = [&](const char* name, const char* term) {
+    const std::string list = upper(variable(name).value_or("^"));
+    const bool negated = list.starts_with('^');
+    return (concat(",", list.substr(negated ? 1 : 0), ",").find(concat(",", term, ",")) != std::string::npos) !=
+           negated;
+  };
+  const bool has_ring = has("NCCL_ALGO", "RING");
+  if (has_ring && (has("NCCL_PROTO", "SIMPLE") || has("NCCL_PROTO", "LL"))) return {};
+  const char* name = has_ring ? "NCCL_PROTO" : "NCCL_ALGO";
+  return make_error(Fault::usage, name, "=\"", printable(*variable(name)),
+                    "\" leaves some collectives nothing to run. ",
+                    "NCCL before 2.22 then falls back on Ring with any protocol, and results would be wrong on this ",
+                    "network. Unset it, or list ", has_ring ? "Simple" : "Ring", " between plain commas");
+}
+
 }  // namespace railyard::platform

@@ -34,4 +34,8 @@ Result<std::optional<std::string>> safe_protocols(const std::optional<std::strin
 // For a network that keeps no order. ncclSend takes LL wherever it has buffers for it, whatever NCCL_PROTO says.
 Status check_sends_avoid_ll(const Lookup& variable, const std::string& provider);
 
+// For NCCL 2.19 to 2.21. A collective that NCCL_ALGO and NCCL_PROTO leave nothing for falls back on Ring there, with
+// every protocol.
+Status check_ring_is_enabled(const Lookup& variable);
+
 }  // namespace railyard::platform

@@ -83,7 +83,9 @@ void NcclSettings::plan_protocols() {
   } else if (*protocols) {
     changes_.emplace_back(kProtocolsVariable, **protocols);
   }
-  if (const Status sends = check_sends(); !sends) refusal_ = sends.error();
+  Status status = check_sends();
+  if (status) status = check_fallback([this](const char* name) { return planned(name); });
+  if (!status && !refusal_) refusal_ = status.error();
 }
 
 // For tcp. It pins memory for each peer, which would be too much in a job of EFA's size.
@@ -118,6 +120,7 @@ Status NcclSettings::plan_topology(const Host& host, const std::vector<platform:
 
 void NcclSettings::open(std::uintptr_t context) {
   const std::lock_guard lock(mutex_);
+  has_old_interface_ |= context == 0;
   if (!std::exchange(is_applied_, true)) {
     std::string told;
     for (const auto& [name, value] : changes_) {
@@ -148,6 +151,7 @@ void NcclSettings::review_locked() {
   if (refusal_) return;
   Status status = narrow_protocols();
   if (status) status = check_sends();
+  if (status) status = check_fallback(variable_);
   if (status) status = platform::check_send_chunks(variable_, release_);
   if (status) return;
   refusal_ = status.error();
@@ -182,6 +186,11 @@ Status NcclSettings::check_sends() const {
   Status status = platform::check_sends_avoid_ll(variable_, provider_);
   if (!status) unsafe_sends = new Error(status.error());
   return status;
+}
+
+Status NcclSettings::check_fallback(const platform::Lookup& variable) const {
+  const bool may_fall_back = release_ == 0 ? has_old_interface_ : release_ >= 21900 && release_ < 22200;
+  return may_fall_back && ordering_ != Ordering::lines ? platform::check_ring_is_enabled(variable) : Status{};
 }
 
 std::optional<Error> NcclSettings::refusal() const {

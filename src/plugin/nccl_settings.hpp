@@ -50,6 +50,7 @@ class NcclSettings {
   Status plan_topology(const Host& host, const std::vector<platform::Nic>& nics, const platform::Site& site);
   Status narrow_protocols() const;
   Status check_sends() const;
+  Status check_fallback(const platform::Lookup& variable) const;
   void review_locked();
 
   const platform::Lookup variable_ = platform::nccl_variables();
@@ -61,6 +62,7 @@ class NcclSettings {
 
   mutable std::mutex mutex_;
   bool is_applied_ = false;
+  bool has_old_interface_ = false;  // Of NCCL before 2.28, which has no contexts.
   std::optional<Error> refusal_;
   std::string process_choices_;
   std::map<std::uintptr_t, std::string> communicator_choices_;  // By context.

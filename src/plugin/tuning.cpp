@@ -131,7 +131,14 @@ TunerContext::TunerContext(std::shared_ptr<const tuner::Selection> selection, tu
   const platform::Lookup variable = platform::nccl_variables();
   nvls_slot_bytes_ = platform::nvls_slot_bytes(variable);
   for (const Protocol protocol : {Protocol::ll, Protocol::ll128}) {
-    if (job.nodes > 1 && !tuner_.is_safe({Algorithm::ring, protocol})) unsafe_.push_back(static_cast<int>(protocol));
+    if (job.nodes <= 1 || tuner_.is_safe({Algorithm::ring, protocol})) continue;
+    unsafe_.push_back(static_cast<int>(protocol));
+    // NCCL would say only that no protocol is available.
+    const auto enables = [&](Protocol one) { return platform::enables(variable("NCCL_PROTO"), "", name(one)); };
+    if (enables(protocol) == true && enables(Protocol::simple) == false) {
+      alert(logger, concat("the tuner rules out ", name(protocol), ", which could give wrong results on this network. ",
+                           "Unset NCCL_PROTO, or add Simple to it"));
+    }
   }
   for (std::size_t number = 0; number < tuner::kCollectives; ++number) {
     offers_by_variables_[number] = offer_by_variables(static_cast<Collective>(number), job, variable);

@@ -123,6 +123,24 @@ TEST(EfaUnordered, LlForSendsIsRefusedOnceNcclMayHaveReadIt) {
   }
 }
 
+TEST(EfaUnordered, NcclBefore222MayNotFallBackOnARingWithEveryProtocol) {
+  const auto outcome_with = [](int release, const char* algorithms, const char* protocols) {
+    const Variable first("NCCL_ALGO", algorithms);
+    const Variable second("NCCL_PROTO", protocols);
+    release_of_nccl = release;
+    std::string outcome;
+    with_net([&](Scope& scope, Net& net) { outcome = failure_to_link(scope, net); });
+    release_of_nccl = 0;
+    return outcome;
+  };
+  EXPECT_THAT(outcome_with(21903, "Tree", nullptr), HasSubstr("NCCL_ALGO=\"Tree\""));
+  EXPECT_THAT(outcome_with(22105, "Tree, Ring", nullptr), HasSubstr("NCCL_ALGO=\"Tree, Ring\""));
+  EXPECT_THAT(outcome_with(22105, nullptr, "simpel"), HasSubstr("NCCL_PROTO=\"simpel\""));
+  EXPECT_THAT(outcome_with(22105, nullptr, "allreduce:simple"), HasSubstr("falls back on Ring"));
+  EXPECT_EQ(outcome_with(22105, "tree,ring", "simple"), "no failure");
+  EXPECT_EQ(outcome_with(22203, "Tree", nullptr), "no failure");
+}
+
 TEST(EfaUnordered, AnEnvironmentPluginsProtocolsAreChecked) {
   const Variable plugin("NCCL_ENV_PLUGIN", "STATIC_PLUGIN");
   const auto outcome_with = [](const Values& values) {

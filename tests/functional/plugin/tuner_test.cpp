@@ -224,6 +224,14 @@ TEST(Tuning, RulesOutWhatTheNicCannotOrderWhateverTheProfile) {
   });
 }
 
+TEST(Tuning, SaysWhyItRulesOutAProtocolThatIsAskedFor) {
+  const Platform platform("p5");
+  const Variable network("NCCL_NET", "Socket");
+  const Variable protocols("NCCL_PROTO", "LL128");
+  EXPECT_THAT(stderr_of([] { const Tuner tuner(6, 2, 16, ignore); }), HasSubstr("rules out LL128"));
+  EXPECT_EQ(stderr_of([] { const Tuner tuner(6, 1, 8, ignore); }), "");
+}
+
 TEST(Tuning, TheNetHalfSetsBothNvlsSizes) {
   const Variable product("OFI_NCCL_FORCE_PRODUCT_NAME", "p5en.48xlarge");
   const Variable slot("NCCL_NVLS_CHUNKSIZE", nullptr);
