@@ -27,7 +27,7 @@ include bench/Makefile.inc
 
 # With a sanitizer, optimising takes longer than it saves except where messages flow.
 if SANITIZED
-bench/%.o src/base/%.o src/learn/%.o src/platform/%.o src/probe/%.o src/tuner/%.o: CXXFLAGS += -O0
+bench/%.o src/base/%.o src/cli/%.o src/learn/%.o src/platform/%.o src/probe/%.o src/tuner/%.o: CXXFLAGS += -O0
 endif
 
 PHONY_TARGETS += check-programs

@@ -10,9 +10,9 @@ tests_libsupport_a_SOURCES = \
   tests/support/tuner.cpp tests/support/tuner.hpp
 SUPPORT_LIBS = tests/libsupport.a src/libcore.a -ldl
 
-# Optimising a test's own code, or the parsing of options, takes far longer than it saves.
+# Optimising a test's own code takes far longer than it saves.
 tests/unit/%.o tests/functional/%.o tests/softefa/%_test.o tests/support/test_main.o \
-  tests/support/%rank.o tests/gpu/%collectives.o src/cli/%.o: CXXFLAGS += -O0 -g1
+  tests/support/%rank.o tests/gpu/%collectives.o: CXXFLAGS += -O0 -g1
 
 if HAVE_GTEST
 check_LIBRARIES += tests/libcheck.a tests/libsim.a

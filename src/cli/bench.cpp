@@ -31,7 +31,7 @@ Status run_bench(BenchOptions options) {
 
   // The first process on the server to get the port leads. Names and servers may both come late.
   const Deadline deadline = in(Seconds(options.wait_seconds));
-  std::optional<Deadline> notice = in(Seconds(3));
+  Deadline notice = in(Seconds(3));
   Socket listener;
   Channel leader;
   while (!listener && !leader.socket()) {
@@ -47,9 +47,9 @@ Status run_bench(BenchOptions options) {
         return make_error(Fault::remote, "no leader within ", options.wait_seconds, " s (--wait) at ", cause,
                           ". That host must run `railyard bench` too, and let this one reach that TCP port");
       }
-      if (notice && in({}) > *notice) {
+      if (in({}) > notice) {
         std::fprintf(stderr, "railyard: still trying %s\n", plain(cause).c_str());
-        notice.reset();
+        notice = Deadline::max();
       }
     }
   }

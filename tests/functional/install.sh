@@ -14,6 +14,11 @@ exports_only_tables() {
     "$({ seq -f ncclNetPlugin_v%g 6 12 && seq -f ncclTunerPlugin_v%g 1 6; } | sort)" ]
 }
 
+keeps_the_builders_flags() {
+  commands=$("$MAKE" -n -B -o Makefile -o config.h -o config.status install CXXFLAGS=-O2 V=1) &&
+    echo "$commands" | grep -q -- '-O2.* -o src/cli/main.o' && ! echo "$commands" | grep -- ' -O0'
+}
+
 needs_only_libfabric() {
   needed=$(readelf -d "$library" | grep NEEDED)
   echo "$needed" | grep -q libfabric &&
@@ -33,6 +38,8 @@ check "another plugin's file is left alone" grep -qx theirs "$prefix/lib/libnccl
 check_unless "$(grep -q '^COMPAT_NAMES' Makefile || echo "configured without them")" \
   "aws-ofi-nccl's other names lead to the plugin" has_the_other_names
 check "only NCCL's tables are exported" exports_only_tables
+check_unless "${SANITIZERS:+a sanitized build is not shipped}" "all that is installed is optimised as the builder asked" \
+  keeps_the_builders_flags
 check "it links libfabric, hwloc and the runtimes, and nothing else" needs_only_libfabric
 check_unless "$([ -x softefa ] || echo "it was not built: install libibverbs-dev")" "softefa runs where it is installed" \
   passes_with "^p5.48xlarge" "$prefix/bin/softefa" p5 sed q /sys/devices/virtual/dmi/id/product_name
