@@ -14,8 +14,10 @@ exports_only_tables() {
     "$({ seq -f ncclNetPlugin_v%g 6 12 && seq -f ncclTunerPlugin_v%g 1 6; } | sort)" ]
 }
 
+# What make would run if every source of src had changed. Its -B would empty the files of dependencies.
 keeps_the_builders_flags() {
-  commands=$("$MAKE" -n -B -o Makefile -o config.h -o config.status install CXXFLAGS=-O2 V=1) &&
+  # shellcheck disable=SC2046
+  commands=$("$MAKE" -n V=1 CXXFLAGS=-O2 $(printf ' -W %s' "$(sed -n 's/^srcdir = //p' Makefile)"/src/*/*.cpp) railyard railyard-probe.so "${library##*/}") &&
     echo "$commands" | grep -q -- '-O2.* -o src/cli/main.o' && ! echo "$commands" | grep -- ' -O0'
 }
 
