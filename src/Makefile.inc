@@ -7,6 +7,7 @@ src_libcore_a_SOURCES = \
   src/base/log.cpp src/base/log.hpp \
   src/base/ordered_copy.hpp \
   src/base/pool.hpp \
+  src/base/repeats.cpp src/base/repeats.hpp \
   src/base/result.hpp \
   src/base/ring.hpp \
   src/base/settings.cpp src/base/settings.hpp src/base/settings_table.cpp \

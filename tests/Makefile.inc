@@ -36,6 +36,7 @@ tests_unit_unit_tests_SOURCES = \
   tests/unit/handshake_test.cpp \
   tests/unit/job_test.cpp \
   tests/unit/learn_test.cpp \
+  tests/unit/log_test.cpp \
   tests/unit/message_test.cpp \
   tests/unit/packet_test.cpp \
   tests/unit/platform_test.cpp \

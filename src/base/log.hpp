@@ -1,4 +1,5 @@
-// Logging, to a sink that the plugin points at NCCL's logger.
+// Logging, to a sink that the plugin points at NCCL's logger. Messages that repeat are thinned out (repeats.hpp), so
+// no caller needs to.
 #pragma once
 
 #include <string>
@@ -17,6 +18,9 @@ using Sink = void (*)(Level level, Place place, const char* text);
 
 // With no sink, messages are dropped.
 void set_sink(Sink sink);
+
+// What the sink has had no longer counts as repeats. What standard error has had does.
+void forget_repeats();
 
 void info(const std::string& text, Place place = Place::here());
 void registration(const std::string& text, Place place = Place::here());  // Information about registered memory.

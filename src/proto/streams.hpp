@@ -1,7 +1,6 @@
 // What both ends of a connection do alike: number and order its packets, keep its requests, and end it.
 #pragma once
 
-#include <bit>
 #include <span>
 #include <string>
 #include <string_view>
@@ -174,12 +173,10 @@ class Streams {
     return bye;
   }
 
-  // Counts a packet or an immediate that made no sense. The log thins out as the count doubles.
+  // Counts a packet or an immediate that made no sense.
   [[gnu::cold, gnu::noinline]] void drop(const char* what) {
-    if (std::has_single_bit(++dropped_)) {
-      log::warn(concat("dropped a malformed packet: ", what, " (", dropped_,
-                       " so far). Check that only ranks of this job, with one release of Railyard, reach this host"));
-    }
+    log::warn(concat("dropped a malformed packet: ", what, " (", ++dropped_,
+                     " so far). Check that only ranks of this job, with one release of Railyard, reach this host"));
   }
 
   // Drops a packet that the connection cannot go on without.

@@ -21,6 +21,7 @@ class Rails : public testing::Test {
 
   void SetUp() override {
     logged.clear();
+    log::forget_repeats();
     testing::internal::CaptureStderr();
     log::set_sink([](log::Level, log::Place, const char* text) { logged.emplace_back(text); });
   }
