@@ -69,8 +69,10 @@ noinst_LIBRARIES += src/libofi.a
 src_libofi_a_SOURCES = \
   src/gpu/cuda.cpp src/gpu/cuda.hpp \
   src/gpu/nvtx.cpp src/gpu/nvtx.hpp \
+  src/ofi/address_handles.cpp src/ofi/address_handles.hpp \
   src/ofi/courier.cpp src/ofi/courier.hpp \
   src/ofi/domains.cpp src/ofi/domains.hpp \
+  src/ofi/drain.cpp src/ofi/drain.hpp \
   src/ofi/efa.cpp src/ofi/efa.hpp \
   src/ofi/efa_sink.hpp \
   src/ofi/endpoint.cpp src/ofi/endpoint.hpp \

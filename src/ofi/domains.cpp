@@ -89,11 +89,21 @@ Error Domain::failure(const std::string& what, long code, const std::string& lim
   return make_error(Fault::system, "cannot ", what, " on ", name_, ": ", describe_code(code), ". ", remedy);
 }
 
+void Region::swap_registrations(Region& other) {
+  std::swap(descriptors, other.descriptors);
+  std::swap(keys, other.keys);
+  for (unsigned rail = 0; rail < wire::kMaxRails; ++rail) {
+    registrations[rail].swap(other.registrations[rail]);
+    sink_registrations[rail].swap(other.sink_registrations[rail]);
+  }
+}
+
 Status Domains::open(std::span<const Interface* const> rails, const Quirks& quirks, bool threads) {
   quirks_ = quirks;
   has_threads_ = threads;
   for (const Interface* interface : rails) {
     Status status = rails_.at(rail_count_).open(*interface, are_private(quirks));
+    if (status && quirks.is_direct) status = address_handles_.open(rail_count_, rails_[rail_count_]);
     if (status && threads) status = sinks_.at(rail_count_).open(*interface, true);
     if (status && threads) status = couriers_.at(rail_count_).open(*interface, true);
     if (!status) return status;
@@ -103,7 +113,7 @@ Status Domains::open(std::span<const Interface* const> rails, const Quirks& quir
 }
 
 Status Domains::close() {
-  Status status;
+  Status status = address_handles_.close();
   for (Domain& domain : couriers_) status.also(domain.close());
   for (Domain& domain : sinks_) status.also(domain.close());
   for (Domain& domain : rails_) status.also(domain.close());
@@ -112,7 +122,6 @@ Status Domains::close() {
 
 Result<std::unique_ptr<Region>> Domains::register_range(const Range& range, std::uint64_t access) {
   auto region = std::make_unique<Region>();
-  region->domains = this;
   region->begin = reinterpret_cast<std::uintptr_t>(range.data);
   region->size = range.size;
   region->on_gpu = range.gpu.has_value();

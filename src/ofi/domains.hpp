@@ -9,6 +9,7 @@
 #include <span>
 
 #include "base/spinlock.hpp"
+#include "ofi/address_handles.hpp"
 #include "ofi/handles.hpp"
 #include "ofi/provider.hpp"
 #include "proto/fabric.hpp"
@@ -51,10 +52,12 @@ struct Range {
 // Besides writes, GPU memory is the source of eager packets and of the reads that flush.
 inline constexpr std::uint64_t kGpuAccess = FI_WRITE | FI_REMOTE_WRITE | FI_SEND | FI_REMOTE_READ;
 
-class Domains;
+class RegionCache;
 
 struct Region : proto::Memory {
-  Domains* domains = nullptr;
+  void swap_registrations(Region& other);
+
+  const RegionCache* cache = nullptr;  // That it was made for.
   bool by_dmabuf = false;
   std::size_t hits = 0;  // Registrations that it has served after the first.
   std::array<Owned<fid_mr>, wire::kMaxRails> registrations;
@@ -69,13 +72,15 @@ class Domains {
   Status close();
 
   // On tcp the endpoints of a domain share a lock and each other's work, and libfabric 1.17 does not guard its
-  // registrations from them. So each engine has domains of its own there, which its lock covers. Elsewhere a
-  // registration pins memory in the NIC, and is worth sharing between all engines of a device.
+  // registrations from them. So each engine has domains of its own there, which its lock covers. Elsewhere the
+  // engines of a device share them, and with them the NIC's address handles.
   static bool are_private(const Quirks& quirks) { return quirks.is_tcp; }
 
   unsigned rails() const { return rail_count_; }
   const Domain& rail(unsigned number) const { return rails_[number]; }
   const Quirks& quirks() const { return quirks_; }
+
+  AddressHandles& address_handles() { return address_handles_; }  // It holds none but on efa-direct.
 
   bool has_threads() const { return has_threads_; }
   const Domain& sink(unsigned number) const { return sinks_[number]; }
@@ -92,6 +97,7 @@ class Domains {
   std::array<Domain, wire::kMaxRails> rails_;
   std::array<Domain, wire::kMaxRails> sinks_;
   std::array<Domain, wire::kMaxRails> couriers_;
+  AddressHandles address_handles_;
   unsigned rail_count_ = 0;
   bool has_threads_ = false;
   Quirks quirks_;

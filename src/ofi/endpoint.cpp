@@ -12,15 +12,6 @@
 namespace railyard::ofi {
 namespace {
 
-// An address as libfabric takes it: ours, and zeros up to whatever length the provider reads.
-using FullAddress = std::array<std::byte, 128>;
-
-FullAddress widen(const wire::Address& address) {
-  FullAddress full{};
-  std::ranges::copy(address, full.begin());
-  return full;
-}
-
 // Stands in for a writer that is closed, which spares every post a test for that.
 fid_ep* refusing_endpoint() {
   constexpr auto kRefuse = [](auto...) -> ssize_t { return -FI_EAGAIN; };
@@ -230,16 +221,36 @@ Result<proto::Destination> Endpoint::insert(const wire::Address& address) {
     const int count = fi_av_insert(addresses_.get(), widen(address).data(), 1, &destination, 0, nullptr);
     if (count != 1) {
       return domain_->failure("make a path from " + describe(address), count < 0 ? count : -FI_EINVAL,
-                              quirks_->is_efa ? "EFA reaches only hosts in the same availability zone" : "");
+                              quirks_->is_efa
+                                  ? "EFA reaches only hosts in the same availability zone, and only as many NICs as it "
+                                    "has address handles for all processes (max_ah in `ibv_devinfo -v`)"
+                                  : "");
     }
     entry = inserted_.emplace(address, Inserted{destination, 0}).first;
   }
   ++entry->second.references;
+  unused_.erase(address);
   return entry->second.destination;
 }
 
 Status Endpoint::remove(const wire::Address& address) {
   if (--inserted_.at(address).references > 0) return {};
+  if (!quirks_->is_direct) return erase(address);
+  unused_.insert(address);
+  return {};
+}
+
+Status Endpoint::erase_if_unused(const wire::Address& address) {
+  return unused_.erase(address) > 0 ? erase(address) : Status{};
+}
+
+Status Endpoint::remove_all() {
+  Status status;
+  while (!inserted_.empty()) status.also(erase(inserted_.begin()->first));
+  return status;
+}
+
+Status Endpoint::erase(wire::Address address) {
   fi_addr_t destination = inserted_.extract(address).mapped().destination;
   const int code = fi_av_remove(addresses_.get(), &destination, 1, 0);
   if (code != 0) return domain_->failure("release the address " + describe(address), code);

@@ -5,6 +5,7 @@
 #include <rdma/fi_rma.h>
 
 #include <map>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -41,7 +42,15 @@ class alignas(256) Endpoint {
 
   std::string describe(const wire::Address& address) const;
   Result<proto::Destination> insert(const wire::Address& address);
+  // On efa-direct an address that nobody refers to stays until `erase_if_unused`: see address_handles.hpp.
   Status remove(const wire::Address& address);
+  const std::set<wire::Address>& unused() const { return unused_; }
+  Status erase_if_unused(const wire::Address& address);
+  Status remove_all();
+  template <class Visitor>
+  void for_each_address(Visitor visit) const {
+    for (const auto& [address, entry] : inserted_) visit(address, entry.destination);
+  }
 
   // After a read of the queue returned `code`. An error here means that the queue itself is unusable.
   Result<Failure> read_error(long code) const;
@@ -56,6 +65,7 @@ class alignas(256) Endpoint {
   };
 
   Status open_queue();
+  Status erase(wire::Address address);
   Info info_for(bool posts_writes, std::size_t receives) const;
   int open_one(Owned<fid_ep>& endpoint, const Info& info, wire::Address& address) const;
   int open_writer();
@@ -78,6 +88,7 @@ class alignas(256) Endpoint {
   wire::Address address_{};
   std::vector<wire::Address> former_sinks_;
   std::map<wire::Address, Inserted> inserted_;  // EFA gives one entry for an address, however often it is inserted.
+  std::set<wire::Address> unused_;
 };
 
 // Opens an endpoint for a moment to learn the rest of the provider's quirks, and with them its fabric's id.

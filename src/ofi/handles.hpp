@@ -42,6 +42,7 @@ class Owned {
 
   Fid* get() const { return object_; }
   Fid** out() { return &object_; }
+  void swap(Owned& other) noexcept { std::swap(object_, other.object_); }
 
   // An object that fails to close is given up: libfabric does not say that a second try is safe.
   Status close(const char* what) {

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <thread>
 
 #include "wire/immediate.hpp"
 
@@ -28,6 +29,7 @@ Status OfiFabric::open(Domains& domains, const Settings& settings, std::uint32_t
   traits_.transmit_depth = info.tx_attr->size;
   traits_.moves_bytes_in_software = !quirks.is_direct;
   traits_.refusal_means_gone = traits_.packets_are_costly = quirks.is_tcp;
+  traits_.inserts_slowly = quirks.is_direct;
   traits_.has_separate_sinks = domains.has_threads();
   traits_.reaches_gpu = quirks.reaches_gpu;
   traits_.gathers_from_gpu = quirks.gathers_from_gpu && !quirks.recovers;  // The CPU cannot keep a copy.
@@ -71,6 +73,24 @@ Result<proto::Destination> OfiFabric::insert(unsigned rail, const wire::Address&
 Status OfiFabric::remove(unsigned rail, const wire::Address& address) {
   Status status = endpoints_[rail].remove(address);
   if (courier_) status.also(courier_->remove(rail, address));
+  return status;
+}
+
+std::vector<proto::RailAddress> OfiFabric::unused_addresses() const {
+  constexpr std::size_t kMost = 16;
+  std::vector<proto::RailAddress> addresses;
+  for (unsigned rail = 0; rail < traits_.rails; ++rail) {
+    for (const wire::Address& address : endpoints_[rail].unused()) {
+      if (addresses.size() == kMost) return addresses;
+      addresses.push_back({rail, address});
+    }
+  }
+  return addresses;
+}
+
+Status OfiFabric::erase_if_unused(std::span<const proto::RailAddress> addresses) {
+  Status status;
+  for (const auto& [rail, address] : addresses) status.also(endpoints_[rail].erase_if_unused(address));
   return status;
 }
 
@@ -147,7 +167,33 @@ Status OfiFabric::allocate_packets() {
 
 void OfiFabric::Unmap::operator()(std::byte* memory) const { munmap(memory, size); }
 
+bool OfiFabric::drain() {
+  bool drained = true;
+  for (Drain& one : drains_) drained &= one.step();
+  is_draining_ = !drained;
+  return drained;
+}
+
+bool OfiFabric::drains_soon() {
+  // The room before the first packet is free.
+  const std::span ping(packet_memory(), sizeof(wire::Header));
+  wire::put(ping.data(), wire::Header{wire::kVersion, wire::Type::ping, 0, 0, 0});
+  for (unsigned rail = 0; rail < traits_.rails; ++rail)
+    drains_[rail].start(endpoints_[rail], ping, packet_descriptors_[rail]);
+  for (const proto::Time deadline = now() + std::chrono::milliseconds(250); !drain();) {
+    if (now() >= deadline) return false;
+    std::this_thread::sleep_for(std::chrono::microseconds(50));
+  }
+  return true;
+}
+
 Status OfiFabric::close_endpoints() {
+  if (domains_->quirks().is_efa && !domains_->quirks().is_direct && !drains_soon()) {
+    for (Drain& one : drains_) one.cancel_transfers();
+    log::warn(concat("a peer takes no packets, so the endpoint on ", domains_->rail(0).name(),
+                     " closes in the background, once it does or the NIC gives up. That peer is stopped or cut off"));
+    return {};
+  }
   Status status = sinks_ ? sinks_->close_endpoints() : Status{};
   if (courier_) status.also(courier_->close_endpoints());
   for (Endpoint& endpoint : endpoints_) status.also(endpoint.close_endpoint());

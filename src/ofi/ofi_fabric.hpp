@@ -10,6 +10,7 @@
 #include "base/ordered_copy.hpp"
 #include "base/settings.hpp"
 #include "ofi/courier.hpp"
+#include "ofi/drain.hpp"
 #include "ofi/efa_sink.hpp"
 #include "ofi/endpoint.hpp"
 #include "ofi/sinks.hpp"
@@ -33,6 +34,9 @@ class OfiFabric {
   std::string describe(unsigned rail, const wire::Address& address) const { return endpoints_[rail].describe(address); }
   Result<proto::Destination> insert(unsigned rail, const wire::Address& address);
   Status remove(unsigned rail, const wire::Address& address);
+  // A few of the removed addresses that still have an entry, and the end of those.
+  std::vector<proto::RailAddress> unused_addresses() const;
+  Status erase_if_unused(std::span<const proto::RailAddress> addresses);
   std::byte* packet_memory() const { return packet_memory_.get(); }
   void* packet_descriptor(unsigned rail) const { return packet_descriptors_[rail]; }
 
@@ -90,7 +94,11 @@ class OfiFabric {
   static void copy(std::byte* to, const std::byte* from, std::size_t size) { ordered_copy(to, from, size); }
   Status close_part(proto::Part part, unsigned rail);
   Status open_part(proto::Part part, unsigned rail);
+  // On the efa fabric, endpoints that could not be closed without waiting are left to drain: see drain.hpp. They
+  // then touch no memory but through open registrations, and `close` must wait until `drain` has returned true.
   Status close_endpoints();
+  bool is_draining() const { return is_draining_; }
+  bool drain();
   static proto::Time now() { return std::chrono::steady_clock::now().time_since_epoch(); }
 
  private:
@@ -184,6 +192,7 @@ class OfiFabric {
   proto::Posted write_message(proto::Destination to, proto::Write& write, std::uint64_t flags);
   proto::Posted write_then_notify(proto::Destination to, proto::Write& write);
   Status allocate_packets();
+  bool drains_soon();
   Status post_sink_receives(unsigned rail);
 
   // In the order of opening, so that the destructor goes back through it.
@@ -192,6 +201,8 @@ class OfiFabric {
   std::unique_ptr<Region> packet_region_;
   std::array<SinkReceives, wire::kMaxRails> sink_receives_;
   std::array<Endpoint, wire::kMaxRails> endpoints_;
+  std::array<Drain, wire::kMaxRails> drains_;
+  bool is_draining_ = false;
   std::unique_ptr<Sinks> sinks_;
   std::unique_ptr<Courier> courier_;  // With the sinks.
 

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <thread>
 
 #include "plugin/engine_set.hpp"
 
@@ -19,6 +20,8 @@ struct Comm {
   proto::Connection* connection;  // A listener's passes to the receive comm.
   Runtime* runtime;
   ContextId context;
+  // Without contexts, only the thread that makes its connections tells one communicator from another.
+  std::thread::id thread = context == kNoContext ? std::this_thread::get_id() : std::thread::id();
   std::map<ofi::Region*, std::size_t> regions{};  // With the number of times that each is registered through this comm.
 };
 

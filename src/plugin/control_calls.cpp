@@ -52,6 +52,8 @@ nccl::Result register_range(const char* call, void* comm, const ofi::Range& rang
     if (comm == nullptr) return missing("comm");
     Comm& owner = *static_cast<Comm*>(comm);
     if (owner.engine->is_inherited()) return inherited();
+    if (owner.kind == Comm::Kind::listen)
+      return make_error(Fault::argument, "a listen comm carries no data. Register on the comm that accept returns");
     const int kind = range.dmabuf ? nccl::kPointerDmabuf : type;
     if ((type != nccl::kPointerHost && type != nccl::kPointerCuda) ||
         (owner.runtime->host().pointer_kinds & kind) == 0) {
@@ -115,8 +117,7 @@ nccl::Result describe_device(int device, DeviceProperties* properties) noexcept 
     if (Status known = (*runtime)->check_device(device); !known) return known;
     const Host& host = (*runtime)->host();
     host.nccl->review();
-    *properties = {&host.devices[device], !ofi::Domains::are_private(host.provider.quirks),
-                   static_cast<float>(host.settings.net_latency), host.pointer_kinds};
+    *properties = {&host.devices[device], static_cast<float>(host.settings.net_latency), host.pointer_kinds};
     return {};
   });
 }

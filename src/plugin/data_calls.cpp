@@ -12,7 +12,7 @@ namespace {
 bool is_registered(const Comm& comm, const proto::Buffer& buffer) {
   const auto* region = static_cast<const ofi::Region*>(buffer.memory);
   return buffer.size == 0 ||
-         (region != nullptr && region->domains == comm.engine->domains() && region->contains(buffer.data, buffer.size));
+         (region != nullptr && comm.engine->owns(*region) && region->contains(buffer.data, buffer.size));
 }
 
 proto::Buffer make_buffer(void* data, std::size_t size, int tag, void* memory) {
@@ -23,11 +23,10 @@ proto::Buffer make_buffer(void* data, std::size_t size, int tag, void* memory) {
 [[gnu::cold, gnu::noinline]] nccl::Result refuse_unregistered(const char* call, const Comm& comm, void* data,
                                                               std::size_t size, const proto::Memory* memory) {
   const auto* region = static_cast<const ofi::Region*>(memory);
-  const std::string why =
-      region == nullptr ? "have no memory handle"
-      : region->domains != comm.engine->domains()
-          ? "have the memory handle of another communicator or device"
-          : concat("are outside their handle's ", region->size, " bytes at ", std::bit_cast<void*>(region->begin));
+  const std::string why = region == nullptr             ? "have no memory handle"
+                          : !comm.engine->owns(*region) ? "have the memory handle of another communicator or device"
+                                                        : concat("are outside their handle's ", region->size,
+                                                                 " bytes at ", std::bit_cast<void*>(region->begin));
   return report(call, make_error(Fault::argument, static_cast<std::ptrdiff_t>(size), " bytes at ", data, " ", why,
                                  ". Register them on this comm with regMr"));
 }

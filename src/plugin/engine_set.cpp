@@ -18,7 +18,7 @@ std::size_t most_engines(const Host& host) {
 
 EngineSet::EngineSet(const Host& host)
     : host_(host),
-      shared_registrars_(host.devices.size()),
+      shared_domains_(host.devices.size()),
       outages_(host.devices.size()),
       helper_([this](bool tick) { return attend(tick); }) {
   std::ranges::generate(outages_, [] { return std::make_shared<proto::Outages>(); });
@@ -60,9 +60,9 @@ Result<std::shared_ptr<LockedEngine>> EngineSet::join(ContextId context, std::si
 }
 
 Result<EngineSet::Entry*> EngineSet::add_entry(std::size_t device) {
-  auto registrar = registrar_for(device);
-  if (!registrar) return registrar.error();
-  auto engine = std::make_shared<LockedEngine>(std::move(*registrar));
+  auto domains = domains_for(device);
+  if (!domains) return domains.error();
+  auto engine = std::make_shared<LockedEngine>(std::move(*domains), !host_.settings.mr_cache_disable);
   proto::Config config;
   config.outages = outages_[device];
   config.board = board_;
@@ -86,31 +86,42 @@ Status EngineSet::leave(const std::shared_ptr<LockedEngine>& engine) {
     if (--entry->comms > 0 || !engine->access()->is_shut_down()) return {};
     entries_.erase(entry);
   }
-  return engine->close();
+  return close_or_drain(engine);
 }
 
-Result<std::shared_ptr<Registrar>> EngineSet::registrar_for(std::size_t device) {
-  if (shared_registrars_[device]) return shared_registrars_[device];
+Result<std::shared_ptr<ofi::Domains>> EngineSet::domains_for(std::size_t device) {
+  if (shared_domains_[device]) return shared_domains_[device];
   std::vector<const ofi::Interface*> rails;
   for (const std::size_t nic : host_.devices[device].rails) rails.push_back(&host_.provider.interfaces[nic]);
-  auto domains = std::make_unique<ofi::Domains>();
+  auto domains = std::make_shared<ofi::Domains>();
   if (Status opened = domains->open(rails, host_.provider.quirks, host_.copies_in_threads); !opened)
     return opened.error();
-  auto registrar = std::make_shared<Registrar>(std::move(domains), !host_.settings.mr_cache_disable);
-  if (!ofi::Domains::are_private(host_.provider.quirks)) shared_registrars_[device] = registrar;
-  return registrar;
+  if (!ofi::Domains::are_private(host_.provider.quirks)) shared_domains_[device] = domains;
+  return domains;
 }
 
-Status EngineSet::release_region(LockedEngine& engine, const ofi::Region& region) {
-  const std::unique_ptr<ofi::Region> last = engine.release_region(region);
-  if (!last) return {};
-  Status status;
-  for (const auto& user : select([&](const Entry& entry) { return entry.engine->domains() == last->domains; })) {
-    status.also(user->withdraw(*last));
+Status EngineSet::close_or_drain(const std::shared_ptr<LockedEngine>& engine) {
+  if (engine->has_drained()) return engine->close();
+  const std::lock_guard lock(mutex_);
+  draining_.push_back(engine);
+  return {};
+}
+
+void EngineSet::close_drained() {
+  std::unique_lock lock(mutex_);
+  const Engines engines = draining_;
+  lock.unlock();
+  for (const auto& engine : engines) {
+    if (!engine->has_drained()) continue;
+    if (const Status closed = engine->close(); !closed) log::warn(closed.error().text);
+    const std::lock_guard again(mutex_);
+    std::erase(draining_, engine);
   }
-  log::registration(ofi::describe_use(*last));
-  status.also(engine.close_region(*last));
-  return status;
+}
+
+bool EngineSet::is_draining() {
+  const std::lock_guard lock(mutex_);
+  return !draining_.empty();
 }
 
 template <class Predicate>
@@ -157,7 +168,7 @@ Status EngineSet::close_context(ContextId context) {
     return was_last;
   });
   Status status = stop(left, {Fault::usage, "the communicator is finalized"});
-  for (const auto& engine : left) status.also(engine->close());
+  for (const auto& engine : left) status.also(close_or_drain(engine));
   const std::lock_guard lock(mutex_);
   std::erase_if(entries_, [&](const Entry& entry) { return std::ranges::count(left, entry.engine) > 0; });
   return status;
@@ -166,8 +177,8 @@ Status EngineSet::close_context(ContextId context) {
 Status EngineSet::close() {
   helper_.stop();
   Status status;
-  for (const auto& registrar : shared_registrars_) {
-    if (registrar) status.also(registrar->domains->close());
+  for (const auto& domains : shared_domains_) {
+    if (domains) status.also(domains->close());
   }
   return status;
 }
@@ -189,6 +200,7 @@ bool EngineSet::attend(bool tick) {
   bool lively = false;
   for (const auto& engine : attended_) lively |= engine->attend(tick);
   attended_.clear();
+  if (tick) close_drained();
   return lively;
 }
 

@@ -29,13 +29,12 @@ class EngineSet {
   void rejoin(const std::shared_ptr<LockedEngine>& engine);
   Status leave(const std::shared_ptr<LockedEngine>& engine);
 
-  // Drops a reference to `region`. After the last one, nothing touches its memory.
-  Status release_region(LockedEngine& engine, const ofi::Region& region);
-
   // For the engines that the context has to itself: says bye on all connections, waits a bounded time for the peers to
   // confirm what was sent, and closes the endpoints.
   Status stop_context(ContextId context);
   Status close_context(ContextId context);
+  // Whether engines that nobody uses any more have endpoints to close yet. `close` must wait until none has.
+  bool is_draining();
   Status close();
 
   // Stops every engine in the same way but frees nothing, since NCCL's threads may still be running.
@@ -53,7 +52,9 @@ class EngineSet {
   using Engines = std::vector<std::shared_ptr<LockedEngine>>;
 
   Result<Entry*> add_entry(std::size_t device);
-  Result<std::shared_ptr<Registrar>> registrar_for(std::size_t device);
+  Result<std::shared_ptr<ofi::Domains>> domains_for(std::size_t device);
+  Status close_or_drain(const std::shared_ptr<LockedEngine>& engine);
+  void close_drained();
   template <class Predicate>
   Engines select(Predicate wanted);
   Status stop(const Engines& engines, const Error& why) const;
@@ -61,10 +62,11 @@ class EngineSet {
 
   const Host& host_;
   std::mutex mutex_;
-  std::vector<std::shared_ptr<Registrar>> shared_registrars_;
+  std::vector<std::shared_ptr<ofi::Domains>> shared_domains_;
   std::vector<std::shared_ptr<proto::Outages>> outages_;  // By device.
   const std::shared_ptr<counters::Board> board_ = std::make_shared<counters::Board>();
   std::vector<Entry> entries_;
+  Engines draining_;
   Engines attended_;  // The helper's own copy, kept for its capacity.
   Helper helper_;
 };

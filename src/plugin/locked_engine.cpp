@@ -24,12 +24,11 @@ proto::Config completed(proto::Config config, const Host& host) {
 
 }  // namespace
 
-LockedEngine::LockedEngine(std::shared_ptr<Registrar> registrar)
-    : registrar_(std::move(registrar)), domains_(registrar_->domains.get()), process_(getpid()) {}
+LockedEngine::LockedEngine(std::shared_ptr<ofi::Domains> domains, bool caches)
+    : domains_(std::move(domains)), cache_(*domains_, caches), process_(getpid()) {}
 
 Status LockedEngine::open(const Host& host, proto::Config config) {
-  if (Status opened = fabric_.open(*registrar_->domains, host.settings, host.provider.fabric_id); !opened)
-    return opened;
+  if (Status opened = fabric_.open(*domains_, host.settings, host.provider.fabric_id); !opened) return opened;
   if (getentropy(&config.seed, sizeof config.seed) != 0)
     return make_error(Fault::system, "the kernel gives no random numbers for ids: ", describe_errno(errno));
   if (host.settings.nvtx && nvtx::attach()) traced_as_ = host.devices[config.device].name.c_str();
@@ -41,8 +40,13 @@ Status LockedEngine::open(const Host& host, proto::Config config) {
 Status LockedEngine::close() {
   const std::lock_guard lock(lock_);
   Status status = fabric_.close();
-  if (ofi::Domains::are_private(domains_->quirks())) status.also(registrar_->domains->close());
+  if (ofi::Domains::are_private(domains_->quirks())) status.also(domains_->close());
   return status;
+}
+
+bool LockedEngine::has_drained() {
+  const std::lock_guard lock(lock_);
+  return !fabric_.is_draining() || fabric_.drain();
 }
 
 bool LockedEngine::is_inherited() const { return process_ != getpid(); }
@@ -51,40 +55,114 @@ std::unique_lock<Spinlock> LockedEngine::lock_private_domains() {
   return ofi::Domains::are_private(domains_->quirks()) ? std::unique_lock(lock_) : std::unique_lock<Spinlock>();
 }
 
-Result<ofi::Region*> LockedEngine::acquire_region(const ofi::Range& range, ofi::RegionCache::Allocations allocations) {
+Result<proto::SendConnection*> LockedEngine::connect(const wire::Handle& handle,
+                                                     const std::shared_ptr<const proto::Requirements>& requirements) {
+  if (!fabric_.traits().inserts_slowly || handle.fabric != fabric_.traits().id)
+    return access()->connect(handle, requirements);
+  std::optional<Result<proto::SendConnection*>> connection;
+  domains_->address_handles().hold(
+      [&] {
+        std::vector<proto::RailAddress> addresses;
+        for (unsigned rail = 0; rail < handle.rails; ++rail) addresses.push_back({rail, handle.addresses[rail]});
+        return addresses;
+      },
+      [&] { connection = access()->connect(handle, requirements); });
+  return std::move(*connection);
+}
+
+void LockedEngine::note_address_work() {
+  has_address_work_.store(
+      engine_->has_waiting_hello() || (!engine_->is_shut_down() && !fabric_.unused_addresses().empty()),
+      std::memory_order_relaxed);
+}
+
+void LockedEngine::tend_addresses() {
+  std::vector<proto::RailAddress> addresses;
+  bool for_hello = false;
+  domains_->address_handles().hold(
+      [&] {
+        const Access engine(*this);
+        for_hello = engine->has_waiting_hello();
+        if (!engine->is_shut_down()) addresses = for_hello ? engine->awaited_addresses() : fabric_.unused_addresses();
+        return addresses;
+      },
+      [&] {
+        const Access engine(*this);
+        if (for_hello) {
+          engine->admit_hello();
+        } else if (!engine->is_shut_down()) {
+          if (const Status erased = fabric_.erase_if_unused(addresses); !erased) log::warn(erased.error().text);
+        }
+        note_address_work();
+      });
+}
+
+Result<ofi::Region*> LockedEngine::acquire_region(const ofi::Range& range, ofi::RegionCache::Allocations allocations,
+                                                  ofi::RegionCache::Communicator communicator) {
   const auto lock = lock_private_domains();
-  return registrar_->cache.acquire(range, std::move(allocations));
+  return cache_.acquire(range, std::move(allocations), communicator);
 }
 
-std::unique_ptr<ofi::Region> LockedEngine::release_region(const ofi::Region& region) {
-  return registrar_->cache.release(region);
-}
-
-Status LockedEngine::close_region(ofi::Region& region) {
-  const auto lock = lock_private_domains();
-  return region.domains->close(region);
-}
-
-Status LockedEngine::withdraw(const ofi::Region& region) {
-  const std::vector<std::uint64_t> users = access()->withdraw(region);
-  if (users.empty() || !fabric_.traits().moves_bytes_in_software) return {};
-  const bool free = wait_patiently([&](const Engine& engine) {
+Status LockedEngine::release_region(const ofi::Region& region, const proto::Connection* leaver) {
+  const std::lock_guard releasing(release_mutex_);
+  const std::unique_ptr<ofi::Region> last = cache_.release(region);
+  if (!last && leaver == nullptr) return {};
+  const std::vector<std::uint64_t> users = access()->withdraw(region, last ? nullptr : leaver);
+  const auto have_let_go = [&](const Engine& engine) {
     return std::ranges::none_of(users, [&](std::uint64_t id) { return engine.holds_memory(id); });
-  });
-  return free ? Status{} : stop_transfers();
+  };
+  // Where the NIC moves the bytes, closing the registration stops them.
+  const bool in_software = fabric_.traits().moves_bytes_in_software;
+  Status status;
+  if ((in_software || !last) && !wait_patiently(have_let_go)) status = in_software ? stop_transfers() : renew(region);
+  status.also(fence_if_draining());
+  if (!last) return status;
+  log::registration(ofi::describe_use(*last));
+  const auto lock = lock_private_domains();
+  status.also(domains_->close(*last));
+  return status;
 }
 
-Status LockedEngine::close_connection(proto::Connection& connection) {
+Status LockedEngine::end_connection(proto::Connection& connection) {
   stirred_.store(true, std::memory_order_relaxed);
   access()->hang_up(connection);
   wait_patiently([&](const Engine& engine) {
     return !engine.holds_memory(connection.id) && (connection.role == proto::Connection::Role::receiver ||
                                                    static_cast<proto::SendConnection&>(connection).is_confirmed());
   });
-  Status status;
-  if (fabric_.traits().moves_bytes_in_software && access()->holds_memory(connection.id)) status = stop_transfers();
+  const bool must_stop = fabric_.traits().moves_bytes_in_software && access()->holds_memory(connection.id);
+  return must_stop ? stop_transfers() : Status{};
+}
+
+// What it still has in use by now was registered through another comm.
+Status LockedEngine::release_connection(proto::Connection& connection) {
+  const std::lock_guard releasing(release_mutex_);
+  Status status = fence_if_draining();
+  while (!fabric_.traits().moves_bytes_in_software && access()->holds_memory(connection.id)) {
+    const proto::Memory* const memory = access()->memory_in_use(connection);
+    if (memory == nullptr) break;
+    status.also(renew(*memory));
+  }
   access()->release(connection);
   return status;
+}
+
+// A peer that does not answer may still use the keys, and the NIC the descriptors. The other holders go on with new
+// ones, but what they have under way in the memory fails.
+Status LockedEngine::renew(const proto::Memory& memory) {
+  return cache_.renew(memory, [&](const auto& swap) {
+    const Access engine(*this);
+    engine->withdraw(memory);
+    swap();
+  });
+}
+
+// The NIC still serves endpoints that drain.
+Status LockedEngine::fence_if_draining() {
+  std::unique_lock lock(lock_);
+  const bool is_draining = fabric_.is_draining();
+  lock.unlock();
+  return is_draining ? cache_.close_all() : Status{};
 }
 
 // An abort closes connections one after another, so all waits draw on one allowance.
@@ -130,10 +208,15 @@ void LockedEngine::take_signals() {
   if ((signals_.exchange(0, std::memory_order_relaxed) & tick_due) == 0) return;
   engine_->poll();
   engine_->tick();
+  note_address_work();
 }
 
 bool LockedEngine::attend(bool tick) {
   bool lively = stirred_.exchange(false, std::memory_order_relaxed);
+  if (has_address_work_.load(std::memory_order_relaxed)) {
+    tend_addresses();
+    lively = true;
+  }
   const unsigned before = signals_.fetch_or(tick ? unattended | tick_due : unattended, std::memory_order_relaxed);
   if ((before & unattended) == 0) return lively;
   const std::unique_lock lock(lock_, std::try_to_lock);
@@ -142,6 +225,7 @@ bool LockedEngine::attend(bool tick) {
   constexpr int kMostPolls = 16;
   for (int polls = 0; polls < kMostPolls && engine_->poll() > 0; ++polls) lively = true;
   if ((signals_.fetch_and(unattended, std::memory_order_relaxed) & tick_due) != 0) engine_->tick();
+  note_address_work();
   return lively;
 }
 

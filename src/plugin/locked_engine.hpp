@@ -17,14 +17,6 @@ namespace railyard::plugin {
 
 using Engine = proto::Engine<ofi::OfiFabric>;
 
-// A device's domains, with the registrations in them.
-struct Registrar {
-  Registrar(std::unique_ptr<ofi::Domains> opened, bool caches) : domains(std::move(opened)), cache(*domains, caches) {}
-
-  std::unique_ptr<ofi::Domains> domains;
-  ofi::RegionCache cache;
-};
-
 class LockedEngine {
  public:
   // The engine, for as long as this lives.
@@ -48,32 +40,41 @@ class LockedEngine {
   // The longest that closing a comm or releasing memory waits for peers.
   static constexpr proto::Time kPatience = std::chrono::milliseconds(500);
 
-  explicit LockedEngine(std::shared_ptr<Registrar> registrar);
+  LockedEngine(std::shared_ptr<ofi::Domains> domains, bool caches);
   // It fills in the rest of `config` from the settings.
   Status open(const Host& host, proto::Config config);
-  // Releases all that is the engine's alone. It must have been shut down.
+  // Releases all that is the engine's alone. It must have been shut down, and have drained.
   Status close();
+  // Whether the endpoints of an engine that was shut down can be closed now. Each call makes progress towards that.
+  bool has_drained();
 
   Access access() { return Access(*this); }
   Spinlock& lock() { return lock_; }
   // With the lock held and no signals, this does in place of an Access.
   Engine& under_lock() { return *engine_; }
   bool has_signals() const { return signals_.load(std::memory_order_relaxed) != 0; }
-  const ofi::Domains* domains() const { return domains_; }
+  bool owns(const ofi::Region& region) const { return region.cache == &cache_; }
   // The device's name for NVTX ranges, or null if none are made.
   const char* traced_as() const { return traced_as_; }
   // A forked child sees its parent's engines, and must leave them alone.
   bool is_inherited() const;
 
-  Result<ofi::Region*> acquire_region(const ofi::Range& range, ofi::RegionCache::Allocations allocations);
-  std::unique_ptr<ofi::Region> release_region(const ofi::Region& region);
-  Status close_region(ofi::Region& region);
+  // `Engine::connect`, with the slow part of reaching a new peer done outside the lock.
+  Result<proto::SendConnection*> connect(const wire::Handle& handle,
+                                         const std::shared_ptr<const proto::Requirements>& requirements);
+  // Does that part for one peer whose hello is waiting, or undoes it for a few that have gone.
+  void tend_addresses();
 
-  // Fails the requests in `region`, and sees to it that closing the region ends all access to it.
-  Status withdraw(const ofi::Region& region);
+  Result<ofi::Region*> acquire_region(const ofi::Range& range, ofi::RegionCache::Allocations allocations,
+                                      ofi::RegionCache::Communicator communicator);
+  // Drops a reference. After the last one, nothing touches the region's memory. If others remain, nothing does so for
+  // `leaver`, the connection that now has none, if there is one.
+  Status release_region(const ofi::Region& region, const proto::Connection* leaver);
 
   // Ends a connection. Within the engine's patience, waits for the peer to confirm its sends and stop its writes.
-  Status close_connection(proto::Connection& connection);
+  Status end_connection(proto::Connection& connection);
+  // Afterwards nothing touches any memory for it.
+  Status release_connection(proto::Connection& connection);
 
   // Polls until `done` holds, or else until `deadline`.
   template <class Done>
@@ -102,16 +103,21 @@ class LockedEngine {
   template <class Done>
   bool wait_patiently(Done done);
   Status stop_transfers();
+  Status renew(const proto::Memory& memory);
+  Status fence_if_draining();
+  void note_address_work();
   std::unique_lock<Spinlock> lock_private_domains();
 
   Spinlock lock_;
   std::atomic<unsigned> signals_{0};
   std::atomic<bool> stirred_{false};
-  const std::shared_ptr<Registrar> registrar_;
-  const ofi::Domains* const domains_;
+  std::atomic<bool> has_address_work_{false};
+  const std::shared_ptr<ofi::Domains> domains_;
   const char* traced_as_ = nullptr;
   ofi::OfiFabric fabric_;
   std::optional<Engine> engine_;
+  ofi::RegionCache cache_;
+  std::mutex release_mutex_;  // While it is held no region is freed. It is taken before the lock.
   const pid_t process_;
   proto::Time patience_ = kPatience;
   proto::Time last_wait_{};

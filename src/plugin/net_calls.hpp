@@ -12,7 +12,6 @@ namespace railyard::plugin {
 
 struct DeviceProperties {
   const platform::DevicePlan* plan;
-  bool registration_is_global;
   float latency_us;
   int pointer_kinds;
 };

@@ -38,7 +38,8 @@ Code get_properties(int device, nccl::NetProperties<V>* out) {
   out->max_comms = 1 << 16;
   out->max_receives = proto::kMaxGroup;
   if constexpr (V >= 7) out->device_type = nccl::kDeviceTypeHost;
-  if constexpr (V >= 8) out->registration_is_global = found.registration_is_global ? 1 : 0;
+  // A registration serves one communicator. Told otherwise, NCCL 2.20 to 2.23 register a part of it in each operation.
+  if constexpr (V >= 8) out->registration_is_global = 0;
   if constexpr (V >= 9) {
     out->virtual_device = {1, {device}};
     out->max_p2p_bytes = out->max_collective_bytes = wire::kMaxMessageBytes;

@@ -88,7 +88,10 @@ Status close_context(ContextId context) {
   State& process = state();
   const std::lock_guard lock(process.mutex);
   process.contexts.erase(context);
-  if (process.contexts.empty()) status.also(std::exchange(process.runtime, nullptr)->close());
+  // Endpoints that have yet to close need the helper thread and their domains.
+  if (!process.contexts.empty() || process.runtime->is_draining()) return status;
+  status.also(std::exchange(process.runtime, nullptr)->close());
+  log::forget_repeats();
   return status;
 }
 

@@ -25,7 +25,7 @@ Result<Comm*> Runtime::open_comm(Comm::Kind kind, ContextId context, int device,
   const auto engine = engines_.join(context, device);
   if (!engine) return engine.error();
   Comm& comm = keep({kind, *engine, nullptr, this, context});
-  const auto connection = start(*comm.engine->access());
+  const auto connection = start(*comm.engine);
   if (!connection) return abandon(comm, connection.error());
   comm.connection = *connection;
   comm.connection->user = comm.engine.get();
@@ -48,8 +48,9 @@ Error Runtime::abandon(Comm& comm, const Error& why) {
 
 Result<Comm*> Runtime::listen(ContextId context, int device, std::byte* handle) {
   wire::Handle contents;
-  auto comm = open_comm(Comm::Kind::listen, context, device,
-                        [&](Engine& engine) { return engine.listen(contents, host_.nccl->requirements(context)); });
+  auto comm = open_comm(Comm::Kind::listen, context, device, [&](LockedEngine& engine) {
+    return engine.access()->listen(contents, host_.nccl->requirements(context));
+  });
   if (!comm) return comm;
   const Status encoded = wire::encode_handle(contents, handle);
   return encoded ? comm : abandon(**comm, encoded.error());
@@ -63,10 +64,10 @@ Result<Comm*> Runtime::connect(ContextId context, int device, const std::byte* h
   std::unique_lock lock(mutex_);
   auto pending = connecting_.extract(attempt);
   lock.unlock();
-  auto opened =
-      pending ? Result<Comm*>(pending.mapped()) : open_comm(Comm::Kind::send, context, device, [&](Engine& engine) {
-        return engine.connect(*contents, host_.nccl->requirements(context));
-      });
+  auto opened = pending ? Result<Comm*>(pending.mapped())
+                        : open_comm(Comm::Kind::send, context, device, [&](LockedEngine& engine) {
+                            return engine.connect(*contents, host_.nccl->requirements(context));
+                          });
   if (!opened) return opened;
 
   Comm& comm = **opened;
@@ -94,6 +95,7 @@ Result<Comm*> Runtime::accept(Comm& listener) {
     return make_error(Fault::usage, "this listener has had its one connection. Call listen again for another");
   }
   auto& connection = static_cast<proto::ReceiveConnection&>(*listener.connection);
+  if (listener.engine->access()->has_waiting_hello()) listener.engine->tend_addresses();
   {
     const auto engine = listener.engine->access();
     engine->poll();
@@ -120,13 +122,14 @@ Result<ofi::Region*> Runtime::register_memory(Comm& comm, ofi::Range range, bool
   if (!placement) return placement.error();
   range.gpu = placement->device;
   if (!range.gpu) range.dmabuf.reset();
-  auto region = comm.engine->acquire_region(range, std::move(placement->allocations));
+  auto region = comm.engine->acquire_region(range, std::move(placement->allocations), {comm.context, comm.thread});
   const std::lock_guard lock(mutex_);
   if (region) ++comm.regions[*region];
   return region;
 }
 
 Status Runtime::deregister_memory(Comm& comm, ofi::Region* region) {
+  bool was_last = false;
   {
     const std::lock_guard lock(mutex_);
     const auto held = comm.regions.find(region);
@@ -134,9 +137,10 @@ Status Runtime::deregister_memory(Comm& comm, ofi::Region* region) {
       return make_error(Fault::argument, "the memory handle ", static_cast<void*>(region),
                         " is not registered on this comm. Release each handle once, on the comm that made it");
     }
-    if (--held->second == 0) comm.regions.erase(held);
+    was_last = --held->second == 0;
+    if (was_last) comm.regions.erase(held);
   }
-  return engines_.release_region(*comm.engine, *region);
+  return comm.engine->release_region(*region, was_last ? comm.connection : nullptr);
 }
 
 Status Runtime::close(Comm& comm) {
@@ -145,10 +149,12 @@ Status Runtime::close(Comm& comm) {
   lock.unlock();
 
   Status status;
-  if (comm.connection != nullptr) status = comm.engine->close_connection(*comm.connection);
+  if (comm.connection != nullptr) status = comm.engine->end_connection(*comm.connection);
   for (const auto& [region, count] : comm.regions) {
-    for (std::size_t left = count; left > 0; --left) status.also(engines_.release_region(*comm.engine, *region));
+    for (std::size_t left = count; left > 0; --left)
+      status.also(comm.engine->release_region(*region, left == 1 ? comm.connection : nullptr));
   }
+  if (comm.connection != nullptr) status.also(comm.engine->release_connection(*comm.connection));
   status.also(engines_.leave(comm.engine));
   return status;
 }

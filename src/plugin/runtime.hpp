@@ -31,6 +31,7 @@ class Runtime {
   // These release all that they can, and report all that they could not.
   Status close(Comm& comm);
   Status close_context(ContextId context);
+  bool is_draining() { return engines_.is_draining(); }
   Status close() { return engines_.close(); }
 
   void stop_for_exit() { engines_.stop_for_exit(); }

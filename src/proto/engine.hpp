@@ -32,7 +32,7 @@ class Engine {
         receiver_(streams_, loopback_),
         handshake_(streams_, peers_, connections_, config_),
         recovery_(streams_, peers_, connections_, writer_, loopback_, config_, handshake_.engine_id()),
-        router_(streams_, connections_, handshake_, sender_, receiver_, recovery_),
+        router_(streams_, peers_, connections_, handshake_, sender_, receiver_, recovery_),
         stalls_(port(), config_.peer_timeout),
         rota_(port().traits()),
         polls_sinks_(port().traits().has_separate_sinks),
@@ -126,21 +126,36 @@ class Engine {
     serve_due();
   }
 
-  // Fails the connections that have unfinished requests in `memory`, and returns their ids. The fabric may go on
-  // using it for as long as one of them `holds_memory`.
-  std::vector<std::uint64_t> withdraw(const Memory& memory) {
+  // Fails the connections that have unfinished requests in `memory`, or `only` that one, and returns their ids. The
+  // fabric may go on using it for as long as one of them `holds_memory`.
+  std::vector<std::uint64_t> withdraw(const Memory& memory, const Connection* only = nullptr) {
     std::vector<std::uint64_t> ids;
-    const auto take_from = [&](const Memory*& used, const Request* request) {
+    for_each_use(only, [&](const Memory*& used, Connection& connection) {
       if (used != &memory) return;
       used = nullptr;
-      Connection& connection = *request->connection;
       abort(connection, {Fault::usage, "memory was deregistered while a request was using it"}, false);
       if (std::ranges::find(ids, connection.id) == ids.end()) ids.push_back(connection.id);
-    };
-    writer_.for_each_piece([&](Piece& piece) { take_from(piece.memory, piece.request); });
-    receiver_.for_each_slot([&](Slot& slot) { take_from(slot.buffer.memory, slot.request); });
-    loopback_.for_each_errand([&](Errand& errand) { take_from(errand.memory, errand.request); });
+    });
     return ids;
+  }
+
+  // Any that the connection has an unfinished request in, and that has not been withdrawn.
+  const Memory* memory_in_use(const Connection& connection) {
+    const Memory* found = nullptr;
+    for_each_use(&connection, [&](const Memory* used, Connection&) { found = used; });
+    return found;
+  }
+
+  // Where `inserts_slowly`, the hello of a new peer waits, so that the engine's user can prepare for its addresses.
+  // These are of the oldest such hello, and empty if there is none.
+  std::vector<RailAddress> awaited_addresses() const {
+    return shut_down_ ? std::vector<RailAddress>() : router_.awaited_addresses();
+  }
+  bool has_waiting_hello() const { return !shut_down_ && router_.has_waiting_hello(); }
+  void admit_hello() {
+    if (!has_waiting_hello()) return;
+    router_.admit_hello();
+    serve_due();
   }
 
   bool holds_memory(std::uint64_t id) const { return connections_.holds_memory(id); }
@@ -225,6 +240,18 @@ class Engine {
   static constexpr Time kSurveyPeriod = std::chrono::seconds(1);
 
   Port<F>& port() { return streams_.port(); }
+
+  // Visits the memory of each piece, slot and errand of the connection, or with null of all connections.
+  template <class Visitor>
+  void for_each_use(const Connection* only, Visitor visit) {
+    if (only != nullptr && only->open_requests == 0) return;
+    const auto see = [&](const Memory*& used, const Request* request) {
+      if (used != nullptr && (only == nullptr || request->connection == only)) visit(used, *request->connection);
+    };
+    writer_.for_each_piece([&](Piece& piece) { see(piece.memory, piece.request); });
+    receiver_.for_each_slot([&](Slot& slot) { see(slot.buffer.memory, slot.request); });
+    loopback_.for_each_errand([&](Errand& errand) { see(errand.memory, errand.request); });
+  }
 
   // For these two the buffer comes in registers, so that their callers need not keep it in memory.
   [[gnu::noinline]] Request* receive_one(ReceiveConnection& connection, std::byte* data, std::size_t size,

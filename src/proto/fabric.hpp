@@ -28,6 +28,11 @@ inline constexpr const char* kSeemsGone = "its process seems to have ended or ab
 // A peer's endpoint, once its address has been inserted.
 using Destination = std::uint64_t;
 
+struct RailAddress {
+  unsigned rail;
+  wire::Address address;
+};
+
 // A range that is registered on every rail.
 struct Memory {
   std::uintptr_t begin = 0;
@@ -102,6 +107,7 @@ struct FabricTraits {
   // A peer that was reached before, and to which posts are now refused for no other reason, has gone.
   bool refusal_means_gone = false;
   bool packets_are_costly = false;
+  bool inserts_slowly = false;  // The address of a new peer, unless the engine's user has prepared for it.
   // Writes land at endpoints of their own, which discard any packet and are polled by `poll_sinks`.
   bool has_separate_sinks = false;
   // Failover is on. Each rail has a writer and a sink besides the endpoint that takes packets, all on one queue.

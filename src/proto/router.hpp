@@ -1,6 +1,9 @@
 // Takes each packet that comes in to the connection and the part of the protocol that it is for.
 #pragma once
 
+#include <deque>
+#include <vector>
+
 #include "proto/receiver.hpp"
 #include "proto/recovery.hpp"
 #include "proto/sender.hpp"
@@ -10,9 +13,10 @@ namespace railyard::proto {
 template <Fabric F>
 class Router {
  public:
-  Router(Streams<F>& streams, Connections& connections, Handshake<F>& handshake, Sender<F>& sender,
+  Router(Streams<F>& streams, PeerTable<F>& peers, Connections& connections, Handshake<F>& handshake, Sender<F>& sender,
          Receiver<F>& receiver, Recovery<F>& recovery)
       : streams_(streams),
+        peers_(peers),
         connections_(connections),
         handshake_(handshake),
         sender_(sender),
@@ -41,7 +45,39 @@ class Router {
   bool has_had_hello() const { return has_had_hello_; }
   void forget_hellos() { has_had_hello_ = false; }
 
+  bool has_waiting_hello() const { return !hellos_.empty(); }
+
+  std::vector<RailAddress> awaited_addresses() const {
+    std::vector<RailAddress> addresses;
+    for (unsigned rail = 0; has_waiting_hello() && rail < hellos_.front().greeting.rails; ++rail)
+      addresses.push_back({rail, hellos_.front().greeting.rail[rail].control});
+    return addresses;
+  }
+
+  void admit_hello() {
+    const Hello& hello = hellos_.front();
+    handshake_.on_hello(hello.header, std::as_bytes(std::span(&hello.greeting, 1)), hello.rail);
+    hellos_.pop_front();
+  }
+
  private:
+  struct Hello {
+    wire::Header header;
+    wire::Greeting greeting;
+    unsigned rail;
+  };
+  static constexpr std::size_t kMostWaitingHellos = 16 << 10;
+
+  void on_hello(const wire::Header& header, Bytes body, unsigned rail) {
+    has_had_hello_ = true;
+    if (streams_.port().traits().inserts_slowly && hellos_.size() < kMostWaitingHellos &&
+        wire::is_well_formed(header, body)) {
+      const auto greeting = wire::get<wire::Greeting>(body.data());
+      if (peers_.find(greeting.engine) == nullptr) return hellos_.push_back({header, greeting, rail});
+    }
+    handshake_.on_hello(header, body, rail);
+  }
+
   static wire::Header header_as(wire::Type type, Bytes packet) {
     const std::byte* at = packet.data();
     return {wire::get<std::uint8_t>(at), type, wire::get<std::uint16_t>(at + offsetof(wire::Header, count)),
@@ -53,10 +89,7 @@ class Router {
     if (packet.size() < sizeof(wire::Header)) return streams_.drop("it is shorter than a header");
     const auto header = wire::get<wire::Header>(packet.data());
     const Bytes body = packet.subspan(sizeof header);
-    if (header.type == wire::Type::hello) {
-      has_had_hello_ = true;
-      return handshake_.on_hello(header, body, rail);
-    }
+    if (header.type == wire::Type::hello) return on_hello(header, body, rail);
     if (streams_.recovers() && wire::is_well_formed(header, body)) return route_with_failover(header, packet, rail);
     if (!route(connections_.receiving, header, packet) && !route(connections_.sending, header, packet))
       on_stray(wire::is_well_formed(header, body));
@@ -188,12 +221,14 @@ class Router {
   }
 
   Streams<F>& streams_;
+  PeerTable<F>& peers_;
   Connections& connections_;
   Handshake<F>& handshake_;
   Sender<F>& sender_;
   Receiver<F>& receiver_;
   Recovery<F>& recovery_;
   bool has_had_hello_ = false;
+  std::deque<Hello> hellos_;
 };
 
 }  // namespace railyard::proto

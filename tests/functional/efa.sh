@@ -29,10 +29,10 @@ all_programs() {
 general='Efa.*:Peers.*:Aborts.*:Misuse.ASend*:Misuse.AHandle*:Misuse.AMal*:Misuse.Bad*:Lifecycle.K*:Lifecycle.Fin*:Lifecycle.E*:Lifecycle.Se*'
 general="$general:Lifecycle.AF*:Resources.TheD*:Resources.AFur*:Resources.ABurst*:Resources.AFailureToOpen*:Resources.StayFlatOverInit*"
 general="$general-Peers.ThatExited*" # It expects an IP address.
-add_tally on_softefa p5en $programs/plugin_tests --gtest_filter="EfaDirect.*:$general"
+add_tally on_softefa p5en $programs/plugin_tests --gtest_filter="EfaDirect.*:EfaAborts.*:$general"
 all_programs "" "efa, in no order, writes emulated.*NCCL_PROTO=\^LL,LL128" "$new" p4d
 all_programs "" "efa-direct without unsolicited writes, in 128-byte order.*device 7: [^,]*, 4 rails" "$new" p5
-add_tally on_softefa --gpu p5 $programs/plugin_tests --gtest_filter='Gpu.*'
+add_tally on_softefa --gpu p5 $programs/plugin_tests --gtest_filter='Gpu.*:EfaGpuAborts.*'
 # With few engines, those that end share them with those that go on.
 add_tally on_softefa --gpu p5 OFI_NCCL_ENGINES_PER_DEVICE=2 $programs/plugin_tests --gtest_filter='Restarts.*'
 [ -z "$SANITIZERS" ] || finish
@@ -54,7 +54,12 @@ all_programs "" "efa, in no order, writes emulated" "$new" g5
 all_programs "$no_old" "efa, in no order, writes emulated" "$old" p4d
 all_programs "$no_old" "efa, in 128-byte order" "$old" p6-b200
 add_tally on_softefa p5 $programs/plugin_tests --gtest_filter='Efa.*:EfaDirect.*'
-add_tally on_softefa p4d $programs/plugin_tests --gtest_filter="$general"
+add_tally on_softefa p4d $programs/plugin_tests --gtest_filter="EfaFabric.*:EfaAborts.Dereg*:EfaAborts.ASender*:$general"
+if [ -z "$no_old" ]; then
+  add_tally on_softefa_with "$old" p4d $programs/plugin_tests --gtest_filter='EfaFabric.*'
+else
+  skip "$no_old" "closing beside a silent NIC on libfabric 1.22"
+fi
 
 transfer=$programs/nccl_message_transfer
 check "1 GiB goes as one write" passes_with passed \

@@ -2,7 +2,9 @@
 #include <unistd.h>
 
 #include <fstream>
+#include <future>
 #include <list>
+#include <mutex>
 #include <set>
 
 #include "fixture.hpp"
@@ -117,6 +119,51 @@ TEST(EfaDirect, OnlyControlPacketsTakeTheLowLatencyClass) {
   EXPECT_EQ(fabric_spy().low_latency_messages, 0);
 }
 
+// NCCL 2.20 to 2.23 would register a part of the user's buffer in every operation, and count on that being free.
+TEST_F(Efa, RegistrationsAreNotCalledGlobal) {
+  with_net([](Scope&, Net& net) {
+    Properties properties{};
+    check(net.properties(0, properties), "getProperties");
+    EXPECT_EQ(properties.registration_is_global, 0);
+  });
+}
+
+// Each command to the NIC lasts until another thread has had a call on the same engine return.
+TEST(EfaDirect, AnEngineWorksWhileAnAddressHandleIsCreatedOrDestroyed) {
+  static struct {
+    Comm comm;
+    std::mutex mutex;
+    std::list<std::future<void>> calls;
+    std::atomic<int> commands, stalls;
+  } seen;
+  const Variable shared("OFI_NCCL_ENGINES_PER_DEVICE", "1");
+  with_link([](Scope& scope, Net& net, const Link& link) {
+    Net& other = open_net(scope);
+    for (const int device : {1, 2}) const Accepting opens_its_engine(scope, other, device);
+    seen.comm = link.receive;
+    seen.commands = seen.stalls = 0;
+    fabric_spy().before_handle_command = [] {
+      const std::lock_guard lock(seen.mutex);
+      const auto& call = seen.calls.emplace_back(std::async(std::launch::async, [] { post_receive(seen.comm, {}); }));
+      if (seen.stalls > 0 || call.wait_for(std::chrono::seconds(5)) != std::future_status::ready) ++seen.stalls;
+      ++seen.commands;
+    };
+    const std::string failure = failure_of([&] {
+      Scope::run([&](Scope& brief) {
+        exchange(link_locally(brief, net, other, 0, 1), short_script());
+        exchange(link_locally(brief, other, net, 2, 0), short_script());
+      });
+      const int created = seen.commands;
+      EXPECT_GE(created, 4);
+      await("the handles' end", [&] { return seen.commands == 2 * created; });
+    });
+    fabric_spy().before_handle_command = nullptr;
+    seen.calls.clear();
+    EXPECT_EQ(failure, "no failure");
+    EXPECT_EQ(seen.stalls, 0);
+  });
+}
+
 TEST_F(Efa, AClosedSecurityGroupIsNamed) {
   inject("drop-all");
   EXPECT_THAT(
@@ -187,8 +234,7 @@ TEST_F(Efa, DevicesHaveTheirOwnNamesPathsAndGuids) {
       Properties properties{};
       check(net.properties(device, properties), "getProperties");
       EXPECT_THAT(properties.pci_path, testing::ContainsRegex("/0000:[0-9a-f]{2}:[0-9a-f]{2}.0$"));
-      EXPECT_TRUE(properties.speed_mbps >= 100000 && properties.latency_us >= 35 &&
-                  properties.registration_is_global == 1);
+      EXPECT_TRUE(properties.speed_mbps >= 100000 && properties.latency_us >= 35);
       EXPECT_TRUE(paths.insert(properties.pci_path).second && guids.insert(properties.guid).second);
     }
     EXPECT_GE(count, 4);

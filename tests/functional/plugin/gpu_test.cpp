@@ -221,11 +221,13 @@ TEST_F(Gpu, AnAddressThatIsHandedOutAgainGetsANewRegistration) {
   });
 }
 
-TEST_F(Gpu, ARegistrationServesEveryCommunicatorAndTellsWhatItCarried) {
+TEST_F(Gpu, ARegistrationServesACommunicatorsConnectionsAndTellsWhatItCarried) {
   const int before = fabric_spy().registrations;
   const auto memory = allocate(Memory::gpu, 1 << 20);
   const std::span bytes(memory.get(), 1 << 20);
-  with_gpu_link([&](Scope& scope, const Link& link) {
+  with_net([&](Scope& scope, Net& net) {
+    Link link = link_locally(scope, net, net);
+    link.send.memory = link.receive.memory = Memory::gpu;
     const Slot sent = registered(scope, link.send, bytes);
     const int with_one = fabric_spy().registrations;
     const Slot received = registered(scope, link.receive, bytes);

@@ -81,6 +81,33 @@ TEST(Misuse, BadArgumentsLeaveTheConnectionUsable) {
   });
 }
 
+TEST(Misuse, AListenCommTakesNoRegistration) {
+  with_net([](Scope&, Net& net) {
+    Handle handle{};
+    void* listener = nullptr;
+    void* memory = nullptr;
+    check(net.listen(0, handle, listener), "listen");
+    expect_error(net.register_memory(listener, handle.data(), handle.size(), memory), Result::invalid_argument,
+                 "Register on the comm that accept returns");
+    EXPECT_EQ(memory, nullptr);
+  });
+}
+
+TEST(Misuse, AFailedConnectionReturnsItsErrorEveryTimeAndLogsItSeldom) {
+  with_link([](Scope& scope, Net&, const Link& link) {
+    void* const receive = post_receive(link.receive, Region(scope, link.receive, 8).slot(0, 8));
+    // The sender may be the first to find out.
+    failure_of([&] { post_send(link.send, Region(scope, link.send, 16).slot(0, 16)); });
+    EXPECT_THAT(failure_of([&] { await_request(*link.receive.net, receive); }), HasSubstr("larger than its receive"));
+    bool done = false;
+    for (int calls = 0; calls < 10000; ++calls)
+      ASSERT_EQ(link.receive.net->test(receive, done, nullptr), Result::invalid_usage);
+    const std::string log = take_log();
+    EXPECT_LT(std::ranges::count(log, '\n'), 50);
+    EXPECT_NE(log.find("seen 8192 times"), std::string::npos);
+  });
+}
+
 TEST(Misuse, CallsBeforeInitAreRefused) {
   const auto net = Net::load();
   int count = 0;

@@ -127,7 +127,7 @@ TEST(Peers, ThatStopForLongerThanTheTimeoutLoseNothing) {
             });
 }
 
-TEST(Peers, ThatStopCannotHoldUpAnAbortOrReachItsMemoryAfterwards) {
+void abort_beside_a_stopped_peer(bool shares_registration) {
   const HostBytes target(kLarge);
   const std::span bytes = target.bytes;
   with_peer(
@@ -138,8 +138,9 @@ TEST(Peers, ThatStopCannotHoldUpAnAbortOrReachItsMemoryAfterwards) {
         channel.meet();
         pause();
       },
-      [&](Scope&, const Link& link, Child& peer) {
+      [&](Scope& scope, const Link& link, Child& peer) {
         Net& net = *link.receive.net;
+        if (shares_registration) register_bytes(scope, link.send, bytes);
         void* memory = nullptr;
         check(net.register_memory(link.receive.pointer, bytes.data(), kLarge, memory), "regMr");
         post_receive(link.receive, {bytes.data(), kLarge, 0, memory});
@@ -152,6 +153,9 @@ TEST(Peers, ThatStopCannotHoldUpAnAbortOrReachItsMemoryAfterwards) {
       });
   EXPECT_TRUE(is_filled_with(bytes, std::byte{0}));
 }
+
+TEST(Peers, ThatStopCannotHoldUpAnAbortOrReachItsMemoryAfterwards) { abort_beside_a_stopped_peer(false); }
+TEST(Peers, ThatStopCannotReachMemoryThatAnotherCommStillHolds) { abort_beside_a_stopped_peer(true); }
 
 TEST(Peers, ThatStopBeforeTheConnectBlockNoCall) {
   Child peer([](const Channel& channel) {

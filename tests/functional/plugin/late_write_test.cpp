@@ -1,0 +1,188 @@
+// Aborts while softefa holds a write back, and lets it go afterwards.
+#include <unistd.h>
+
+#include <thread>
+
+#include "fixture.hpp"
+#include "softefa/client.hpp"
+#include "softefa/cuda.hpp"
+#include "support/fabric_spy.hpp"
+#include "support/pattern.hpp"
+
+namespace railyard::test {
+namespace {
+
+using namespace std::chrono_literals;
+using softefa::inject;
+
+constexpr std::size_t kLate = 20000;
+constexpr std::byte kSent{1};
+constexpr std::byte kReused{2};
+
+class EfaAborts : public testing::Test {
+ protected:
+  void TearDown() override { inject("heal:all"); }
+};
+using EfaGpuAborts = EfaAborts;
+using EfaFabric = EfaAborts;
+
+struct Abort {
+  enum class Call { deregister, close, close_with_borrowed_handle };
+
+  Call call = Call::deregister;
+  bool of_sender = false;
+  bool in_one_communicator = true;  // With the connection that holds the same range.
+  int abi = kNewestAbi;
+  Memory memory = Memory::host;
+};
+
+// A connection whose ends the test closes itself, or leaves to `finalize`.
+Link unscoped_link(Net& from, Net& to, int from_device, int to_device) {
+  Handle handle{};
+  void* listener = nullptr;
+  Link link{{&from}, {&to}};
+  check(to.listen(to_device, handle, listener), "listen");
+  await("connecting", [&] {
+    if (link.send.pointer == nullptr) check(from.connect(from_device, handle, link.send.pointer), "connect");
+    if (link.receive.pointer == nullptr) check(to.accept(listener, link.receive.pointer), "accept");
+    return link.send.pointer != nullptr && link.receive.pointer != nullptr;
+  });
+  check(to.close_listen(listener), "closeListen");
+  return link;
+}
+
+Slot unscoped_slot(const Comm& comm, Memory kind, std::span<std::byte> bytes) {
+  Slot slot{bytes.data(), bytes.size(), 1, nullptr};
+  if (kind == Memory::host) {
+    check(comm.net->register_memory(comm.pointer, slot.data, slot.size, slot.memory), "regMr");
+  } else {
+    const int dmabuf = export_dmabuf(bytes);
+    check(comm.net->register_dmabuf(comm.pointer, slot.data, slot.size, 0, dmabuf, slot.memory), "regMrDmaBuf");
+    close(dmabuf);
+  }
+  return slot;
+}
+
+void set_all(Memory kind, std::span<std::byte> bytes, std::byte value) {
+  edit(kind, bytes, [&](auto all) { fill_with(all, value); });
+}
+
+std::size_t bytes_with(Memory kind, std::span<std::byte> bytes, std::byte value) {
+  std::size_t count = 0;
+  inspect(kind, bytes, [&](auto all) { count = std::ranges::count(all, value); });
+  return count;
+}
+
+// The end that aborts is on device 0 and its peer on device 1, with one engine on each for all communicators.
+void abort_under_a_late_write(const Abort& how) {
+  const Variable shared("OFI_NCCL_ENGINES_PER_DEVICE", "1");
+  const auto own_memory = allocate(how.memory, kLate);
+  const std::span own(own_memory.get(), kLate);
+  const HostBytes theirs(kLate);
+  take_log();
+  Scope::run([&](Scope& scope) {
+    Net& net = open_net(scope, how.abi);
+    Net& neighbour = how.in_one_communicator ? net : open_net(scope, how.abi);
+    Net& peer = open_net(scope, how.abi);
+    const bool is_direct = take_log().find("efa-direct") != std::string::npos;
+    const Link doomed = how.of_sender ? unscoped_link(net, peer, 0, 1) : unscoped_link(peer, net, 1, 0);
+    const Link lasting = unscoped_link(peer, neighbour, 1, 0);
+    const Comm& end = how.of_sender ? doomed.send : doomed.receive;
+    const Slot kept = unscoped_slot(lasting.receive, how.memory, own);
+    const Slot ours = how.call == Abort::Call::close_with_borrowed_handle ? kept : unscoped_slot(end, how.memory, own);
+    const Slot far = unscoped_slot(how.of_sender ? doomed.receive : doomed.send, Memory::host, theirs.bytes);
+    set_all(how.memory, own, kSent);
+    fill_with(theirs.bytes, kSent);
+
+    // Adverts come in order, so the sender has this one once a later receive is done.
+    void* const receive = post_receive(doomed.receive, how.of_sender ? far : ours);
+    exchange(doomed, Script().add({{kLate}}));
+    void* awaited = how.in_one_communicator ? nullptr : post_receive(lasting.receive, kept);
+    inject("silent:all");
+    void* const send = post_send(doomed.send, how.of_sender ? ours : far);
+    check(how.call == Abort::Call::deregister ? net.deregister_memory(end.pointer, ours.memory)
+          : how.of_sender                     ? net.close_send(end.pointer)
+                                              : net.close_receive(end.pointer),
+          "the abort");
+    set_all(how.memory, own, kReused);
+    inject("heal:all");
+    // The efa fabric tells an initiator nothing of an emulated write that its target drops.
+    const auto deadline = std::chrono::steady_clock::now() + (is_direct ? 10s : 200ms);
+    await("the late write", [&] {
+      bool done = false;
+      return peer.test(how.of_sender ? receive : send, done, nullptr) != Result::success || done ||
+             std::chrono::steady_clock::now() > deadline;
+    });
+    std::this_thread::sleep_for(50ms);
+    if (bytes_with(how.memory, own, kReused) != kLate) throw std::runtime_error("a late write landed in reused memory");
+    if (bytes_with(Memory::host, theirs.bytes, kSent) != kLate) throw std::runtime_error("reused memory was sent");
+    if (!is_direct) return;
+
+    if (awaited == nullptr) awaited = post_receive(lasting.receive, kept);
+    await_request(peer, post_send(lasting.send, unscoped_slot(lasting.send, Memory::host, theirs.bytes)));
+    await_request(neighbour, awaited);
+    if (bytes_with(how.memory, own, kSent) != kLate)
+      throw std::runtime_error("the other connection's message is wrong");
+  });
+}
+
+// Each in a process of its own, since the plugin never ends under an ABI without `finalize`.
+void expect_no_late_write(const Abort& how) {
+  Child child([&](const Channel&) {
+    if (how.memory != Memory::host) softefa::cuda::attach();
+    abort_under_a_late_write(how);
+  });
+  EXPECT_EQ(child.wait(), 0);
+}
+
+TEST_F(EfaAborts, DeregisteringStopsALateWriteThoughAnotherConnectionHoldsTheRange) { expect_no_late_write({}); }
+TEST_F(EfaAborts, ClosingStopsItToo) { expect_no_late_write({.call = Abort::Call::close}); }
+TEST_F(EfaAborts, ClosingStopsItInAnotherCommsHandle) {
+  expect_no_late_write({.call = Abort::Call::close_with_borrowed_handle});
+}
+TEST_F(EfaAborts, ASenderStopsReadingItsMemory) { expect_no_late_write({.of_sender = true}); }
+TEST_F(EfaAborts, AnotherCommunicatorKeepsItsOpenReceive) { expect_no_late_write({.in_one_communicator = false}); }
+TEST_F(EfaAborts, NoContextIsNeeded) { expect_no_late_write({.abi = 10}); }
+TEST_F(EfaGpuAborts, ADmabufIsRegisteredAnewAfterItsCallerHasClosedIt) {
+  expect_no_late_write({.memory = Memory::gpu_by_dmabuf});
+}
+
+// The provider reads a long emulated write from its source, and then sends a packet to say so. Its fi_close waits
+// for that packet, which here is posted just after the NIC has gone silent.
+TEST_F(EfaFabric, FinalizeReturnsThoughTheNicIsSilentAndTheEndpointClosesOnceItIsNot) {
+  constexpr std::size_t kLong = 2 << 20;
+  Child receiver([](const Channel& channel) {
+    alarm(20);
+    const HostBytes target(kLong);
+    with_net([&](Scope& scope, Net& net) {
+      const Link link = link_over(scope, net, channel);
+      exchange(link, short_script());
+      post_receive(link.receive, unscoped_slot(link.receive, Memory::host, target.bytes));
+      channel.meet();
+      channel.meet();
+      std::this_thread::sleep_for(50ms);
+    });
+    channel.meet();
+    await("the endpoint's end", [] { return with_net([](Scope&, Net&) {}), fabric_spy().objects == 0; });
+  });
+  const HostBytes source(kLong);
+  with_net([&](Scope& scope, Net& net) {
+    const Link link = link_over(scope, net, receiver.channel);
+    exchange(link, short_script());
+    receiver.channel.meet();
+    inject("slow:all:10");
+    post_send(link.send, unscoped_slot(link.send, Memory::host, source.bytes));
+    std::this_thread::sleep_for(80ms);
+    receiver.pause();
+    std::this_thread::sleep_for(400ms);
+    inject("silent:all");
+    receiver.resume();
+    receiver.channel.meet();
+    EXPECT_EQ(failure_of([&] { receiver.channel.meet(); }), "no failure");
+    inject("heal:all");
+  });
+  EXPECT_EQ(receiver.wait(), 0);
+}
+
+}  // namespace
+}  // namespace railyard::test
