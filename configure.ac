@@ -58,8 +58,8 @@ RAILYARD_PACKAGE([hwloc], [HWLOC], [hwloc.h], [-lhwloc], [static_assert(HWLOC_AP
 AS_IF([test "$have_hwloc" = no],
   [AC_MSG_ERROR([hwloc 2.1 or later is needed. Install libhwloc-dev, or give --with-hwloc=DIR.])])
 
-RAILYARD_PACKAGE([verbs], [VERBS], [infiniband/verbs.h], [], [return IBV_FORK_UNNEEDED;],
-  [rdma-core's headers, 35 or later, for softefa])
+RAILYARD_PACKAGE([verbs], [VERBS], [infiniband/efadv.h], [-lefa -libverbs], [return efadv_cq_from_ibv_cq_ex(nullptr) != nullptr;],
+  [rdma-core 43 or later, for softefa])
 
 AC_ARG_VAR([MPIRUN], [Open MPI's launcher, for the functional tests])
 RAILYARD_USUAL_PLACE([mpi], [/opt/amazon/openmpi], [mpi.h])

@@ -26,10 +26,11 @@ all_programs() {
 }
 
 # What holds of any provider, and what only EFA has.
-general='Efa.*:Peers.*:Aborts.*:Misuse.ASend*:Misuse.AHandle*:Misuse.AMal*:Misuse.Bad*:Lifecycle.K*:Lifecycle.Fin*:Lifecycle.E*:Lifecycle.Se*'
+general='Efa.*:Misuse.ASend*:Misuse.AHandle*:Misuse.AMal*:Misuse.Bad*:Lifecycle.K*:Lifecycle.Fin*:Lifecycle.E*:Lifecycle.Se*'
 general="$general:Lifecycle.AF*:Resources.TheD*:Resources.AFur*:Resources.ABurst*:Resources.AFailureToOpen*:Resources.StayFlatOverInit*"
-general="$general-Peers.ThatExited*" # It expects an IP address.
+with_peers='Peers.*:Aborts.*-Peers.ThatExited*' # That one expects an IP address.
 add_tally on_softefa p5en $programs/plugin_tests --gtest_filter="EfaDirect.*:EfaAborts.*:$general"
+each_on_softefa "$with_peers" p5en
 all_programs "" "efa, in no order, writes emulated.*NCCL_PROTO=\^LL,LL128" "$new" p4d
 all_programs "" "efa-direct without unsolicited writes, in 128-byte order.*device 7: [^,]*, 4 rails" "$new" p5
 add_tally on_softefa --gpu p5 $programs/plugin_tests --gtest_filter='Gpu.*:EfaGpuAborts.*'
@@ -53,8 +54,14 @@ all_programs "" "efa, in 128-byte order" "$new" p5en OFI_NCCL_EFA_FABRIC=efa
 all_programs "" "efa, in no order, writes emulated" "$new" g5
 all_programs "$no_old" "efa, in no order, writes emulated" "$old" p4d
 all_programs "$no_old" "efa, in 128-byte order" "$old" p6-b200
+# The system's is 1.17 on Debian 12, the oldest that we support. It uses no RDMA write.
+no_system=$(grep -qs efadv_query_device "$(ldd "$NCCL_NET_PLUGIN" | awk '/libfabric/ { print $3 }')" ||
+  echo "the system's libfabric has no efa provider")
+all_programs "$no_system" "efa" "" p4d
+all_programs "$no_system" "efa" "" p5en
 add_tally on_softefa p5 $programs/plugin_tests --gtest_filter='Efa.*:EfaDirect.*'
 add_tally on_softefa p4d $programs/plugin_tests --gtest_filter="EfaFabric.*:EfaAborts.Dereg*:EfaAborts.ASender*:$general"
+each_on_softefa "$with_peers" p4d
 if [ -z "$no_old" ]; then
   add_tally on_softefa_with "$old" p4d $programs/plugin_tests --gtest_filter='EfaFabric.*'
 else

@@ -26,6 +26,6 @@ else
   skip "network namespaces cannot be made: allow unprivileged user namespaces, or run as root" "failover on tcp"
 fi
 general='Peers.*:Aborts.*:Resources.TheD*-Peers.ThatExited*'
-add_tally on_softefa p5en OFI_NCCL_FAILOVER=1 $tests --gtest_filter="EfaAborts.*:$general"
+each_on_softefa "EfaAborts.*:$general" p5en OFI_NCCL_FAILOVER=1
 add_tally on_other_libfabric OFI_NCCL_FAILOVER=1 OFI_NCCL_DEVICES=lo+lo $tests --gtest_filter="$general"
 finish

@@ -1,5 +1,6 @@
-// The device's rules and faults, through verbs alone. It runs under `softefa p6-b200`.
+// The device's rules and faults, through rdma-core. It runs under `softefa p6-b200`.
 #include <gmock/gmock.h>
+#include <poll.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -7,163 +8,13 @@
 #include <numeric>
 #include <thread>
 
-#include "softefa/client.hpp"
-#include "softefa/verbs/efadv.hpp"
+#include "softefa/port.hpp"
 #include "support/child.hpp"
-#include "support/pattern.hpp"
-#include "support/traffic.hpp"
 
 namespace softefa {
 namespace {
 
 using namespace std::chrono_literals;
-namespace test = railyard::test;
-
-constexpr std::uint32_t kKey = 77;
-constexpr int kAllAccess = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ;
-
-// All that a peer needs to know of a port.
-struct Card {
-  ibv_gid gid;
-  std::uint32_t number;
-  std::uint32_t key;
-  std::uint64_t address;
-};
-
-struct Done {
-  Status status;
-  std::uint64_t cookie;
-  ibv_wc_opcode opcode;
-  std::uint32_t length;
-  std::uint32_t immediate;
-};
-
-struct Shape {
-  unsigned nic = 0;
-  std::uint32_t queue = 1024;
-  bool takes_unsolicited = true;
-  std::uint8_t retries = 7;
-  int access = kAllAccess;
-};
-
-// One queue pair with 1 MiB of registered memory.
-class Port {
- public:
-  static constexpr std::uint32_t kDepth = 64;
-
-  explicit Port(Shape shape = {}) {
-    ibv_device** devices = ibv_get_device_list(nullptr);
-    context = ibv_open_device(devices[shape.nic]);
-    ibv_free_device_list(devices);
-    domain = ibv_alloc_pd(context);
-    ibv_cq_init_attr_ex queue_attributes{};
-    queue_attributes.cqe = shape.queue;
-    queue = efadv_create_cq(context, &queue_attributes, nullptr, 0);
-    region = (ibv_reg_mr)(domain, bytes.data(), bytes.size(), shape.access);
-    pair = make_pair(shape.takes_unsolicited);
-    ibv_qp_attr attributes{};
-    attributes.qp_state = IBV_QPS_RTS;
-    attributes.qkey = kKey;
-    attributes.rnr_retry = shape.retries;
-    ibv_modify_qp(pair, &attributes, IBV_QP_STATE | IBV_QP_QKEY | IBV_QP_RNR_RETRY);
-    card = {{}, pair->qp_num, region->rkey, reinterpret_cast<std::uintptr_t>(bytes.data())};
-    ibv_query_gid(context, 1, 0, &card.gid);
-  }
-  Port(const Port&) = delete;
-  Port& operator=(const Port&) = delete;
-  ~Port() {
-    EXPECT_EQ(ibv_dealloc_pd(domain), EBUSY);
-    ibv_destroy_qp(pair);
-    ibv_destroy_cq(ibv_cq_ex_to_cq(queue));
-    ibv_dereg_mr(region);
-    if (handle != nullptr) ibv_destroy_ah(handle);
-    EXPECT_EQ(ibv_dealloc_pd(domain), 0);
-    ibv_close_device(context);
-  }
-
-  ibv_qp* make_pair(bool takes_unsolicited) const {
-    ibv_qp_init_attr_ex attributes{};
-    attributes.pd = domain;
-    attributes.send_cq = attributes.recv_cq = ibv_cq_ex_to_cq(queue);
-    attributes.cap.max_send_wr = attributes.cap.max_recv_wr = kDepth;
-    attributes.send_ops_flags = ~0U;
-    QueuePairAttributes efa{0, 0, takes_unsolicited ? QueuePairAttributes::kTakesUnsolicited : std::uint16_t{0}, 0};
-    return efadv_create_qp_ex(context, &attributes, &efa, sizeof efa);
-  }
-
-  void meet(const Card& other) {
-    ibv_ah_attr attributes{};
-    attributes.grh.dgid = other.gid;
-    handle = ibv_create_ah(domain, &attributes);
-    peer = other;
-  }
-
-  int post(Verb verb, std::uint32_t length, std::uint64_t cookie = 0) {
-    ibv_qp_ex* own = ibv_qp_to_qp_ex(pair);
-    ibv_wr_start(own);
-    own->wr_id = cookie;
-    if (verb == Verb::send) ibv_wr_send(own);
-    if (verb == Verb::write) ibv_wr_rdma_write_imm(own, peer.key, peer.address, static_cast<std::uint32_t>(cookie));
-    if (verb == Verb::read) ibv_wr_rdma_read(own, peer.key, peer.address);
-    const ibv_sge segment{card.address, length, card.key};
-    ibv_wr_set_sge_list(own, 1, &segment);
-    ibv_wr_set_ud_addr(own, handle, peer.number, kKey);
-    return ibv_wr_complete(own);
-  }
-
-  int receive(std::uint32_t length, std::uint64_t cookie = 0) const {
-    ibv_sge segment{card.address, length, card.key};
-    ibv_recv_wr request{cookie, nullptr, &segment, 1};
-    ibv_recv_wr* refused = nullptr;
-    return ibv_post_recv(pair, &request, &refused);
-  }
-
-  std::optional<Done> poll() const {
-    ibv_poll_cq_attr attributes{};
-    if (ibv_start_poll(queue, &attributes) != 0) return std::nullopt;
-    const Done done{static_cast<Status>(ibv_wc_read_vendor_err(queue)), queue->wr_id, ibv_wc_read_opcode(queue),
-                    ibv_wc_read_byte_len(queue), ibv_wc_read_imm_data(queue)};
-    ibv_end_poll(queue);
-    return done;
-  }
-
-  Done wait() const {
-    std::optional<Done> done;
-    test::await("a completion", [&] { return (done = poll()).has_value(); });
-    return *done;
-  }
-
-  Status run(Verb verb, std::uint32_t length) {
-    EXPECT_EQ(post(verb, length), 0);
-    return wait().status;
-  }
-
-  std::vector<std::byte> bytes = std::vector<std::byte>(1 << 20);
-  ibv_context* context;
-  ibv_pd* domain;
-  ibv_cq_ex* queue;
-  ibv_mr* region;
-  ibv_qp* pair;
-  ibv_ah* handle = nullptr;
-  Card card{};
-  Card peer{};
-};
-
-struct Ports {
-  explicit Ports(Shape first = {}, Shape second = {.nic = 1}) : a(first), b(second) {
-    a.meet(b.card);
-    b.meet(a.card);
-    test::fill_pattern(a.bytes, 1);
-  }
-  Ports(const Ports&) = delete;
-  Ports& operator=(const Ports&) = delete;
-  ~Ports() {
-    for (const char* cure : {"heal:all", "allow-all", "locked-memory:1t", "registrations:1m"}) inject(cure);
-  }
-
-  Port a;
-  Port b;
-};
 
 TEST(Device, MovesBytesByEachVerb) {
   Ports ports;
@@ -208,6 +59,82 @@ TEST(Device, ChecksKeysRangesAndAccess) {
   EXPECT_EQ(test::first_mismatch(a.bytes, 1), a.bytes.size());
 }
 
+TEST(Device, ChecksTheKeysOfAnEmptyWrite) {
+  Ports ports;
+  EXPECT_EQ(ports.a.run(Verb::write, 0), Status::ok);
+  ports.a.peer.key = 0;
+  EXPECT_EQ(ports.a.run(Verb::write, 0), Status::bad_remote_key);
+  ports.a.card.key = 0;
+  EXPECT_EQ(ports.a.run(Verb::write, 0), Status::bad_local_key);
+}
+
+TEST(Device, ReachesMemoryByTheAddressThatItWasRegisteredUnder) {
+  Ports ports;
+  auto& [a, b] = ports;
+  a.peer.address = b.card.address % getpagesize();
+  ibv_mr* region = (ibv_reg_mr_iova)(b.domain, b.bytes.data(), 100, a.peer.address, kAllAccess);
+  a.peer.key = region->rkey;
+  EXPECT_EQ(a.run(Verb::write, 100), Status::ok);
+  EXPECT_EQ(test::first_mismatch(b.bytes, 1), 100);
+  ibv_dereg_mr(region);
+}
+
+TEST(Device, PutsADatagramAfterItsHeaderAndDropsOneWithNoReceive) {
+  Ports ports({.is_reliable = false}, {.nic = 1, .is_reliable = false});
+  auto& [a, b] = ports;
+  EXPECT_EQ(a.run(Verb::send, 8), Status::ok);
+  b.receive(1000);
+  EXPECT_EQ(a.run(Verb::send, 99), Status::ok);
+  EXPECT_EQ(b.wait().length, 40 + 99);
+  EXPECT_EQ(test::first_mismatch(std::span(b.bytes).subspan(40), 1), 99);
+}
+
+// Each index is 16 bits.
+TEST(Device, KeepsCountWhileItsQueuesWrapAround) {
+  Ports ports({.queue = Port::kDepth}, {.nic = 1, .queue = Port::kDepth});
+  auto& [a, b] = ports;
+  for (std::uint64_t first = 0; first < 70000; first += Port::kDepth) {
+    for (unsigned count = 0; count < Port::kDepth; ++count)
+      ASSERT_EQ(b.receive(0, first + count) + a.post(Verb::send, 0), 0);
+    for (unsigned count = 0; count < Port::kDepth; ++count) {
+      ASSERT_EQ(a.wait().status, Status::ok);
+      ASSERT_EQ(b.wait().cookie, first + count);
+    }
+  }
+}
+
+TEST(Device, FlushesTheWorkOfAQueuePairInError) {
+  Ports ports;
+  auto& [a, b] = ports;
+  a.receive(8, 1);
+  a.post(Verb::send, 8, 2);
+  ASSERT_EQ(a.change(IBV_QPS_ERR), 0);
+  for (const unsigned cookie : {1, 2})
+    EXPECT_THAT(a.wait(), testing::FieldsAre(Status::flushed, cookie, testing::_, testing::_, testing::_));
+  EXPECT_EQ(b.run(Verb::write, 8), Status::no_such_queue_pair);
+}
+
+TEST(Device, RaisesOneEventEachTimeAQueueIsArmed) {
+  Ports ports({}, {.nic = 1, .has_channel = true});
+  auto& [a, b] = ports;
+  const auto has_event = [&](int milliseconds) {
+    pollfd channel{ports.b.channel->fd, POLLIN, 0};
+    return ::poll(&channel, 1, milliseconds) == 1;
+  };
+  a.run(Verb::write, 8);
+  EXPECT_FALSE(has_event(10));
+  ibv_cq* queue = ibv_cq_ex_to_cq(b.queue);
+  ibv_req_notify_cq(queue, 0);
+  void* context = nullptr;
+  ASSERT_TRUE(has_event(10000));
+  ASSERT_EQ(ibv_get_cq_event(b.channel, &queue, &context), 0);
+  ibv_ack_cq_events(queue, 1);
+  a.run(Verb::write, 8);
+  EXPECT_FALSE(has_event(10));
+  ibv_req_notify_cq(queue, 0);
+  EXPECT_TRUE(has_event(10000)) << "destroying the queue must not wait for this one, which nobody reads";
+}
+
 TEST(Device, WantsTheTargetOfAWriteToKnowTheWriter) {
   Port a;
   Port b({.nic = 1});
@@ -230,7 +157,7 @@ TEST(Device, KeepsItsLimits) {
   EXPECT_EQ(a.receive(8), ENOMEM);
 
   std::vector<ibv_qp*> pairs;
-  while (ibv_qp* pair = a.make_pair(false)) pairs.push_back(pair);
+  while (ibv_qp* pair = a.make_pair({})) pairs.push_back(pair);
   EXPECT_EQ(pairs.size() + 1, kQueuePairs);
   std::ranges::for_each(pairs, ibv_destroy_qp);
 }
@@ -294,6 +221,31 @@ TEST(Device, ServesAStoppedProcessAndForgetsADeadOne) {
   EXPECT_EQ(test::first_mismatch(a.bytes, 2), a.bytes.size());
   child.kill();
   test::await("the device to notice", [&] { return a.run(Verb::read, 8) == Status::no_such_queue_pair; });
+}
+
+TEST(Device, KeepsTheQueuePairsOfADeadProcessWhileItsForkedChildLives) {
+  test::Child parent([](const test::Channel& channel) {
+    const Port port({.nic = 1});
+    channel.put(std::as_bytes(std::span(&port.card, 1)));
+    std::byte last{};
+    if (fork() == 0) channel.get({&last, 1});
+    _exit(0);
+  });
+  Port a({.retries = 0});
+  Card card{};
+  parent.channel.get(std::as_writable_bytes(std::span(&card, 1)));
+  a.meet(card);
+  ASSERT_EQ(parent.wait(), 0);
+  EXPECT_EQ(a.run(Verb::send, 8), Status::not_ready);
+  parent.channel.put(std::span(a.bytes).first(1));
+  test::await("the device to notice", [&] { return a.run(Verb::send, 8) == Status::no_such_queue_pair; });
+}
+
+TEST(Faults, CreatingAnAddressHandleTakesItsTime) {
+  inject("slow-handles:50");
+  const auto start = std::chrono::steady_clock::now();
+  const Ports ports;
+  EXPECT_GE(std::chrono::steady_clock::now() - start, 100ms);
 }
 
 TEST(Faults, ADeadNicFailsWorkBothWaysAndASilentOneHoldsIt) {

@@ -35,6 +35,16 @@ on_softefa_with() (
   LD_LIBRARY_PATH=$libfabric timeout 600 ./softefa $options "$platform" "$top/scripts/loopback.sh" env "$@"
 )
 
+# each_on_softefa FILTER [--OPTION...] PLATFORM [NAME=VALUE...]: those of plugin_tests, each in a process of its own.
+# A peer that is forked after libfabric has started shares its parent's device files, so the kernel would keep its queue
+# pairs after it has died.
+each_on_softefa() {
+  names=$(tests/functional/plugin_tests --gtest_list_tests --gtest_filter="$1" | awk '/^[^ ]/ { suite = $1 } /^ / { print suite $1 }')
+  [ -n "$names" ] || check "$1 matches no test" false
+  shift
+  for name in $names; do add_tally on_softefa "$@" tests/functional/plugin_tests --gtest_filter="$name"; done
+}
+
 # on_two_hosts [NAME=VALUE...] COMMAND...
 on_two_hosts() { timeout 600 "$top/scripts/two-hosts.sh" env "$@"; }
 

@@ -1,7 +1,10 @@
 if HAVE_VERBS
 bin_PROGRAMS += softefa
 softefa_SOURCES = \
+  tools/softefa/client.cpp tools/softefa/client.hpp \
   tools/softefa/cuda.hpp \
+  tools/softefa/device/abi.hpp \
+  tools/softefa/device/command.cpp tools/softefa/device/command.hpp \
   tools/softefa/device/crew.cpp tools/softefa/device/crew.hpp \
   tools/softefa/device/faults.cpp tools/softefa/device/faults.hpp \
   tools/softefa/device/gpu_memory.cpp tools/softefa/device/gpu_memory.hpp \
@@ -9,10 +12,13 @@ softefa_SOURCES = \
   tools/softefa/device/memory.cpp tools/softefa/device/memory.hpp \
   tools/softefa/device/model.cpp tools/softefa/device/model.hpp \
   tools/softefa/device/objects.cpp tools/softefa/device/objects.hpp \
+  tools/softefa/device/queue_commands.cpp \
+  tools/softefa/device/queues.cpp tools/softefa/device/queues.hpp \
   tools/softefa/device/server.cpp tools/softefa/device/server.hpp \
+  tools/softefa/device/sysfs.cpp tools/softefa/device/sysfs.hpp \
   tools/softefa/device/wire.cpp tools/softefa/device/wire.hpp \
   tools/softefa/interface.hpp \
-  tools/softefa/client.cpp tools/softefa/client.hpp
+  tools/softefa/socket.hpp
 softefa_LDADD = src/libcore.a $(HWLOC_LIBS) -ldl
 
 # It is loaded into programs such as mpirun, which have no sanitizer's runtime.
@@ -20,14 +26,14 @@ execsoftefadir = $(pkglibdir)
 execsoftefa_PROGRAMS = libsoftefa.so
 libsoftefa_so_SOURCES = \
   tools/softefa/client.cpp \
-  tools/softefa/verbs/control.cpp \
-  tools/softefa/verbs/efadv.hpp \
-  tools/softefa/verbs/objects.hpp \
-  tools/softefa/verbs/queues.cpp \
-  tools/softefa/verbs/registration.cpp
+  tools/softefa/preload/files.cpp \
+  tools/softefa/preload/gpu_sharing.cpp \
+  tools/softefa/preload/netlink.cpp \
+  tools/softefa/preload/preload.hpp \
+  tools/softefa/preload/uverbs.cpp
 libsoftefa_so_CXXFLAGS = $(AM_CXXFLAGS) -fno-sanitize=all -fvisibility=default
 libsoftefa_so_LDFLAGS = -shared -Wl,-soname,libsoftefa.so \
-  -Wl,--version-script,$(srcdir)/tools/softefa/verbs/exports.map
+  -Wl,--version-script,$(srcdir)/tools/softefa/preload/exports.map
 libsoftefa_so_LDADD = -ldl
 
 # Its file name does not start with "lib", or ldconfig would offer it to every program as CUDA's driver.
@@ -39,11 +45,14 @@ softefa_gpu_so_LDADD = -ldl
 
 if HAVE_GTEST
 check_PROGRAMS += tests/softefa/device_tests
-tests_softefa_device_tests_SOURCES = tests/softefa/device_test.cpp tools/softefa/client.cpp
-tests_softefa_device_tests_LDFLAGS = -Wl,-rpath,$(abs_builddir)
-tests_softefa_device_tests_LDADD = libsoftefa.so tests/libcheck.a $(SUPPORT_LIBS) $(GTEST_LIBS)
+tests_softefa_device_tests_SOURCES = \
+  tests/softefa/command_test.cpp \
+  tests/softefa/device_test.cpp \
+  tests/softefa/port.hpp \
+  tools/softefa/client.cpp
+tests_softefa_device_tests_LDADD = tests/libcheck.a $(SUPPORT_LIBS) $(GTEST_LIBS) $(VERBS_LIBS)
 endif
 endif
 AM_CPPFLAGS += $(VERBS_CPPFLAGS) -DSOFTEFA_BIN_DIR='"$(bindir)"' -DSOFTEFA_LIBRARY_DIR='"$(pkglibdir)"'
-TESTS += tests/softefa/softefa.sh
-EXTRA_DIST += tests/softefa/softefa.sh tools/softefa/verbs/exports.map
+TESTS += tests/softefa/softefa.sh tests/softefa/upstream.sh
+EXTRA_DIST += tests/softefa/softefa.sh tests/softefa/upstream.sh tools/softefa/preload/exports.map

@@ -1,6 +1,7 @@
 // Faults, as the command line and `softefa fault` spell them.
 #pragma once
 
+#include <filesystem>
 #include <functional>
 #include <string>
 
@@ -24,6 +25,8 @@ A fault may end in @SECONDS, to come that much later.
   kill:N                 Kills the Nth process that has used the device, from 0
   locked-memory:BYTES    A limit for each process
   registrations:N, endpoints:N    Limits for each NIC
+  slow-handles:MS        Creating an address handle takes that long
+  foreign-device         Another maker's device is listed before the EFA devices, and cannot be opened
 )";
 
 struct Fault {
@@ -31,7 +34,14 @@ struct Fault {
   std::function<void()> strike;
 };
 
-// Throws if `text` is no fault. `kill` takes the number of a process.
-Fault parse_fault(const std::string& text, Objects& objects, Wire& wire, const std::function<void(std::size_t)>& kill);
+struct FaultTargets {
+  Objects& objects;
+  Wire& wire;
+  std::filesystem::path folder;
+  std::function<void(std::size_t)> kill;  // It takes the number of a process.
+};
+
+// Throws if `text` is no fault.
+Fault parse_fault(const std::string& text, const FaultTargets& targets);
 
 }  // namespace softefa

@@ -84,17 +84,15 @@ void for_each_part(const GpuAllocations& all, std::uint64_t address, std::size_t
 
 }  // namespace
 
-GpuAllocation::GpuAllocation(const Request& request, int descriptor)
-    : address(request.address), length(request.length), by_descriptor_(descriptor >= 0) {
+GpuAllocation::GpuAllocation(const SharedAllocation& shared, int descriptor)
+    : address(shared.address), length(shared.length), by_descriptor_(descriptor >= 0) {
   Copier::get();
   if (by_descriptor_) {
     std::uint64_t allocation = 0;
     cuda::must("cuMemImportFromShareableHandle", &allocation, std::intptr_t{descriptor}, cuda::kByDescriptor);
     cuda::map(allocation, here = cuda::reserve(length), length);
   } else {
-    cuda::IpcHandle handle{};
-    std::copy_n(request.text.begin(), handle.bytes.size(), handle.bytes.begin());
-    cuda::must("cuIpcOpenMemHandle_v2", &here, handle, 1U);
+    cuda::must("cuIpcOpenMemHandle_v2", &here, cuda::IpcHandle{shared.ipc_handle}, 1U);
   }
 }
 

@@ -12,8 +12,8 @@ namespace softefa {
 // Like pinned pages, it stays what it was even if its process frees it and gets the same address again.
 class GpuAllocation {
  public:
-  // By its descriptor, or without one by the request's IPC handle. Throws if CUDA refuses.
-  GpuAllocation(const Request& request, int descriptor);
+  // By its descriptor, or without one by its IPC handle. Throws if CUDA refuses.
+  GpuAllocation(const SharedAllocation& shared, int descriptor);
   GpuAllocation(const GpuAllocation&) = delete;
   GpuAllocation& operator=(const GpuAllocation&) = delete;
   ~GpuAllocation();

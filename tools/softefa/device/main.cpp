@@ -2,6 +2,7 @@
 #include <dlfcn.h>
 #include <getopt.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -16,6 +17,7 @@
 #include "softefa/client.hpp"
 #include "softefa/device/model.hpp"
 #include "softefa/device/server.hpp"
+#include "softefa/device/sysfs.hpp"
 
 namespace softefa {
 namespace {
@@ -28,8 +30,8 @@ constexpr int kOwnFailure = 125;  // As `env` and `timeout` have it.
 constexpr const char* kUsage = R"(Usage: softefa [OPTION...] PLATFORM COMMAND...
        softefa fault FAULT...      from inside COMMAND
 
-Runs COMMAND as if on an EC2 instance, with a software EFA device under libfabric's own efa provider.
-The libfabric in use must have that provider. SOFTEFA_HOST=1 to 7 puts a process on another host.
+Runs COMMAND as if on an EC2 instance, with a software EFA device and its kernel driver under
+unmodified rdma-core and libfabric. SOFTEFA_HOST=1 to 7 puts a process on another host.
 
   --seed N               For the order of operations and of their bytes (default: 1)
   --fast                 No reordering, for benchmarks
@@ -184,6 +186,23 @@ void print(const Counters& all) {
                all.unsolicited_writes, all.reads, all.not_ready, all.errors, all.overruns);
 }
 
+Hardware hardware_of(const Model& model, const Options& options) {
+  Hardware hardware{0xefa0 + model.generation, model.capabilities & ~takes_unsolicited, model.gbits,
+                    model.generation == 0 ? std::uint16_t{2} : std::uint16_t{1}};
+  if (model.announces_order) hardware.capabilities |= orders_128_bytes;
+  if (options.unsolicited.value_or((model.capabilities & takes_unsolicited) != 0))
+    hardware.capabilities |= takes_unsolicited;
+  return hardware;
+}
+
+// Each process opens every NIC, which takes one of this process's descriptors.
+void allow_all_descriptors() {
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
 int run(Options options, const Model& model, char** command) {
   sigset_t signals;
   sigemptyset(&signals);
@@ -193,22 +212,16 @@ int run(Options options, const Model& model, char** command) {
 
   const TemporaryFolder folder;
   if (options.topology.empty()) std::ofstream(options.topology = folder.path + "/topology.xml") << topology_of(model);
-  const auto nics = write_sysfs(folder.path + "/sys", options.topology, options.has_dmi ? model.product : "");
-  if (nics.size() > kMostNics)
-    throw std::invalid_argument(concat("the topology has more than ", kMostNics, " EFA devices"));
+  const auto nics = write_sysfs(folder.path, options.topology, options.has_dmi ? model.product : "");
   options.behaviour.keeps_lines_in_order = model.keeps_order;
-  Server server(folder.path, nics, options.behaviour, options.threads);
-  Board& board = server.board();
-  board.part_id = 0xefa0 + model.generation;
-  board.rings_carry_packets = options.threads > 0;
-  board.gbits = model.gbits;
-  board.announces_order = model.announces_order;
-  board.abilities = model.abilities & ~takes_unsolicited;
-  if (options.unsolicited.value_or((model.abilities & takes_unsolicited) != 0)) board.abilities |= takes_unsolicited;
+  Server server(folder.path, hardware_of(model, options), nics, options.behaviour, options.threads);
   for (const std::string& fault : options.faults) server.add_fault(fault);
 
+  setenv(kGpusVariable, concat(model.roots * model.gpus).c_str(), 1);
+  if (model.product.starts_with("p6e-gb")) setenv(kCoherentVariable, "1", 1);
   set_environment(folder.path, options);
   const Descendants descendants(command, signals);
+  allow_all_descriptors();
   prctl(PR_SET_TIMERSLACK, 1000);
   std::optional<int> status;
   while (!status) {

@@ -3,19 +3,16 @@
 #include <algorithm>
 #include <array>
 #include <cstdio>
-#include <fstream>
 
 #include "base/text.hpp"
-#include "platform/machine.hpp"
-#include "softefa/interface.hpp"
+#include "softefa/device/abi.hpp"
 
 namespace softefa {
 namespace {
 
-namespace fs = std::filesystem;
 using railyard::concat;
 
-constexpr std::uint32_t kPlain = retries | tells_source;
+constexpr std::uint32_t kPlain = retries | notifies | tells_source;
 constexpr std::uint32_t kRdma = kPlain | reads | writes;
 constexpr std::uint32_t kLatest = kRdma | takes_unsolicited;
 
@@ -82,11 +79,6 @@ std::string processor_object(const char* type, unsigned index, unsigned processo
                 type, index, processors, processors, nodes, nodes);
 }
 
-void put(const fs::path& file, const std::string& text) {
-  fs::create_directories(file.parent_path());
-  std::ofstream(file) << text << "\n";
-}
-
 }  // namespace
 
 const Model& model_named(std::string_view product) {
@@ -125,40 +117,6 @@ std::string topology_of(const Model& model) {
     xml += "</object>\n";
   }
   return xml + "</object>\n</topology>\n";
-}
-
-std::vector<std::string> write_sysfs(const fs::path& root, const std::string& topology_file, std::string_view product) {
-  const auto machine = railyard::platform::read_machine(topology_file);
-  if (!machine) throw std::runtime_error(machine.error().text);
-  if (!product.empty()) put(root / "devices/virtual/dmi/id/product_name", std::string(product));
-  put(root / "class/infiniband_verbs/abi_version", "6");
-  fs::create_directories(root / "bus/pci/devices");
-  fs::create_directories(root / "bus/pci/drivers/efa");
-
-  std::vector<std::string> names;
-  for (const railyard::platform::PciNode& node : machine->nodes) {
-    if (node.address.empty()) continue;
-    const fs::path device = root / "devices/pci" / node.address;
-    put(device / "vendor", format("0x%04x", node.vendor));
-    put(device / "device", format("0x%04x", node.device));
-    put(device / "max_link_speed", "16.0 GT/s PCIe");
-    put(device / "max_link_width", "16");
-    fs::create_symlink(device, root / "bus/pci/devices" / node.address);
-    if (!node.is_efa()) continue;
-    const unsigned bus = std::stoul(node.address.substr(5, 2), nullptr, 16);
-    const std::string name = concat("rdmap", bus, "s", std::stoul(node.address.substr(8, 2), nullptr, 16));
-    fs::create_symlink(root / "bus/pci", device / "subsystem");
-    fs::create_symlink(root / "bus/pci/drivers/efa", device / "driver");
-    // The last two bytes are the card and the function on it. A card of p5 has two, which PCI order does not alternate.
-    const auto number = static_cast<unsigned>(names.size());
-    const bool shares_card = node.device == 0xefa1;
-    put(root / "class/infiniband" / name / "node_guid",
-        format("0000:0000:0000:%02x%02x", shares_card ? number / 4 * 2 + number % 2 : number,
-               shares_card ? number / 2 % 2 : 0));
-    fs::create_symlink(device, root / "class/infiniband" / name / "device");
-    names.push_back(name);
-  }
-  return names;
 }
 
 }  // namespace softefa

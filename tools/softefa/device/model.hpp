@@ -1,11 +1,9 @@
-// The instance types that softefa can be, and the files that show one to software.
+// The instance types that softefa can be.
 #pragma once
 
 #include <cstdint>
-#include <filesystem>
 #include <string>
 #include <string_view>
-#include <vector>
 
 namespace softefa {
 
@@ -13,7 +11,7 @@ struct Model {
   std::string_view product;
   unsigned generation;  // 0 for the device id 0xefa0.
   unsigned gbits;
-  std::uint32_t abilities;
+  std::uint32_t capabilities;
   bool keeps_order;  // Within each aligned 128 bytes.
   bool announces_order;
   // Each root complex has the same GPUs and NICs.
@@ -30,10 +28,5 @@ std::string model_names();
 
 // For hwloc.
 std::string topology_of(const Model& model);
-
-// Makes a sysfs under `root` for the machine in the hwloc file. Returns the names of its EFA devices. An empty
-// `product` is a machine with no DMI.
-std::vector<std::string> write_sysfs(const std::filesystem::path& root, const std::string& topology_file,
-                                     std::string_view product);
 
 }  // namespace softefa

@@ -1,6 +1,7 @@
 // The device's own record of NICs and of all that processes have made on them.
 #pragma once
 
+#include <infiniband/verbs.h>
 #include <sys/types.h>
 
 #include <chrono>
@@ -9,18 +10,27 @@
 #include <string>
 #include <vector>
 
-#include "base/spinlock.hpp"
 #include "softefa/device/gpu_memory.hpp"
-#include "softefa/interface.hpp"
+#include "softefa/device/queues.hpp"
 
 namespace softefa {
 
 using Clock = std::chrono::steady_clock;
+using Id = std::uint32_t;  // Of any object, and its handle in commands. A registration's is also its key.
+
+// What all of a machine's NICs are.
+struct Hardware {
+  std::uint32_t part_id;
+  std::uint32_t capabilities;
+  unsigned gbits;
+  std::uint16_t sub_queues;  // Of a completion queue.
+};
 
 struct Nic {
   enum class Health : std::uint8_t { good, dead, silent };
 
   std::string name;
+  std::uint64_t guid = 0;
   Gid gid{};
   Health health = Health::good;
   double bytes_per_second = 0;  // 0 for no limit.
@@ -29,27 +39,46 @@ struct Nic {
   bool places_twice = false;
   bool has_ghosts = false;
   bool lags = false;
-  std::set<Request::Route> refused_routes;
+  std::set<MemoryKind> refused_memory;
 
-  std::map<std::uint16_t, Id> queue_pairs;  // By number.
-  std::size_t queues = 0;
+  // By the 16-bit numbers that the NIC gives them.
+  std::map<std::uint16_t, Id> domains;
+  std::map<std::uint16_t, Id> queues;
+  std::map<std::uint16_t, Id> queue_pairs;
+  struct Destination {
+    Id domain;
+    Nic* nic;
+    unsigned handles;  // All of a domain's for one NIC have the same number.
+  };
+  std::map<std::uint16_t, Destination> destinations;
   std::size_t registrations = 0;
 };
 
-// Everything belongs to a process, and goes when that does.
-struct Owned {
-  pid_t process;
+// An open device file. What was made through it lasts until every process that holds it has closed it.
+struct Context {
   Nic* nic;
+  bool is_ready = false;
+};
+
+struct Owned {
+  Id context;
+  Nic* nic;
+  pid_t process;  // The one that made it.
 };
 
 struct Domain : Owned {
-  std::map<Gid, std::pair<std::uint16_t, unsigned>> handles{};  // For each NIC, its number and how many lead to it.
-  std::uint16_t next_number = 0;
+  std::uint16_t number;
+  std::map<const Nic*, std::uint16_t> destinations{};
+  std::size_t users = 0;
 };
 
 struct Registration : Owned {
+  // Where a segment's bytes are in the process.
+  std::uint64_t place_of(const Segment& segment) const { return segment.address - iova + start; }
+
   Id domain;
-  std::uint64_t address;
+  std::uint64_t start;
+  std::uint64_t iova;
   std::uint64_t length;
   std::uint32_t access;
   GpuAllocations gpu{};  // Empty for host memory.
@@ -57,29 +86,34 @@ struct Registration : Owned {
 
 struct AddressHandle : Owned {
   Id domain;
-  Nic* to;
+  std::uint16_t number;
 };
 
 struct CompletionQueue : Owned {
-  Ring<Completion>* ring;
-  std::size_t turn;  // Among the NIC's. It decides which wire does the work of its queue pairs.
-  // For adding to the ring, and for taking the receives that complete in it.
-  std::unique_ptr<railyard::Spinlock> lock = std::make_unique<railyard::Spinlock>();
+  std::uint16_t number;  // It also decides which wire does the work of the queue pairs that send into it.
+  std::unique_ptr<CompletionRing> ring;
+  std::size_t users = 0;
 };
 
-struct Endpoint : Owned {
+struct QueuePair : Owned {
+  bool can_receive() const { return state >= IBV_QPS_RTR && state != IBV_QPS_ERR; }
+  std::uint16_t receive_sub_queue() const { return receive_queue->ring->shape.sub_queues - 1; }
+
   Id domain;
-  Id send_queue;
-  Id receive_queue;
-  Ring<Work>* sends;
-  Ring<Work>* receives;
   std::uint16_t number;
+  CompletionQueue* send_queue;
+  CompletionQueue* receive_queue;
+  std::unique_ptr<WorkQueue<SendEntry>> sends;
+  std::unique_ptr<WorkQueue<ReceiveEntry>> receives;
+  ibv_qp_cap capacity;
+  bool is_reliable;  // SRD, not UD.
   bool takes_unsolicited;
   bool is_low_latency;
-  bool is_enabled = false;
+  unsigned state = IBV_QPS_RESET;
+  unsigned resets = 0;
   std::uint32_t queue_key = 0;
-  std::uint8_t retries = 0;
-  std::size_t turn = 0;  // Its send queue's.
+  std::uint32_t packet_number = 0;
+  std::uint8_t retries = kEndlessRetries;
 };
 
 struct Limits {
@@ -88,46 +122,43 @@ struct Limits {
   std::uint64_t endpoints = kQueuePairs;
 };
 
+struct NicName {
+  std::string name;
+  std::uint64_t guid;
+};
+
 class Objects {
  public:
-  Objects(Board& board, const std::vector<std::string>& nic_names);
+  Objects(Hardware hardware, const std::vector<NicName>& names);
 
-  Reply serve(pid_t process, const Request& request, int descriptor);
-  void forget(pid_t process);
+  std::size_t nics_per_host() const { return nics.size() / kHosts; }
+  // Fits a key's 24 bits, and is not in use.
+  Id new_id();
+
+  // Any object. Nothing may still use it.
+  void destroy(Id id);
+  void close(Id context);
 
   // Whether the key opens all of the segment in that domain.
   bool allows(Id domain, const Segment& segment, std::uint32_t access) const;
 
-  Board& board;
+  const Hardware hardware;
   std::vector<Nic> nics;  // Each host's in turn.
   Limits limits;
+  Clock::duration time_for_handle{};  // To create an address handle.
+  QueueMemory queue_memory;
+  std::map<pid_t, std::uint64_t> locked_bytes;
+  std::map<std::pair<pid_t, std::uint64_t>, std::weak_ptr<GpuAllocation>> gpu_allocations;  // By CUDA's id.
+  std::map<Id, Context> contexts;
   std::map<Id, Domain> domains;
   std::map<Id, Registration> registrations;
   std::map<Id, AddressHandle> handles;
   std::map<Id, CompletionQueue> queues;
-  std::map<Id, Endpoint> endpoints;
-  std::uint64_t endpoint_changes = 0;  // How many have come or gone.
+  std::map<Id, QueuePair> queue_pairs;
+  std::uint64_t queue_pair_changes = 0;  // How many have come or gone.
 
  private:
-  Reply add_registration(const Domain& domain, const Request& request);
-  Reply add_allocation(Registration& registration, const Request& request, int descriptor);
-  Reply add_handle(Domain& domain, const Request& request);
-  Reply add_queue(pid_t process, const Request& request);
-  Reply add_endpoint(const Domain& domain, const Request& request);
-  int destroy(pid_t process, Id id);
-  Nic* find_nic(const Gid& gid);
-
-  template <class T>
-  Ring<T>* make_ring(std::uint32_t capacity);
-  template <class T>
-  void free_ring(Ring<T>* ring);
-  std::uint64_t offset_of(const void* ring) const;
-
   Id last_id_ = 0;
-  std::map<pid_t, std::uint64_t> locked_bytes_;
-  std::map<std::pair<pid_t, std::uint64_t>, std::weak_ptr<GpuAllocation>> gpu_allocations_;  // By CUDA's id.
-  std::size_t arena_used_;
-  std::multimap<std::size_t, void*> free_blocks_;  // By size.
 };
 
 }  // namespace softefa

@@ -1,135 +1,159 @@
 #include "softefa/device/server.hpp"
 
-#include <sys/mman.h>
-#include <sys/socket.h>
-#include <sys/un.h>
-#include <unistd.h>
+#include <poll.h>
+#include <sys/epoll.h>
 
 #include <algorithm>
 #include <csignal>
 #include <system_error>
 
-#include "base/text.hpp"
+#include "softefa/device/command.hpp"
 
 namespace softefa {
 namespace {
 
-constexpr std::size_t kFirstProcess = 2;
-constexpr auto kAwake = std::chrono::milliseconds(2);
+using namespace std::chrono_literals;
 
 int checked(int result, const char* what) {
   if (result < 0) throw std::system_error(errno, std::generic_category(), what);
   return result;
 }
 
-// It has no name, so it cannot be left behind.
-Board& make_arena(const std::filesystem::path& link) {
-  const int file = checked(memfd_create("softefa", MFD_CLOEXEC), "cannot make the device's memory");
-  checked(ftruncate(file, kArenaBytes), "cannot size the device's memory");
-  void* memory = mmap(nullptr, kArenaBytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_NORESERVE, file, 0);
-  checked(memory == MAP_FAILED ? -1 : 0, "cannot map the device's memory");
-  std::filesystem::create_symlink(railyard::concat("/proc/", getpid(), "/fd/", file), link);
-  return *new (memory) Board{};
+Descriptor listen_in(const std::string& folder) {
+  const sockaddr_un address = device_address(folder.c_str());
+  if (address.sun_path != folder + "/socket")
+    throw std::length_error(folder + " is too long for a socket. Set a shorter TMPDIR");
+  Descriptor made(checked(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0), "cannot make a socket"));
+  checked(bind(made.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address), "cannot name the socket");
+  checked(listen(made.get(), SOMAXCONN), "cannot listen");
+  return made;
 }
 
-int listen_at(const std::string& path) {
-  sockaddr_un address{AF_UNIX, {}};
-  if (path.size() >= sizeof address.sun_path)
-    throw std::length_error(path + " is too long for a socket. Set a shorter TMPDIR");
-  path.copy(address.sun_path, path.size());
-  const int made = checked(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0), "cannot make a socket");
-  checked(bind(made, reinterpret_cast<sockaddr*>(&address), sizeof address), "cannot name the socket");
-  checked(listen(made, SOMAXCONN), "cannot listen");
-  return made;
+pid_t maker_of(const Descriptor& socket) {
+  ucred peer{};
+  socklen_t size = sizeof peer;
+  checked(getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size), "cannot identify a process");
+  return peer.pid;
 }
 
 }  // namespace
 
-Server::Server(const std::filesystem::path& folder, const std::vector<std::string>& nic_names, Behaviour behaviour,
-               unsigned crew)
-    : objects_(make_arena(folder / "arena"), nic_names),
+Server::Server(const std::filesystem::path& folder, Hardware hardware, const std::vector<NicName>& nics,
+               Behaviour behaviour, unsigned crew)
+    : folder_(folder),
+      objects_(hardware, nics),
       wire_(objects_, behaviour),
       crew_(objects_, behaviour, crew),
-      stays_awake_(!behaviour.reorders && crew == 0 && std::thread::hardware_concurrency() >= 4),
-      sockets_{{-1, POLLIN, 0}, {listen_at(folder / "socket"), POLLIN, 0}} {}
+      stays_awake_(!behaviour.reorders && std::thread::hardware_concurrency() >= 4),
+      listener_(listen_in(folder)),
+      readiness_(checked(epoll_create1(EPOLL_CLOEXEC), "cannot make an epoll")) {
+  watch(listener_.get());
+}
 
 void Server::add_fault(const std::string& text) {
   if (!crew_.is_empty()) throw std::invalid_argument("faults need a device without --threads");
-  const Fault fault = parse_fault(text, objects_, wire_, [this](std::size_t number) {
-    if (number < users_.size() && users_[number] != 0) kill(users_[number], SIGKILL);
-  });
+  const Fault fault = parse_fault(text, {objects_, wire_, folder_, [this](std::size_t number) { kill_user(number); }});
   if (fault.delay.count() == 0) return fault.strike();
-  faults_.emplace(Clock::now() + fault.delay, fault.strike);
+  timers_.emplace(Clock::now() + fault.delay, fault.strike);
+}
+
+void Server::kill_user(std::size_t number) const {
+  const auto is_users = [&](const auto& entry) { return entry.second.process == users_[number]; };
+  if (number < users_.size() && std::ranges::any_of(objects_.domains, is_users)) kill(users_[number], SIGKILL);
 }
 
 void Server::run_until(int descriptor) {
-  sockets_[0] = {descriptor, POLLIN, 0};
-  while (sockets_[0].revents == 0) {
-    while (!faults_.empty() && faults_.begin()->first <= Clock::now()) faults_.extract(faults_.begin()).mapped()();
-    // A process rings only if it sees this flag, so the rings are looked at once more after it is set.
-    // Waking up takes longer than a message, and would be most of what a benchmark measures.
-    if (stays_awake_ && wire_.work()) awake_until_ = Clock::now() + kAwake;
-    const bool is_idle = Clock::now() >= awake_until_ &&
-                         (!crew_.is_empty() || (!wire_.work() && (board().device_sleeps = true, !wire_.work())));
-    const timespec wait = is_idle ? time_to_sleep() : timespec{};
-    const int ready = ppoll(sockets_.data(), sockets_.size(), &wait, nullptr);
-    board().device_sleeps = false;
-    if (ready > 0) serve_sockets();
+  std::array<pollfd, 2> watched{{{descriptor, POLLIN, 0}, {readiness_.get(), POLLIN, 0}}};
+  while (watched[0].revents == 0) {
+    while (!timers_.empty() && timers_.begin()->first <= Clock::now()) timers_.extract(timers_.begin()).mapped()();
+    const bool has_worked = crew_.is_empty() && wire_.work();
+    if (has_worked) last_busy_ = Clock::now();
+    const std::int64_t nanoseconds = has_worked ? 0 : std::chrono::nanoseconds(time_to_sleep()).count();
+    const timespec wait{nanoseconds / 1000000000, nanoseconds % 1000000000};
+    if (ppoll(watched.data(), watched.size(), &wait, nullptr) > 0 && watched[1].revents != 0) serve_sockets();
   }
 }
 
-timespec Server::time_to_sleep() const {
+// A doorbell is a plain store and wakes nobody. The device looks again after a quarter of the time it has been idle.
+Clock::duration Server::time_to_sleep() const {
   const Clock::time_point now = Clock::now();
-  Clock::time_point until = wire_.next_time().value_or(now + std::chrono::hours(1));
-  if (!faults_.empty()) until = std::min(until, faults_.begin()->first);
-  const std::int64_t nanoseconds = std::chrono::nanoseconds(std::max(until, now) - now).count();
-  return {nanoseconds / 1000000000, nanoseconds % 1000000000};
+  const Clock::duration idle = now - last_busy_;
+  const bool polls = crew_.is_empty() && !objects_.queue_pairs.empty();
+  // Waking up takes longer than a message, and would be most of what a benchmark measures.
+  if (polls && stays_awake_ && idle < 2ms) return 0s;
+  Clock::time_point until = now + (polls ? std::clamp<Clock::duration>(idle / 4, 10us, 1ms) : 1h);
+  until = std::min(until, wire_.next_time().value_or(until));
+  if (!timers_.empty()) until = std::min(until, timers_.begin()->first);
+  return std::max(until, now) - now;
+}
+
+void Server::watch(int socket) const {
+  epoll_event event{EPOLLIN, {.fd = socket}};
+  checked(epoll_ctl(readiness_.get(), EPOLL_CTL_ADD, socket, &event), "cannot watch a socket");
 }
 
 void Server::serve_sockets() {
   const std::lock_guard still(crew_);
-  for (std::size_t at = sockets_.size(); at-- > kFirstProcess;) {
-    const int socket = sockets_[at].fd;
-    if (sockets_[at].revents == 0 || serve(socket, processes_[socket])) continue;
-    const pid_t gone = processes_.extract(socket).mapped();
-    objects_.forget(gone);
-    std::ranges::replace(users_, gone, 0);
-    close(socket);
-    sockets_.erase(sockets_.begin() + static_cast<std::ptrdiff_t>(at));
-  }
-  if (sockets_[1].revents == 0) return;
-  const int socket = checked(accept4(sockets_[1].fd, nullptr, nullptr, SOCK_CLOEXEC), "cannot accept a process");
-  ucred peer{};
-  socklen_t size = sizeof peer;
-  checked(getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size), "cannot identify a process");
-  processes_[socket] = peer.pid;
-  sockets_.push_back({socket, POLLIN, 0});
-}
-
-// False if the process has gone.
-bool Server::serve(int socket, pid_t process) {
-  Request request;
-  iovec bytes{&request, sizeof request};
-  Attachment attachment;
-  msghdr message{nullptr, 0, &bytes, 1, &attachment, sizeof attachment, 0};
-  const ssize_t size = recvmsg(socket, &message, MSG_CMSG_CLOEXEC);
-  if (size != sizeof request) return size > 0;
-  Reply reply;
-  if (request.kind != Request::Kind::fault) {
-    if (std::ranges::count(users_, process) == 0) users_.push_back(process);
-    reply = objects_.serve(process, request, attachment.descriptor);
-    if (attachment.descriptor >= 0) close(attachment.descriptor);
-  } else {
-    try {
-      request.text.back() = '\0';
-      add_fault(request.text.data());
-    } catch (const std::invalid_argument& error) {
-      reply.error = EINVAL;
-      std::string_view(error.what()).copy(reply.text.data(), reply.text.size() - 1);
+  std::array<epoll_event, 64> events{};
+  const int count = epoll_wait(readiness_.get(), events.data(), events.size(), 0);
+  for (const epoll_event& event : std::span(events).first(std::max(count, 0))) {
+    const int socket = event.data.fd;
+    if (socket == listener_.get()) {
+      const int accepted = checked(accept4(socket, nullptr, nullptr, SOCK_CLOEXEC), "cannot accept a process");
+      connections_[accepted].socket = Descriptor(accepted);
+      watch(accepted);
+    } else if (!serve_request(connections_.at(socket))) {
+      objects_.close(connections_.extract(socket).mapped().context);
     }
   }
-  send(socket, &reply, sizeof reply, MSG_NOSIGNAL);
+  last_busy_ = Clock::now();
+}
+
+// False if every process has closed it.
+bool Server::serve_request(Connection& connection) {
+  Request request;
+  std::array<Descriptor, 2> attached;
+  if (!receive_message(connection.socket.get(), request, attached)) return false;
+  const auto caller = std::make_shared<Descriptor>(std::move(attached[0]));
+  const pid_t process = maker_of(*caller);
+  const auto is = [&](std::uint32_t command) {
+    return request.kind == Request::Kind::command && request.number == command;
+  };
+  if (is(IB_USER_VERBS_CMD_ALLOC_PD) && std::ranges::count(users_, process) == 0) users_.push_back(process);
+
+  Reply reply;
+  if (request.kind == Request::Kind::fault) {
+    reply = take_fault(request);
+  } else if (connection.context == 0) {
+    reply = open_device(connection, request);
+  } else {
+    const Owned owner{connection.context, objects_.contexts.at(connection.context).nic, process};
+    reply = serve({objects_, owner, request, std::move(attached[1])});
+  }
+  const int memory = request.kind == Request::Kind::map && reply.error == 0 ? objects_.queue_memory.file() : -1;
+  const Clock::duration delay = is(IB_USER_VERBS_CMD_CREATE_AH) ? objects_.time_for_handle : 0s;
+  timers_.emplace(Clock::now() + delay, [=] { send_message(caller->get(), reply, memory); });
   return true;
+}
+
+Reply Server::open_device(Connection& connection, const Request& request) {
+  const std::size_t count = objects_.nics_per_host();
+  if (request.kind != Request::Kind::open || request.number >= kFirstEfaDevice + count) return {.error = ENOENT};
+  if (request.number == kForeignDevice) return {.error = EPERM};  // As from a pod's device cgroup.
+  connection.context = objects_.new_id();
+  objects_.contexts[connection.context].nic =
+      &objects_.nics[request.host % kHosts * count + request.number - kFirstEfaDevice];
+  return {};
+}
+
+Reply Server::take_fault(Request request) try {
+  request.core.data.back() = '\0';
+  add_fault(request.core.data.data());
+  return {};
+} catch (const std::invalid_argument& error) {
+  Reply reply{.error = EINVAL};
+  reply.core.size = std::string_view(error.what()).copy(reply.core.data.data(), reply.core.data.size() - 1);
+  return reply;
 }
 
 }  // namespace softefa

@@ -1,7 +1,5 @@
-// The device's thread: it answers calls, moves data, and sleeps when there is neither.
+// The device's thread: it answers commands, polls doorbells and moves data, and sleeps in between.
 #pragma once
-
-#include <poll.h>
 
 #include <filesystem>
 
@@ -12,11 +10,10 @@ namespace softefa {
 
 class Server {
  public:
-  // Makes `socket` and `arena` in the folder. With a crew it only answers calls.
-  Server(const std::filesystem::path& folder, const std::vector<std::string>& nic_names, Behaviour behaviour,
+  // Makes `socket` in the folder. With a crew it only answers commands.
+  Server(const std::filesystem::path& folder, Hardware hardware, const std::vector<NicName>& nics, Behaviour behaviour,
          unsigned crew);
 
-  Board& board() { return objects_.board; }
   const Counters& counters() const { return wire_.counters; }
   bool has_overrun() { return wire_.counters.overruns + crew_.overruns() > 0; }
   void add_fault(const std::string& text);
@@ -25,19 +22,30 @@ class Server {
   void run_until(int descriptor);
 
  private:
-  void serve_sockets();
-  bool serve(int socket, pid_t process);
-  timespec time_to_sleep() const;
+  struct Connection {
+    Descriptor socket;
+    Id context = 0;  // Until it has opened a device.
+  };
 
+  Clock::duration time_to_sleep() const;
+  void watch(int socket) const;
+  void serve_sockets();
+  bool serve_request(Connection& connection);
+  Reply open_device(Connection& connection, const Request& request);
+  Reply take_fault(Request request);
+  void kill_user(std::size_t number) const;
+
+  const std::filesystem::path folder_;
   Objects objects_;
   Wire wire_;
   Crew crew_;
   const bool stays_awake_;
-  Clock::time_point awake_until_;
-  std::vector<pollfd> sockets_;  // The caller's descriptor, the listener, and then the processes.
-  std::map<int, pid_t> processes_;
-  std::vector<pid_t> users_;  // Those that have made something, in order. 0 once one has gone.
-  std::multimap<Clock::time_point, std::function<void()>> faults_;
+  Clock::time_point last_busy_;
+  const Descriptor listener_;
+  const Descriptor readiness_;  // An epoll of the listener and the connections.
+  std::map<int, Connection> connections_;
+  std::vector<pid_t> users_;  // Those that have made a protection domain, in order.
+  std::multimap<Clock::time_point, std::function<void()>> timers_;
 };
 
 }  // namespace softefa

@@ -42,7 +42,7 @@ class Wire {
   Wire(Objects& objects, Behaviour behaviour, Share share = {0, 1})
       : objects_(objects), behaviour_(behaviour), share_(share), random_(behaviour.seed) {}
 
-  // Takes new work from the rings and does a little. False if nothing can be done now.
+  // Takes new work from the send queues and does a little. False if nothing can be done now.
   bool work();
   // When something next can, unless more is posted.
   std::optional<Clock::time_point> next_time() const;
@@ -56,8 +56,14 @@ class Wire {
     std::uint32_t length;
   };
   struct Transfer {
+    std::span<const Segment> local() const;
+    const Segment& remote() const { return entry.segments[0]; }
+    std::uint64_t length() const;
+
     Id owner;
-    Work work;
+    unsigned owner_resets;
+    SendEntry entry;
+    Nic* to;                    // Null if its address handle is not the owner's.
     std::vector<Part> parts{};  // Those still to be placed.
     bool has_begun = false;
     bool is_ghost = false;
@@ -67,8 +73,8 @@ class Wire {
     std::optional<Clock::time_point> unanswered_since{};
   };
   struct Route {
-    Endpoint* from;
-    Endpoint* to;
+    QueuePair* from;
+    QueuePair* to;
   };
   struct Lagging {
     Id key;
@@ -81,23 +87,22 @@ class Wire {
   void fetch();
   void schedule(Transfer transfer, Clock::duration delay);
   Outcome step(Transfer& transfer);
-  Status check_locally(const Endpoint& from, const Work& work) const;
-  Outcome cross(Transfer& transfer, Endpoint& from, Nic& to);
+  Status check_locally(const QueuePair& from, const Transfer& transfer) const;
+  Outcome cross(Transfer& transfer, QueuePair& from);
   static Outcome pace(Transfer& transfer, Nic& from, Nic& to);
   Outcome deliver_packet(Transfer& transfer, Route route);
   Outcome move_bytes(Transfer& transfer, Route route);
   Status move_part(Transfer& transfer, Route route);
-  std::optional<Work> take_receive(const Endpoint& endpoint);
-  Outcome refuse_for_now(Transfer& transfer, const Endpoint& from);
-  std::vector<Part> cut(const Work& work, bool twice);
+  Outcome refuse_for_now(Transfer& transfer, const QueuePair& from);
+  std::vector<Part> cut(const Transfer& transfer, bool twice);
   void refuse_if_shared() const;
   bool load(const Segment& segment, std::uint32_t offset, std::span<std::byte> bytes) const;
   void store(const Segment& segment, std::uint32_t offset, std::span<const std::byte> bytes, bool in_order);
   void release_lagging(const Nic& nic);
-  void announce(const Transfer& transfer, Route route, Verb verb, std::optional<std::uint64_t> cookie, Status status,
-                std::uint64_t place = 0);
+  void announce(const Transfer& transfer, Route route, const std::optional<Receive>& receive, Status status);
   Outcome finish(Transfer& transfer, Status status);
-  void push(Id queue, const Completion& completion);
+  Outcome finish_remotely(Transfer& transfer, const QueuePair& from, Status status);
+  void push(const CompletionQueue& queue, std::uint16_t sub_queue, const CompletionEntry& entry);
 
   Objects& objects_;
   const Behaviour behaviour_;
@@ -106,9 +111,9 @@ class Wire {
   std::set<std::pair<const Nic*, const Nic*>> answered_;  // Who has heard from whom.
   std::deque<Transfer> ready_;
   std::multimap<Clock::time_point, Transfer> waiting_;
-  std::uint64_t endpoint_changes_ = 0;
-  std::vector<std::pair<Id, Endpoint*>> own_;  // Its share as of then, so that more threads do not slow each one.
-  std::vector<std::pair<Id, Endpoint*>> busy_;
+  std::uint64_t queue_pair_changes_ = 0;
+  std::vector<std::pair<Id, QueuePair*>> own_;  // Its share as of then, so that more threads do not slow each one.
+  std::vector<std::pair<Id, QueuePair*>> busy_;
   std::vector<std::byte> buffer_;
   std::map<const Nic*, std::vector<Lagging>> lagging_;
 };

@@ -13,6 +13,7 @@
 #include <optional>
 
 #include "softefa/cuda.hpp"
+#include "softefa/interface.hpp"
 
 namespace softefa::cuda {
 namespace {
@@ -22,6 +23,7 @@ using Handle = std::uint64_t;  // Of an allocation: a descriptor of its file.
 
 constexpr int kInvalidValue = 1;
 constexpr int kNoContext = 201;
+constexpr int kNotSupported = 801;
 
 struct Mapping {
   Address address;
@@ -98,6 +100,14 @@ extern "C" {
 
 int cuInit(unsigned /*flags*/) { return 0; }
 int cuGetErrorName(int /*code*/, const char** name) { return give(name, "an error of softefa's GPU"); }
+int cuDeviceGetCount(int* count) {
+  const char* all = std::getenv(kGpusVariable);
+  const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
+  *count = all == nullptr ? 1 : std::atoi(all);
+  if (visible == nullptr) return 0;
+  const std::string_view list = visible;
+  return give(count, std::min(*count, list.empty() ? 0 : static_cast<int>(std::ranges::count(list, ',')) + 1));
+}
 int cuDeviceGetAttribute(int* value, int /*attribute*/, int /*device*/) { return give(value, 1); }
 int cuDevicePrimaryCtxRetain(void** context, int /*device*/) { return give(context, &last_id); }
 int cuDevicePrimaryCtxRelease_v2(int /*device*/) { return 0; }
@@ -158,7 +168,10 @@ int cuIpcOpenMemHandle_v2(Address* address, IpcHandle handle, unsigned /*flags*/
 }
 int cuIpcCloseMemHandle(Address address) { return remove(address, true); }
 
-int cuMemGetHandleForAddressRange(int* file, Address address, std::size_t size, int /*type*/, Handle /*flags*/) {
+int cuMemGetHandleForAddressRange(int* file, Address address, std::size_t size, int /*type*/, Handle flags) {
+  // Only a GPU with a link to its CPU besides PCIe has a choice of mapping, and there a NIC needs the one over PCIe.
+  constexpr Handle kOverPcie = 1;
+  if (flags != (std::getenv(kCoherentVariable) != nullptr ? kOverPcie : 0)) return kNotSupported;
   if (!mapping_at(address) || (address | size) % getpagesize() != 0) return kInvalidValue;
   return give(file, make_file(size));
 }

@@ -1,0 +1,135 @@
+// The device files, and the parts of sysfs that software reads without regard to SYSFS_PATH.
+// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): the names in the system's headers are not ours.
+#undef _FORTIFY_SOURCE  // It would define some of these functions in the headers.
+#include <dirent.h>
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+
+#include <cstdarg>
+#include <cstdlib>
+#include <string>
+
+#include "softefa/preload/preload.hpp"
+
+// What programs call in place of `stat` and `fstat` if they were built for a glibc before 2.33, as conda's are.
+// NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming)
+extern "C" int __xstat(int version, const char* file, struct stat* status);
+extern "C" int __fxstat(int version, int descriptor, struct stat* status);
+
+namespace softefa {
+namespace {
+
+constexpr std::string_view kDeviceFiles = "/dev/infiniband/uverbs";
+
+bool is_in_folder(std::string_view path) {
+  return path.starts_with("/dev/infiniband") || path.starts_with("/sys/class/infiniband") ||
+         path == "/sys/devices/virtual/dmi/id/product_name" ||
+         (path.starts_with("/sys/bus/pci/devices/") && path.find("/max_link_") != std::string_view::npos);
+}
+
+// Calls `function` with the path, or with its counterpart in the device's folder.
+template <class Function>
+auto redirected(const char* path, Function function) {
+  const char* volatile const given = path;  // The headers say that it cannot be null, but the kernel takes that.
+  if (given == nullptr || !is_in_folder(path) || folder() == nullptr) return function(path);
+  return function((folder() + std::string(path)).c_str());
+}
+
+int open_device(const char* path) {
+  const char* host = std::getenv(kHostVariable);
+  Descriptor connection = connect_to_device();
+  const int error = call(connection.get(), {.kind = Request::Kind::open,
+                                            .number = static_cast<unsigned>(std::atoi(path + kDeviceFiles.size())),
+                                            .host = host == nullptr ? 0 : static_cast<unsigned>(std::atoi(host))})
+                        .error;
+  return error == 0 ? connection.release() : fail_with(error);
+}
+
+int open_file(int parent, const char* path, int flags, va_list more) {
+  const mode_t mode = (flags & O_CREAT) != 0 || (flags & O_TMPFILE) == O_TMPFILE ? va_arg(more, mode_t) : 0;
+  return redirected(path, [&](const char* file) {
+    if (file != path && std::string_view(path).starts_with(kDeviceFiles)) return open_device(path);
+    return SOFTEFA_NEXT(openat)(parent, file, flags, mode);
+  });
+}
+
+// rdma-core wants the character device that it was told of, and the device files are links to this one.
+int as_character_device(int result, int descriptor, struct stat* status) {
+  return result == 0 && S_ISSOCK(status->st_mode) && is_device_file(descriptor) ? stat("/dev/null", status) : result;
+}
+
+}  // namespace
+
+bool is_device_file(int descriptor) {
+  const int error = errno;
+  sockaddr_un peer{};
+  socklen_t size = sizeof peer;
+  const bool is_connected = getpeername(descriptor, reinterpret_cast<sockaddr*>(&peer), &size) == 0;
+  errno = error;
+  return is_connected && peer.sun_family == AF_UNIX && folder() != nullptr &&
+         std::strncmp(peer.sun_path, device_address(folder()).sun_path, sizeof peer.sun_path) == 0;
+}
+
+}  // namespace softefa
+
+using namespace softefa;
+
+extern "C" {
+
+int open(const char* path, int flags, ...) {
+  va_list more;
+  va_start(more, flags);
+  const int result = open_file(AT_FDCWD, path, flags, more);
+  va_end(more);
+  return result;
+}
+
+int openat(int parent, const char* path, int flags, ...) {
+  va_list more;
+  va_start(more, flags);
+  const int result = open_file(parent, path, flags, more);
+  va_end(more);
+  return result;
+}
+
+std::FILE* fopen(const char* path, const char* mode) {
+  return redirected(path, [&](const char* file) { return SOFTEFA_NEXT(fopen)(file, mode); });
+}
+
+DIR* opendir(const char* path) { return redirected(path, SOFTEFA_NEXT(opendir)); }
+
+int access(const char* path, int mode) noexcept {
+  return redirected(path, [&](const char* file) { return SOFTEFA_NEXT(access)(file, mode); });
+}
+
+int stat(const char* path, struct stat* status) noexcept {
+  return redirected(path, [&](const char* file) { return fstatat(AT_FDCWD, file, status, 0); });
+}
+
+int fstat(int descriptor, struct stat* status) noexcept {
+  if (descriptor < 0) return fail_with(EBADF);
+  return as_character_device(fstatat(descriptor, "", status, AT_EMPTY_PATH), descriptor, status);
+}
+
+int __xstat(int /*version*/, const char* path, struct stat* status) { return stat(path, status); }
+int __fxstat(int /*version*/, int descriptor, struct stat* status) { return fstat(descriptor, status); }
+
+// The offset is a key that a command has given out, for a queue or a doorbell.
+void* mmap(void* address, std::size_t length, int protection, int flags, int descriptor, off_t offset) noexcept {
+  Descriptor memory;
+  if ((flags & MAP_ANONYMOUS) == 0 && is_device_file(descriptor)) {
+    const MapRange range{static_cast<std::uint64_t>(offset), length};
+    errno = call(descriptor, {.kind = Request::Kind::map, .core = Bytes::of(range)}, -1, &memory).error;
+    if (!memory) return MAP_FAILED;
+  }
+  return SOFTEFA_NEXT(mmap)(address, length, protection, flags, memory ? memory.get() : descriptor, offset);
+}
+
+// With 64-bit pointers these are the same functions.
+[[gnu::alias("open")]] int open64(const char* path, int flags, ...);
+[[gnu::alias("openat")]] int openat64(int parent, const char* path, int flags, ...);
+[[gnu::alias("fopen")]] std::FILE* fopen64(const char* path, const char* mode);
+}
+// NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming)
+// NOLINTEND(readability-inconsistent-declaration-parameter-name)

@@ -1,0 +1,36 @@
+// libsoftefa.so stands where the kernel would. It takes the C library's calls that are meant for the RDMA subsystem,
+// and passes on all others. rdma-core and libfabric run above it unchanged.
+#pragma once
+
+#include <dlfcn.h>
+
+#include <cstdint>
+
+#include "softefa/client.hpp"
+
+// The definition that this library's hides.
+#define SOFTEFA_NEXT(function)                                                                       \
+  [] {                                                                                               \
+    static auto* const found = reinterpret_cast<decltype(&(function))>(dlsym(RTLD_NEXT, #function)); \
+    return found;                                                                                    \
+  }()
+
+namespace softefa {
+
+inline int fail_with(int error) {
+  errno = error;
+  return -1;
+}
+
+// Whether it is an open /dev/infiniband/uverbsN.
+bool is_device_file(int descriptor);
+
+// A datagram socket that reads what is written to it. Its address starts with kOwnSocket.
+inline constexpr std::string_view kOwnSocket{"\0softefa", 8};
+int socket_to_self();
+
+bool is_on_gpu(std::uint64_t address);
+// Lets the device map the GPU allocations under a registration.
+bool share_gpu_memory(int device, std::uint32_t registration, std::uint64_t address, std::uint64_t length);
+
+}  // namespace softefa
