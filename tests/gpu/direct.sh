@@ -8,36 +8,10 @@
 set -u
 top=$(cd "$(dirname "$0")/../.." && pwd)
 [ $# -ge 3 ] || { sed -n '2,7s/^# \{0,1\}//p' "$0" >&2 && exit 2; }
-# shellcheck source=tests/support/tally.sh
-. "$top/tests/support/tally.sh"
-prefix=$(cd "$1" && pwd) && programs=$2/tests && nccl_tests=${4-} || exit 2
-export LD_LIBRARY_PATH="$prefix/lib:$3${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}" NCCL_NET_PLUGIN=railyard NCCL_NET=Libfabric
+# shellcheck source=tests/gpu/setup.sh
+. "$top/tests/gpu/setup.sh"
+nccl_tests=${4-}
 shift $(($# < 4 ? $# : 4))
-
-# The real GPU is nowhere near the simulated machine's NICs.
-export NCCL_NET_GDR_LEVEL=SYS NCCL_DEBUG=INFO NCCL_DEBUG_SUBSYS=INIT,REG
-if ! nvidia-smi -L >/dev/null 2>&1; then
-  skip "there is no GPU" "all tests of GPUDirect RDMA"
-  finish
-fi
-
-# on [OPTION...] PLATFORM [NAME=VALUE...] COMMAND...
-on() {
-  options=
-  while [ "${1#-}" != "$1" ]; do options="$options $1" && shift; done
-  platform=$1
-  shift
-  # shellcheck disable=SC2086
-  timeout "${RAILYARD_TIMEOUT:-600}" "$prefix/bin/softefa" $options "$platform" "$top/scripts/loopback.sh" env "$@"
-}
-
-# directly PATTERN [OPTION...] PLATFORM ...: it passes, and NCCL says GDRDMA of every connection.
-directly() {
-  wanted=$1
-  shift
-  passes_with "via NET/Libfabric/[0-9]+/GDRDMA" on "$@" && output_has "$wanted" &&
-    ! printf '%s\n' "$output" | grep 'via NET' | grep -v GDRDMA
-}
 
 plugin() {
   unset NCCL_DEBUG

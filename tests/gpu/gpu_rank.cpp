@@ -63,7 +63,7 @@ void send_and_receive(const GpuRank& rank, std::size_t count, int to, std::size_
   rank.check(rank.nccl.receive(rank.output + target, count, ncclUint32, from, rank.comm, rank.stream));
 }
 
-constexpr std::array<Collective, 6> kCollectives{{
+constexpr std::array<Collective, 7> kCollectives{{
     {"all-reduce", false, false,
      [](const GpuRank& rank, std::size_t count) {
        rank.check(rank.nccl.all_reduce(rank.input, rank.output, count, ncclUint32, ncclSum, rank.comm, rank.stream));
@@ -91,6 +91,11 @@ constexpr std::array<Collective, 6> kCollectives{{
        rank.check(rank.nccl.broadcast(rank.input, rank.output, count, ncclUint32, 1, rank.comm, rank.stream));
      },
      [](const GpuRank& rank, std::size_t, std::size_t index) { return rank.input_of(1, index); }},
+    {"reduce", false, false,
+     [](const GpuRank& rank, std::size_t count) {
+       rank.check(rank.nccl.reduce(rank.input, rank.output, count, ncclUint32, ncclSum, 1, rank.comm, rank.stream));
+     },
+     [](const GpuRank& rank, std::size_t, std::size_t index) { return sum_at(rank, index); }, true},
     {"send/recv", false, false,
      [](const GpuRank& rank, std::size_t count) {
        rank.check(rank.nccl.group_start());
@@ -150,7 +155,8 @@ double GpuRank::run(const Collective& collective, std::size_t bytes, int repeats
                     const std::function<void()>& meanwhile) {
   std::size_t count = bytes / sizeof(Element);
   if (collective.deals_in_blocks) count = std::max<std::size_t>(count / ranks, 1) * ranks;
-  const std::size_t outputs = comm == nullptr ? 0 : collective.output_is_one_block ? count / ranks : count;
+  const bool has_output = comm != nullptr && (number == 1 || !collective.only_rank_1_has_output);
+  const std::size_t outputs = !has_output ? 0 : collective.output_is_one_block ? count / ranks : count;
 
   ++run_;
   for_each_index(count, [&](std::size_t index) { host_[index] = input_of(number, index); });

@@ -23,6 +23,7 @@ struct Collective {
   bool output_is_one_block;
   void (*enqueue)(const GpuRank& rank, std::size_t count);
   Element (*expected)(const GpuRank& rank, std::size_t count, std::size_t index);
+  bool only_rank_1_has_output = false;
 };
 
 // All-reduce comes first.

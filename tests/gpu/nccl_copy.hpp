@@ -41,6 +41,7 @@ class NcclCopy {
   RAILYARD_NCCL_CALL(all_gather, ncclAllGather);
   RAILYARD_NCCL_CALL(reduce_scatter, ncclReduceScatter);
   RAILYARD_NCCL_CALL(broadcast, ncclBroadcast);
+  RAILYARD_NCCL_CALL(reduce, ncclReduce);
   RAILYARD_NCCL_CALL(send, ncclSend);
   RAILYARD_NCCL_CALL(receive, ncclRecv);
   RAILYARD_NCCL_CALL(group_start, ncclGroupStart);
