@@ -27,6 +27,9 @@ check "another type with its NICs is not" starts_with "in no order" trn2.48xlarg
 check "even under p5en's name" starts_with "in no order" trn2.48xlarge OFI_NCCL_FORCE_PRODUCT_NAME=p5en
 check "which counts where DMI is hidden" starts_with "in 128-byte order" "" OFI_NCCL_FORCE_PRODUCT_NAME=p5en
 
+check "a GB200's dmabuf is mapped over PCIe" passes_with "GPUDirect RDMA works by dmabuf" \
+  on_softefa --gpu p6e-gb200 ./railyard doctor
+
 # is_refused LIBFABRIC PLATFORM NAME=VALUE...: the first variable is named in a report, and nothing aborts.
 is_refused() {
   libfabric=$1 machine=$2
