@@ -83,7 +83,8 @@ src_libofi_a_SOURCES = \
   src/ofi/queue_sizes.cpp src/ofi/queue_sizes.hpp \
   src/ofi/region_cache.cpp src/ofi/region_cache.hpp \
   src/ofi/sinks.cpp src/ofi/sinks.hpp \
-  src/ofi/trial.cpp src/ofi/trial.hpp
+  src/ofi/trial.cpp src/ofi/trial.hpp \
+  src/ofi/verbs_filter.cpp src/ofi/verbs_filter.hpp
 
 # NCCL opens the plugin by name and nothing links it, so it is built as a program and needs no Libtool.
 # It is never unloaded, because NCCL before 2.28 closes it with no call that could stop its thread.

@@ -4,12 +4,14 @@
 
 #include <cstdarg>
 #include <cstdio>
+#include <set>
 
 #include "base/environment.hpp"
 #include "base/settings.hpp"
 #include "cli/commands.hpp"
 #include "cli/lookup.hpp"
 #include "cli/report.hpp"
+#include "platform/sysfs.hpp"
 
 namespace railyard::cli {
 namespace {
@@ -86,8 +88,13 @@ void check_settings(Findings& findings, bool plugin_will) {
 }
 
 void check_limits(Findings& findings) {
+  std::set<std::string> other_makers;
+  for (const platform::VerbsDevice& device : platform::verbs_devices()) {
+    if (!device.is_efa) other_makers.insert(device.file);
+  }
   std::error_code ignored;
   for (const auto& entry : std::filesystem::directory_iterator("/dev/infiniband", ignored)) {
+    if (other_makers.contains(entry.path())) continue;
     if (entry.path().filename().string().starts_with("uverbs") && access(entry.path().c_str(), R_OK | W_OK) != 0) {
       findings.push_back({"devices", Verdict::failure,
                           concat("this user cannot open ", entry.path().string(),

@@ -1,7 +1,11 @@
 #include "platform/sysfs.hpp"
 
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <array>
+#include <cerrno>
 #include <cstdio>
 #include <filesystem>
 #include <fstream>
@@ -29,6 +33,10 @@ std::string pci_ancestor(const fs::path& device) {
     if (fs::canonical(path / "subsystem", error).filename() == "pci") return path;
   }
   return "";
+}
+
+bool is_efa_device(const fs::path& device) {
+  return read<std::string>(device / "vendor") == "0x1d0f" && read<std::string>(device / "device").starts_with("0xefa");
 }
 
 }  // namespace
@@ -60,8 +68,7 @@ EfaHardware efa_hardware() {
   EfaHardware best = EfaHardware::absent;
   for (const auto& entry : fs::directory_iterator(sysfs() / "bus/pci/devices", error)) {
     const fs::path& device = entry.path();
-    if (read<std::string>(device / "vendor") != "0x1d0f" || !read<std::string>(device / "device").starts_with("0xefa"))
-      continue;
+    if (!is_efa_device(device)) continue;
     EfaHardware state = fs::exists(device / "driver", error) ? EfaHardware::ready : EfaHardware::without_driver;
     for (const auto& verbs : fs::directory_iterator(device / "infiniband_verbs", error)) {
       if (!fs::exists("/dev/infiniband" / verbs.path().filename(), error)) state = EfaHardware::without_device_files;
@@ -69,6 +76,22 @@ EfaHardware efa_hardware() {
     best = std::max(best, state);
   }
   return best;
+}
+
+// A container's rule on devices shows only when the file is opened.
+std::vector<VerbsDevice> verbs_devices() {
+  std::vector<VerbsDevice> devices;
+  std::error_code error;
+  for (const auto& entry : fs::directory_iterator(sysfs() / "class/infiniband_verbs", error)) {
+    VerbsDevice device{read<std::string>(entry.path() / "ibdev"), "/dev/infiniband" / entry.path().filename()};
+    if (device.name.empty()) continue;
+    device.is_efa = is_efa_device(sysfs() / "class/infiniband" / device.name / "device");
+    const int descriptor = open(device.file.c_str(), O_RDWR | O_CLOEXEC);
+    device.open_error = descriptor < 0 ? errno : 0;
+    if (descriptor >= 0) close(descriptor);
+    if (device.open_error != ENOENT) devices.push_back(std::move(device));
+  }
+  return devices;
 }
 
 }  // namespace railyard::platform

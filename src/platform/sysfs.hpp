@@ -2,6 +2,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "platform/devices.hpp"
 
@@ -18,5 +19,16 @@ std::string product_name();
 // How far EFA has come on this host.
 enum class EfaHardware { absent, without_driver, without_device_files, ready };
 EfaHardware efa_hardware();
+
+struct VerbsDevice {
+  std::string name;
+  std::string file;
+  bool is_efa = false;
+  int open_error = 0;
+
+  bool is_usable_efa() const { return is_efa && open_error == 0; }
+};
+// Those whose file is in /dev/infiniband, as libibverbs lists no other.
+std::vector<VerbsDevice> verbs_devices();
 
 }  // namespace railyard::platform

@@ -11,7 +11,7 @@ make_there() { "$MAKE" -s "$1" DESTDIR="$root" prefix=/usr exec_prefix=/usr libd
 
 exports_only_tables() {
   [ "$(nm -D --defined-only "$library" | awk '{print $3}' | sort)" = \
-    "$({ seq -f ncclNetPlugin_v%g 6 12 && seq -f ncclTunerPlugin_v%g 1 6; } | sort)" ]
+    "$({ seq -f ncclNetPlugin_v%g 6 12 && seq -f ncclTunerPlugin_v%g 1 6 && echo ibv_get_device_list; } | sort)" ]
 }
 
 # What make would run if every source of src had changed. Its -B would empty the files of dependencies.
@@ -39,7 +39,7 @@ check "it installs" make_there install
 check "another plugin's file is left alone" grep -qx theirs "$prefix/lib/libnccl-net-ofi.so"
 check_unless "$(grep -q '^COMPAT_NAMES' Makefile || echo "configured without them")" \
   "aws-ofi-nccl's other names lead to the plugin" has_the_other_names
-check "only NCCL's tables are exported" exports_only_tables
+check "only NCCL's tables and the filter of verbs devices are exported" exports_only_tables
 check_unless "${SANITIZERS:+a sanitized build is not shipped}" "all that is installed is optimised as the builder asked" \
   keeps_the_builders_flags
 check "it links libfabric, hwloc and the runtimes, and nothing else" needs_only_libfabric

@@ -73,6 +73,25 @@ no_cli=$([ -x railyard ] || echo "the command was not built: install CLI11")
 check_unless "$no_cli" "so does doctor" fails_with "failure +start +cannot start: [^:]* on rdmap68s0" crowded ./railyard doctor
 check_unless "$no_cli" "and selftest" fails_with "failure +host +[^:]* on rdmap68s0" crowded ./railyard selftest -o "$work/report"
 
+# foreign LIBFABRIC [NAME=VALUE...] COMMAND...
+foreign() {
+  libfabric=$1
+  shift
+  on_softefa_with "$libfabric" --gpu --fault=foreign-device p6-b200 OFI_NCCL_DISABLE_GDR_REQUIRED_CHECK=1 "$@"
+}
+new=$RAILYARD_OTHER_LIBFABRIC old=${RAILYARD_OLD_EFA_LIBFABRIC-}
+no_old=$([ -e "$old/libfabric.so.1" ] || echo "there is no libfabric 1.22: set RAILYARD_OLD_EFA_LIBFABRIC to its lib folder")
+# shellcheck disable=SC2086,SC2016
+{
+  check "another maker's device that cannot be opened hides no EFA device" passes_with "left out.*device 7: .*passed" foreign "$new" $job
+  check_unless "$no_old" "nor on libfabric 1.22" passes_with "left out.*device 7: .*passed" foreign "$old" $job
+  check "it is named where the program has loaded libfabric first" fails_with \
+    "cannot start: the verbs device [^ ]* cannot be opened \(/dev/infiniband/uverbs.*out of the container" \
+    foreign "$new" sh -c 'LD_PRELOAD="$LD_PRELOAD libfabric.so.1" exec "$@"' - $job
+}
+check_unless "$no_cli" "doctor passes with such a device" passes_with "each of 8.*will use EFA" foreign "$new" ./railyard doctor
+check_unless "$no_cli" "and topo draws the host" passes_with "device 7: " foreign "$new" ./railyard topo
+
 # In a network namespace whose first interface is as an EKS node's, and whose second has such an address first.
 cat >"$work/eks" <<'END'
 #!/bin/sh

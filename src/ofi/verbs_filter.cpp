@@ -1,0 +1,88 @@
+#include "ofi/verbs_filter.hpp"
+
+#include <dlfcn.h>
+#include <rdma/fabric.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cerrno>
+#include <cstdio>
+
+#include "base/log.hpp"
+#include "base/text.hpp"
+#include "platform/sysfs.hpp"
+
+namespace railyard::ofi {
+namespace {
+
+using platform::VerbsDevice;
+
+thread_local bool is_filtering = false;
+std::atomic<bool> has_filtered = false;
+
+// libibverbs also has these for programs that were built on its first release.
+template <class Function>
+Function* in_libibverbs(const char* name) {
+  constexpr const char* kVersion = "IBVERBS_1.1";
+  void* function = dlvsym(RTLD_NEXT, name, kVersion);
+  if (void* library = function == nullptr ? dlopen("libibverbs.so.1", RTLD_NOW | RTLD_NOLOAD) : nullptr)
+    function = dlvsym(library, name, kVersion);
+  return reinterpret_cast<Function*>(function);
+}
+
+std::string why_unusable(const VerbsDevice& device) {
+  return device.open_error != 0
+             ? concat(device.name, " cannot be opened (", device.file, ": ", describe_errno(device.open_error), ")")
+             : device.name + " is not EFA";
+}
+
+// What is taken out of the list keeps a reference, to a record that libibverbs holds for the whole process anyway.
+int keep_usable(void** list, int count) {
+  const std::vector<VerbsDevice> devices = platform::verbs_devices();
+  auto* const name_of = in_libibverbs<const char*(void*)>("ibv_get_device_name");
+  if (name_of == nullptr || std::ranges::none_of(devices, &VerbsDevice::is_usable_efa)) return count;
+  void** const end = std::remove_if(list, list + count, [&](void* listed) {
+    const auto device = std::ranges::find(devices, name_of(listed), &VerbsDevice::name);
+    if (device == devices.end() || device->is_usable_efa()) return false;
+    const std::string text = why_unusable(*device) + ", so it is left out";
+    device->is_efa ? log::alert(text) : log::info(text);
+    return true;
+  });
+  *end = nullptr;
+  has_filtered = true;
+  return static_cast<int>(end - list);
+}
+
+}  // namespace
+
+VerbsFilter::VerbsFilter() { is_filtering = true; }
+VerbsFilter::~VerbsFilter() { is_filtering = false; }
+
+std::optional<std::string> unfiltered_device() {
+  if (has_filtered) return std::nullopt;
+  const std::vector<VerbsDevice> devices = platform::verbs_devices();
+  const bool skips_other_makers = fi_version() >= FI_VERSION(2, 2);
+  const auto device = std::ranges::find_if(
+      devices, [&](const VerbsDevice& one) { return one.open_error != 0 || (!one.is_efa && !skips_other_makers); });
+  if (device == devices.end()) return std::nullopt;
+  return concat("the verbs device ", why_unusable(*device), ", and libfabric then gives up all EFA devices. ",
+                device->open_error != 0 ? "Let this user or container open that file" : "Use libfabric 2.2 or later",
+                device->is_efa ? "" : concat(", or keep ", device->file, " out of the container"));
+}
+
+}  // namespace railyard::ofi
+
+extern "C" [[gnu::visibility("default")]] void** ibv_get_device_list(int* count) {
+  using namespace railyard::ofi;
+  auto* const list_all = in_libibverbs<void**(int*)>("ibv_get_device_list");
+  int listed = 0;
+  if (list_all == nullptr) errno = ENOSYS;
+  void** const list = list_all == nullptr ? nullptr : list_all(&listed);
+  try {
+    if (list != nullptr && is_filtering) listed = keep_usable(list, listed);
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "railyard: cannot look at the verbs devices: %s\n", error.what());
+  }
+  if (count != nullptr) *count = listed;
+  return list;
+}
