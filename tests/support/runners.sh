@@ -28,6 +28,7 @@ check_unless "$no_gtest" "a filter that matches passes" exits 0 $unit --gtest_fi
 for filter in 'Nothing.*' 'Settings.*:Settings.[A-Z]*' 'Settings.*-Nothing.*' '-*'; do
   check_unless "$no_gtest" "the filter $filter fails" fails_with "0 passed|matches no test" $unit --gtest_filter="$filter"
 done
+check_unless "$no_gtest" "so does listing by such a filter" exits 1 $unit --gtest_list_tests --gtest_filter='Settings.*:Nothing.*'
 check_unless "$no_gtest" "GTEST_FILTER may exclude another program's tests" exits 0 env GTEST_FILTER='Settings.*-Nothing.*' $unit
 check_unless "$no_gtest" "a run of no seed fails" fails_with "no seed" env RAILYARD_SEEDS=0 $unit --gtest_filter='Jobs.Outlast*'
 

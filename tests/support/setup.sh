@@ -39,7 +39,8 @@ on_softefa_with() (
 # A peer that is forked after libfabric has started shares its parent's device files, so the kernel would keep its queue
 # pairs after it has died.
 each_on_softefa() {
-  names=$(tests/functional/plugin_tests --gtest_list_tests --gtest_filter="$1" | awk '/^[^ ]/ { suite = $1 } /^ / { print suite $1 }')
+  listed=$(tests/functional/plugin_tests --gtest_list_tests --gtest_filter="$1") || check "a pattern of $1 matches no test" false
+  names=$(echo "$listed" | awk '/^[^ ]/ { suite = $1 } /^ / { print suite $1 }')
   [ -n "$names" ] || check "$1 matches no test" false
   shift
   for name in $names; do add_tally on_softefa "$@" tests/functional/plugin_tests --gtest_filter="$name"; done

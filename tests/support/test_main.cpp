@@ -50,7 +50,7 @@ int main(int argc, char** argv) {
   GTEST_FLAG_SET(death_test_style, "threadsafe");
   testing::InitGoogleMock(&argc, argv);
   const int status = RUN_ALL_TESTS();
-  if (GTEST_FLAG_GET(list_tests)) return status;
+  if (GTEST_FLAG_GET(list_tests)) return count_unmatched_patterns() > 0 ? EXIT_FAILURE : status;
   const testing::UnitTest& all = *testing::UnitTest::GetInstance();
   int failed = all.failed_test_count() + count_unmatched_patterns();
   if (failed == 0 && (all.test_to_run_count() == 0 || GTEST_FLAG_GET(repeat) == 0)) {
