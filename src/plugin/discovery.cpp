@@ -162,6 +162,9 @@ Status settle(Host& host, const LoadedSettings& loaded) {
   host.copies_in_threads = quirks.is_tcp && !quirks.is_layered_tcp && !quirks.recovers &&
                            settings.tcp_thread_min_cpus > 0 && usable_processors() >= settings.tcp_thread_min_cpus;
 
+  if (quirks.is_efa) {
+    for (const std::string& note : platform::shortcomings(nics, site)) log::warn(note);
+  }
   announce(host, loaded);
   warn_of_emulated_writes(host);
   if (Status reached = settle_gpu_direct(host); !reached) return reached;

@@ -109,7 +109,6 @@ Status NcclSettings::plan_defaults() {
 
 Status NcclSettings::plan_topology(const Host& host, const std::vector<platform::Nic>& nics,
                                    const platform::Site& site) {
-  for (const std::string& note : platform::shortcomings(nics, site)) log::warn(note);
   const std::uint64_t hash = platform::nccl_host_hash(variable_("NCCL_HOSTID"), release_);
   const auto file = platform::topology_file(platform::nccl_topology(site.machine, nics, host.devices, hash),
                                             variable_("NCCL_TOPO_FILE"));
