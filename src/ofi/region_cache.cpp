@@ -29,7 +29,7 @@ Result<Region*> RegionCache::acquire(const Range& range, Allocations allocations
   made->cache = this;
   const std::lock_guard lock(mutex_);
   entries_.emplace(std::piecewise_construct, std::tuple(made->begin),
-                   std::forward_as_tuple(std::move(*region), range, std::move(allocations), communicator));
+                   std::tuple(std::move(*region), range, std::move(allocations), communicator));
   return made;
 }
 

@@ -62,8 +62,8 @@ Result<proto::SendConnection*> LockedEngine::connect(const wire::Handle& handle,
   std::optional<Result<proto::SendConnection*>> connection;
   domains_->address_handles().hold(
       [&] {
-        std::vector<proto::RailAddress> addresses;
-        for (unsigned rail = 0; rail < handle.rails; ++rail) addresses.push_back({rail, handle.addresses[rail]});
+        std::vector<proto::RailAddress> addresses(handle.rails);
+        for (unsigned rail = 0; rail < handle.rails; ++rail) addresses[rail] = {rail, handle.addresses[rail]};
         return addresses;
       },
       [&] { connection = access()->connect(handle, requirements); });

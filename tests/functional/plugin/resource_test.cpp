@@ -158,7 +158,19 @@ TEST(Resources, ALimitOnOpenFilesIsNamedWithItsValue) {
   });
 }
 
+// `init` opens every device, which is slow to repeat.
+std::string first_device() {
+  std::string name;
+  with_net([&](Scope&, Net& net) {
+    Properties properties{};
+    check(net.properties(0, properties), "getProperties");
+    name = properties.name;
+  });
+  return name;
+}
+
 TEST(Resources, StayFlatOverInitAndFinalize) {
+  const Variable one_device("OFI_NCCL_DEVICES", first_device().c_str());
   const auto cycle = [](int times) {
     for (; times > 0; --times) with_link([](Scope&, Net&, const Link& link) { exchange(link, short_script()); });
   };
@@ -249,6 +261,7 @@ TEST(Resources, ACloseReportsARegistrationThatItCouldNotRelease) {
 }
 
 TEST(Resources, AFailureToOpenAnythingIsAnErrorThatLeaksNothing) {
+  const Variable one_device("OFI_NCCL_DEVICES", first_device().c_str());
   for (int opens = 0;; ++opens) {
     fabric_spy().opens_until_failure = opens;
     const std::string failure = failure_of(
