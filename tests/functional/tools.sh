@@ -48,7 +48,7 @@ finds "a closed security group" "rails +.*security group" --fault=drop-all p6-b2
 finds "too little locked memory" "start +.*ulimit -l" --fault=locked-memory:1m p6-b200
 finds "one NIC cannot reach the GPU" "start +cannot start: no GPUDirect RDMA" --gpu --fault=no-peer-memory:1 --fault=no-dmabuf:1 p5en
 finds "none can" "start +cannot start: no GPUDirect RDMA.*built with CUDA" --gpu p4d
-finds "one NIC of 16" "nics +a job would use 1 of the" --gpu p5en FI_EFA_IFACE=rdmap67s0
+finds "one NIC of 16" "nics +a job would use 1 of the 16" --gpu p5en FI_EFA_IFACE=rdmap67s0
 check_unless "$([ ! -e /dev/nvidiactl ] || echo "this machine has a GPU")" "doctor: no GPU driver" \
   fails_with "failure +gpu +CUDA.*will not run well" on_softefa p5en ./railyard doctor
 finds "emulated writes on a NIC that has them" "nics +their RDMA writes are not used" --gpu p5en OFI_NCCL_EFA_FABRIC=efa \
@@ -81,6 +81,7 @@ check_unless "$no_mounts" "doctor: a device file is closed to the user" fails_wi
 is_silent_on_devices() { fails_with memlock with_device_file 666 && ! echo "$output" | grep devices; }
 check_unless "$no_mounts" "doctor: and one that is open is not blamed" is_silent_on_devices
 
+warns "one GPU with its share of the NICs" "start +only 2 of the 16" p5en CUDA_VISIBLE_DEVICES=0 FI_EFA_IFACE=rdmap67s0,rdmap68s0
 warns "a misspelt setting" "start +.*OFI_NCCL_FAILOVER" g5 OFI_NCCL_FALOVER=1
 warns "another tuner" "tuner +.*libnccl-tuner-other.so" g5 NCCL_TUNER_PLUGIN="$work/libnccl-tuner-other.so"
 accepts_emulation() {
