@@ -36,7 +36,8 @@ bool Drain::step() {
   return std::ranges::all_of(pings_, [](const Ping& ping) { return ping.state == Ping::State::complete; });
 }
 
-// Removing an address releases the provider's transfers with that peer, the ping among them.
+// Removing an address releases the provider's transfers with that peer, the ping among them. The peer's provider
+// drops the second ping as a repeat, which is all the same here.
 void Drain::cancel_transfers() {
   if (endpoint_ == nullptr) return;
   if (const Status removed = endpoint_->remove_all(); !removed) log::warn(removed.error().text);

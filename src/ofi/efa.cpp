@@ -151,6 +151,8 @@ Status prepare_environment(const Settings& settings) {
   // asked for together with huge pages.
   if (!environment::get("FI_EFA_FORK_SAFE") && flag("FI_EFA_USE_HUGE_PAGE") != true)
     environment::set("FI_EFA_FORK_SAFE", "1");
+  // Before there was an option for it. With shared memory, 1.17 takes a new peer's packets for another peer's.
+  if (fi_version() < FI_VERSION(1, 21)) environment::set("FI_EFA_ENABLE_SHM_TRANSFER", "0");
   // The provider otherwise makes a dmabuf of its own for memory that it is given by address.
   if (settings.disable_dmabuf && flag("FI_HMEM_CUDA_USE_DMABUF") != false)
     environment::set("FI_HMEM_CUDA_USE_DMABUF", "0");
@@ -223,6 +225,7 @@ std::optional<std::string> explain(int provider_error) {
     case 4126:
       return "the peer has never answered. The security group must allow all traffic to and from itself, in both "
              "directions, and both hosts must be in one subnet";
+    case 4104: return "a peer that is closing its endpoint has numbered its packets anew. Look at that rank's log";
     case 18: return "the two NICs are set up differently. Set FI_EFA_USE_UNSOLICITED_WRITE_RECV=0 on all hosts";
     default: return std::nullopt;
   }

@@ -36,7 +36,7 @@ proto::Blame blame(int provider_error);
 
 // Whether it means that a peer has ended or aborted, which that peer's connections find out from a ping or a bye.
 constexpr bool is_a_peers_end(int provider_error) {
-  return (provider_error >= 7 && provider_error <= 9) || provider_error == 14;
+  return (provider_error >= 7 && provider_error <= 9) || provider_error == 14 || provider_error == 4104;
 }
 
 }  // namespace railyard::ofi::efa

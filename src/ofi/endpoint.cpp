@@ -235,8 +235,9 @@ Result<proto::Destination> Endpoint::insert(const wire::Address& address) {
 
 Status Endpoint::remove(const wire::Address& address) {
   if (--inserted_.at(address).references > 0) return {};
-  if (!quirks_->is_direct) return erase(address);
-  unused_.insert(address);
+  if (!quirks_->is_efa) return erase(address);
+  // The efa fabric numbers the packets to an address. Inserted anew, it would count from 0 while the peer counts on.
+  if (quirks_->is_direct) unused_.insert(address);
   return {};
 }
 

@@ -42,14 +42,17 @@ class alignas(256) Endpoint {
 
   std::string describe(const wire::Address& address) const;
   Result<proto::Destination> insert(const wire::Address& address);
-  // On efa-direct an address that nobody refers to stays until `erase_if_unused`: see address_handles.hpp.
+  // On efa-direct an address that nobody refers to stays until `erase_if_unused`: see address_handles.hpp. On the
+  // efa fabric it stays for good.
   Status remove(const wire::Address& address);
   const std::set<wire::Address>& unused() const { return unused_; }
   Status erase_if_unused(const wire::Address& address);
   Status remove_all();
   template <class Visitor>
   void for_each_address(Visitor visit) const {
-    for (const auto& [address, entry] : inserted_) visit(address, entry.destination);
+    for (const auto& [address, entry] : inserted_) {
+      if (entry.references > 0) visit(address, entry.destination);
+    }
   }
 
   // After a read of the queue returned `code`. An error here means that the queue itself is unusable.

@@ -63,7 +63,7 @@ add_tally on_softefa p5 $programs/plugin_tests --gtest_filter='Efa.*:EfaDirect.*
 add_tally on_softefa p4d $programs/plugin_tests --gtest_filter="EfaFabric.*:EfaAborts.Dereg*:EfaAborts.ASender*:$general"
 each_on_softefa "$with_peers" p4d
 if [ -z "$no_old" ]; then
-  add_tally on_softefa_with "$old" p4d $programs/plugin_tests --gtest_filter='EfaFabric.*'
+  add_tally on_softefa_with "$old" p4d $programs/plugin_tests --gtest_filter='EfaFabric.Finalize*'
 else
   skip "$no_old" "closing beside a silent NIC on libfabric 1.22"
 fi

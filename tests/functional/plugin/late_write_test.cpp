@@ -168,6 +168,7 @@ TEST_F(EfaFabric, FinalizeReturnsThoughTheNicIsSilentAndTheEndpointClosesOnceItI
   const HostBytes source(kLong);
   with_net([&](Scope& scope, Net& net) {
     const Link link = link_over(scope, net, receiver.channel);
+    const Link neighbour = link_locally(scope, net, net);
     exchange(link, short_script());
     receiver.channel.meet();
     inject("slow:all:10");
@@ -180,8 +181,33 @@ TEST_F(EfaFabric, FinalizeReturnsThoughTheNicIsSilentAndTheEndpointClosesOnceItI
     receiver.channel.meet();
     EXPECT_EQ(failure_of([&] { receiver.channel.meet(); }), "no failure");
     inject("heal:all");
+    EXPECT_EQ(receiver.wait(), 0);
+    std::this_thread::sleep_for(50ms);  // For a tick to read the event queue.
+    exchange(neighbour, short_script());
   });
-  EXPECT_EQ(receiver.wait(), 0);
+}
+
+// An engine drops a peer that has been idle for three seconds, and a stopped one has not done the same by then.
+TEST_F(EfaFabric, EnginesConnectAgainAfterOnlyOneHasDroppedTheOther) {
+  const auto twice = [](const Channel& channel, const std::function<void()>& between) {
+    with_net([&](Scope&, Net& net) {
+      const auto once = [&](Scope& scope) { exchange(link_over(scope, net, channel), short_script()); };
+      Scope::run(once);
+      channel.meet();
+      between();
+      Scope::run(once);
+    });
+  };
+  Child peer([&](const Channel& channel) {
+    alarm(20);
+    twice(channel, [] {});
+  });
+  twice(peer.channel, [&] {
+    peer.pause();
+    std::this_thread::sleep_for(3200ms);
+    peer.resume();
+  });
+  EXPECT_EQ(peer.wait(), 0);
 }
 
 }  // namespace
