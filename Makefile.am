@@ -3,7 +3,7 @@ ACLOCAL_AMFLAGS = -I m4
 ARFLAGS = cr
 
 AM_CPPFLAGS = -I$(srcdir)/include -I$(srcdir)/src -I$(srcdir)/tools -I$(srcdir)/tests $(LIBFABRIC_CPPFLAGS) $(CLI11_CPPFLAGS) \
-  $(GTEST_CPPFLAGS) $(TOMLPLUSPLUS_CPPFLAGS) $(HWLOC_CPPFLAGS) $(JSON_CPPFLAGS)
+  $(GTEST_CPPFLAGS) $(TOMLPLUSPLUS_CPPFLAGS) $(HWLOC_CPPFLAGS) $(JSON_CPPFLAGS) $(SODIUM_CPPFLAGS)
 src/cli/%.o tidy/%: AM_CPPFLAGS += -DRAILYARD_LIBDIR='"$(libdir)"' -DRAILYARD_BINDIR='"$(bindir)"'
 AM_CXXFLAGS = -Wall -Wextra -pthread -fPIC -fvisibility=hidden $(RAILYARD_FLAGS)
 
@@ -14,7 +14,7 @@ noinst_PROGRAMS =
 check_LIBRARIES =
 check_PROGRAMS =
 TESTS =
-EXTRA_DIST = LICENSE README.md autogen.sh docs examples scripts
+EXTRA_DIST = CHANGELOG.md LICENSE README.md autogen.sh docs examples scripts
 PHONY_TARGETS =
 
 include src/Makefile.inc

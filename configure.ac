@@ -93,6 +93,10 @@ RAILYARD_PACKAGE([json], [JSON], [nlohmann/json_fwd.hpp], [], [], [nlohmann's he
 AS_IF([test "$have_json" = no && test "$have_cli11" = yes],
   [AC_MSG_ERROR([the railyard command needs nlohmann's JSON. Install nlohmann-json3-dev, or give --without-cli11.])])
 
+RAILYARD_PACKAGE([sodium], [SODIUM], [sodium.h], [-lsodium], [return sodium_init();], [libsodium, for the railyard command])
+AS_IF([test "$have_sodium" = no && test "$have_cli11" = yes],
+  [AC_MSG_ERROR([the railyard command needs libsodium. Install libsodium-dev, or give --without-cli11.])])
+
 AC_CONFIG_FILES([Makefile])
 AC_OUTPUT
 

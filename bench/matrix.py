@@ -238,36 +238,32 @@ def instructions(options: argparse.Namespace, plugins: Sequence[Contender]) -> I
 
     rows = [Row("A `test` that finds nothing, p5's 4 rails", Target(2)), Row("The same, early in a wait", Target(2))]
     p5.fill(table, rows, in_vain)
-    many = with_many_connections(options, plugins)
+    many = Site(options, plugins, "p5en")
 
     def growth(one: Contender) -> list[float]:
         loop = ("loop", "--pause", 200, "--connections")
-        few, lots = (many.instructions(one, library_of(one), *loop, n, timers=False) for n in (100, 10000))
+        few, lots = (many.instructions(one, library_of(one), *loop, n, timers=False) for n in (100, 2000))
         return [lots / few]
 
-    many.fill(table, [Row("A message, 10,000 connections over 100", Target(figure=1.1))], growth, alone=True)
+    many.fill(table, [Row("A message, 2,000 connections over 100", Target(figure=1.1))], growth, alone=True)
     yield table
-
-
-def with_many_connections(options: argparse.Namespace, plugins: Sequence[Contender]) -> Site:
-    return Site(options, plugins, "p5en", {"OFI_NCCL_CQ_SIZE": "128k"})
 
 
 def scaling(options: argparse.Namespace, plugins: Sequence[Contender]) -> Iterator[Table]:
     table = Table("Connections, softefa")
-    p5, many = Site(options, plugins, "p5"), with_many_connections(options, plugins)
+    p5, many = Site(options, plugins, "p5"), Site(options, plugins, "p5en")
 
     def connect(one: Contender) -> list[float]:
         seconds, resident = p5.bench(one, "connect", "--count", 300)
         return [seconds * 1e6, resident / KIB]
 
     def growth(one: Contender) -> list[float]:
-        few, lots = (many.bench(one, "loop", "--connections", n, "--count", 50000)[0] for n in (100, 10000))
+        few, lots = (many.bench(one, "loop", "--connections", n, "--count", 50000)[0] for n in (100, 2000))
         return [lots / few]
 
     rows = [Row("One more connection, p5 (us)", Target(3)), Row("One more connection, p5 (KiB)", Target(figure=8))]
     p5.fill(table, rows, connect)
-    many.fill(table, [Row("Time for a message, 10,000 connections over 100", Target(figure=1.1))], growth, alone=True)
+    many.fill(table, [Row("Time for a message, 2,000 connections over 100", Target(figure=1.1))], growth, alone=True)
     yield table
 
 

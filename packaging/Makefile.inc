@@ -42,7 +42,7 @@ PACKAGED = $(bin_PROGRAMS) $(execplugin_PROGRAMS) $(execsoftefa_PROGRAMS) $(BUIL
 PHONY_TARGETS += deb tarball
 deb: RELINK = LDFLAGS='$(RELINK_FLAGS)'
 tarball: RELINK = LDFLAGS='$(RELINK_FLAGS) -static-libstdc++ -Wl,--exclude-libs,ALL -Wl,--gc-sections' \
-  HWLOC_LIBS=packaging/libhwloc.a
+  HWLOC_LIBS=packaging/libhwloc.a SODIUM_LIBS='$(SODIUM_LIBS:-lsodium=-l:libsodium.a)'
 tarball: packaging/libhwloc.a
 deb tarball: $(PACKAGED)
 	@test "$(bindir) $(libdir) $(libexecdir)" = "$(prefix)/bin $(prefix)/lib $(prefix)/libexec" || \

@@ -17,7 +17,7 @@ gather() {
     $OBJCOPY --strip-debug "$file" "${file%.for-*}"
     rm "$file"
   done
-  cp -R "$top/LICENSE" "$top/README.md" "$top/docs" "$top/examples" "$docs"
+  cp -R "$top/CHANGELOG.md" "$top/LICENSE" "$top/README.md" "$top/docs" "$top/examples" "$docs"
 }
 
 # copy_licences PACKAGE...: of code that is compiled in.
@@ -74,7 +74,7 @@ END
 
 tarball() {
   file=railyard-$version-linux-$processor.tar.gz
-  copy_licences libhwloc-dev
+  copy_licences libhwloc-dev libsodium-dev
   tar -czf "$file" -C "$tree/.." --sort=name --owner=0 --group=0 --mode=a+rX,go-w railyard
   glibc=$(find "$tree" -type f ! -path "$docs/*" -exec grep -aoh 'GLIBC_[0-9][0-9.]*' {} + | sort -uV | tail -n 1)
   echo "It needs glibc ${glibc#GLIBC_} or later."

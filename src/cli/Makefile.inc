@@ -18,7 +18,6 @@ railyard_SOURCES = \
   src/cli/commands.hpp \
   src/cli/doctor.cpp \
   src/cli/env.cpp \
-  src/cli/hmac.cpp src/cli/hmac.hpp \
   src/cli/launch.cpp src/cli/launch.hpp \
   src/cli/lookup.cpp src/cli/lookup.hpp \
   src/cli/main.cpp \
@@ -36,7 +35,7 @@ railyard_SOURCES = \
   src/cli/tune_sweep.cpp \
   src/cli/watch.cpp \
   src/cli/winner_map.cpp src/cli/winner_map.hpp
-railyard_LDADD = src/liblearn.a src/libcore.a -ldl
+railyard_LDADD = src/liblearn.a src/libcore.a $(SODIUM_LIBS) -ldl
 
 execplugin_PROGRAMS += railyard-probe.so
 railyard_probe_so_SOURCES = \

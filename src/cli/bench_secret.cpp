@@ -1,9 +1,9 @@
 // How the two ends of a connection of `railyard bench` show that they have one secret, without sending it.
+#include <sodium.h>
 #include <unistd.h>
 
 #include "base/environment.hpp"
 #include "cli/bench.hpp"
-#include "cli/hmac.hpp"
 
 namespace railyard::cli::bench {
 
@@ -24,12 +24,20 @@ std::string make_nonce() {
 }
 
 std::string Challenge::proof(std::string_view secret, std::string_view role) const {
-  return hmac(secret, concat(role, "\t", member_nonce, "\t", leader_nonce));
+  const std::string text = concat(role, "\t", member_nonce, "\t", leader_nonce);
+  const auto bytes = [](std::string_view of) { return reinterpret_cast<const unsigned char*>(of.data()); };
+  crypto_auth_hmacsha256_state state;
+  crypto_auth_hmacsha256_init(&state, bytes(secret), secret.size());
+  crypto_auth_hmacsha256_update(&state, bytes(text), text.size());
+  std::array<unsigned char, crypto_auth_hmacsha256_BYTES> digest{};
+  crypto_auth_hmacsha256_final(&state, digest.data());
+  std::array<char, 2 * digest.size() + 1> digits{};
+  return sodium_bin2hex(digits.data(), digits.size(), digest.data(), digest.size());
 }
 
-// Hashing both hides from the time taken how much of a guess was right.
 bool Challenge::accepts(std::string_view secret, std::string_view role, std::string_view given) const {
-  return hmac(secret, given) == hmac(secret, proof(secret, role));
+  const std::string wanted = proof(secret, role);
+  return given.size() == wanted.size() && sodium_memcmp(given.data(), wanted.data(), wanted.size()) == 0;
 }
 
 }  // namespace railyard::cli::bench
