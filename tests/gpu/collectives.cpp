@@ -1,10 +1,17 @@
-// Runs real NCCL on one GPU, with each rank a thread that NCCL takes for a host of its own. Every result is checked.
+// Runs real NCCL on one GPU, with each rank a thread or process that NCCL takes for a host of its own. Every result is
+// checked.
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
+#include <atomic>
+#include <csignal>
 #include <cstdio>
 #include <cstdlib>
+#include <cstring>
 #include <deque>
 #include <iomanip>
 #include <thread>
@@ -18,10 +25,13 @@ namespace {
 constexpr std::size_t kLargest = 256 << 20;
 
 struct Options {
+  bool is_timed() const { return timed || perf; }
+
   std::string library;
   int ranks = 2;
   bool timed = false;
   bool perf = false;
+  bool in_processes = false;
   std::size_t least = 8;
   std::size_t most = 64 << 20;
   std::size_t factor = 2;
@@ -51,7 +61,7 @@ void keep_busy(GpuRank& rank, double seconds) {
   do {
     for (const std::size_t bytes : {8, 64 << 10, 4 << 20}) rank.run(all_collectives().front(), bytes, 1);
     if (rank.number == 0) {
-      if (count == 0) std::printf("busy\n"), std::fflush(stdout);
+      if (count == 0) std::printf("busy\n");
       goes_on = std::chrono::steady_clock::now() < until;
     }
     count += 3;
@@ -78,7 +88,6 @@ void time_collectives(GpuRank& rank, const Options& options) {
       if (samples > 1) median_seconds(rank, bytes, repeats, 1, collective);
       const double seconds = median_seconds(rank, bytes, repeats, samples, collective);
       if (rank.number == 0) std::printf("%s %10zu B %10.1f us\n", collective.name, bytes, seconds * 1e6);
-      std::fflush(stdout);
     }
   }
 }
@@ -104,7 +113,6 @@ void print_as_nccl_tests(GpuRank& rank, const Options& options) {
             gbytes * 2 * (rank.ranks - 1) / rank.ranks, "      0");
     }
     print("\n");
-    std::fflush(stdout);
   }
 }
 
@@ -131,40 +139,74 @@ std::string installed_nccl() {
   return found.dli_fname;
 }
 
-void run(const Options& options) {
-  const int ranks = options.ranks;
-  const bool timed = options.timed || options.perf;
+// In memory that forked ranks share.
+struct Meeting {
+  pthread_barrier_t barrier;
+  ncclUniqueId id;
+};
+
+Meeting& make_meeting(int ranks) {
+  void* memory = mmap(nullptr, sizeof(Meeting), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  if (memory == MAP_FAILED) throw std::bad_alloc();
+  auto* meeting = new (memory) Meeting{};
+  pthread_barrierattr_t attributes;
+  pthread_barrierattr_init(&attributes);
+  pthread_barrierattr_setpshared(&attributes, PTHREAD_PROCESS_SHARED);
+  pthread_barrier_init(&meeting->barrier, &attributes, ranks);
+  return *meeting;
+}
+
+void join_and_run(const NcclCopy& nccl, int number, Meeting& meeting, const Options& options) try {
+  if (number == 0) {
+    int version = 0;
+    if (nccl.get_version(&version) != ncclSuccess || nccl.get_unique_id(&meeting.id) != ncclSuccess)
+      throw std::runtime_error("NCCL does not start. NCCL_DEBUG=WARN may say why");
+    std::printf("NCCL %d.%d.%d\n", version / 10000, version / 100 % 100, version % 100);
+  }
+  pthread_barrier_wait(&meeting.barrier);
+  GpuRank rank(nccl, meeting.id, number, options.ranks, options.is_timed() ? options.most : kLargest, meeting.barrier);
+  run_rank(rank, options);
+  rank.destroy();
+} catch (const std::exception& error) {
+  fail(" on rank " + std::to_string(number), error);
+}
+
+void run_in_threads(Meeting& meeting, const Options& options) {
   // Loading a kernel or making a connection waits for the device, which must not happen while another rank's kernel
   // runs. And each rank's stream needs a hardware queue of its own.
   setenv("CUDA_MODULE_LOADING", "EAGER", 0);
   setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
   setenv("NCCL_RUNTIME_CONNECT", "0", 0);
+  std::deque<NcclCopy> copies;
+  for (int number = 0; number < options.ranks; ++number)
+    copies.emplace_back(options.library, number, options.is_timed());
+  std::vector<std::jthread> threads;
+  threads.reserve(options.ranks);
+  for (int number = 0; number < options.ranks; ++number)
+    threads.emplace_back([&, number] { join_and_run(copies[number], number, meeting, options); });
+}
+
+// The plugin then sees each rank's own NCCL_HOSTID, as it must for the topology that it gives NCCL before 2.27.
+void run_in_processes(Meeting& meeting, const Options& options) {
+  for (int number = 0; number < options.ranks; ++number) {
+    const pid_t child = fork();
+    if (child < 0) throw std::runtime_error("cannot fork");
+    if (child > 0) continue;
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    setenv("NCCL_HOSTID", concat("railyard-rank-", number).c_str(), 1);
+    join_and_run(NcclCopy(options.library, number, false), number, meeting, options);
+    std::exit(0);
+  }
+  for (int status = 0; wait(&status) > 0;) {
+    if (status != 0) throw std::runtime_error(WIFSIGNALED(status) ? strsignal(WTERMSIG(status)) : "a rank has failed");
+  }
+}
+
+void run(const Options& options) {
+  std::setvbuf(stdout, nullptr, _IOLBF, 0);  // A crash must not lose NCCL's log.
   setenv("NCCL_RAS_ENABLE", "0", 0);
   setenv("NCCL_MNNVL_ENABLE", "0", 0);
-
-  std::deque<NcclCopy> copies;
-  for (int number = 0; number < ranks; ++number) copies.emplace_back(options.library, number, timed);
-  int version = 0;
-  ncclUniqueId id{};
-  if (copies[0].get_version(&version) != ncclSuccess || copies[0].get_unique_id(&id) != ncclSuccess) {
-    throw std::runtime_error("NCCL does not start. NCCL_DEBUG=WARN may say why");
-  }
-  std::printf("NCCL %d.%d.%d\n", version / 10000, version / 100 % 100, version % 100);
-
-  std::barrier<> barrier(ranks);
-  std::vector<std::jthread> threads;
-  threads.reserve(ranks);
-  for (int number = 0; number < ranks; ++number) {
-    threads.emplace_back([&, number] {
-      try {
-        GpuRank rank(copies[number], id, number, ranks, timed ? options.most : kLargest, barrier);
-        run_rank(rank, options);
-        rank.destroy();
-      } catch (const std::exception& error) {
-        fail(" on rank " + std::to_string(number), error);
-      }
-    });
-  }
+  (options.in_processes ? run_in_processes : run_in_threads)(make_meeting(options.ranks), options);
 }
 
 }  // namespace
@@ -186,6 +228,8 @@ int main(int argc, char** argv) try {
       ->check(CLI::PositiveNumber);
   CLI::Option* timed = app.add_flag("--time", options.timed, "Time all-reduce, all-gather and all-to-all");
   app.add_flag("--perf", options.perf, "Time all-reduce, and print as nccl-tests does")->excludes(timed);
+  app.add_flag("--processes", options.in_processes, "Make each rank a process. They then take turns on the GPU")
+      ->excludes("--restarts", "--busy-for", "--time", "--perf");
   for (const auto& [name, size, help] : {std::tuple{"-b", &options.least, "The first size to time (default: 8)"},
                                          {"-e", &options.most, "The last size (default: 64m)"}}) {
     app.add_option(name, *size, help)->transform(CLI::AsSizeValue(false))->check(CLI::Range(4, 1 << 30));

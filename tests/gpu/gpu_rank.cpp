@@ -122,7 +122,7 @@ constexpr std::array<Collective, 7> kCollectives{{
 std::span<const Collective> all_collectives() { return kCollectives; }
 
 GpuRank::GpuRank(const NcclCopy& nccl, ncclUniqueId id, int number, int ranks, std::size_t most_bytes,
-                 std::barrier<>& barrier)
+                 pthread_barrier_t& barrier)
     : nccl(nccl), number(number), ranks(ranks), barrier_(barrier) {
   start_watchdog();
   check_cuda(cudaSetDevice(0));
@@ -144,7 +144,7 @@ void GpuRank::destroy() {
 
 void GpuRank::meet() {
   if (number == 0) wind_watchdog();  // First, so that the ranks start a timed run together.
-  barrier_.arrive_and_wait();
+  pthread_barrier_wait(&barrier_);
 }
 
 Element GpuRank::input_of(int rank, std::size_t index) const {

@@ -2,8 +2,8 @@
 #pragma once
 
 #include <cuda_runtime_api.h>
+#include <pthread.h>
 
-#include <barrier>
 #include <cstdint>
 #include <functional>
 #include <span>
@@ -34,7 +34,7 @@ std::span<const Collective> all_collectives();
 class GpuRank {
  public:
   GpuRank(const NcclCopy& nccl, ncclUniqueId id, int number, int ranks, std::size_t most_bytes,
-          std::barrier<>& barrier);
+          pthread_barrier_t& barrier);
   void destroy();
 
   // Runs it `repeats` times on new input, checks every element, and returns the seconds that each took. `meanwhile`
@@ -58,7 +58,7 @@ class GpuRank {
  private:
   void await_stream() const;
 
-  std::barrier<>& barrier_;
+  pthread_barrier_t& barrier_;
   Element* host_ = nullptr;
   std::uint64_t run_ = 0;
 };

@@ -15,10 +15,11 @@ Descriptor connect_to_device() {
   return made;
 }
 
-// Each request brings a socket for its reply, which also tells the device who is calling.
+// Each request brings a socket for its reply, which also tells the device who is calling. It is a stream, as
+// Linux can report the end of a packet socket while its last packet is still unread.
 Reply call(int connection, const Request& request, int sent, Descriptor* received) {
   std::array<int, 2> ends{};
-  if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()) != 0) return {.error = errno};
+  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) return {.error = errno};
   const Descriptor ours(ends[0]);
   if (!send_message(connection, request, Descriptor(ends[1]).get(), sent)) return {.error = ENODEV};
   Reply reply;
