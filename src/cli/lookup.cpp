@@ -29,20 +29,22 @@ std::string remedy() {
   return concat("Set NCCL_NET_PLUGIN=railyard, and put ", library_folder().string(), " first on LD_LIBRARY_PATH");
 }
 
-// As it is, and then as the middle of a name. An error that is not about the file itself means that it was found.
+// As it is, and after any error as the middle of a name. An error that is not about the file itself means that it was
+// found.
 Result<void*> open_as_nccl(const std::string& kind, const std::string& value) {
   std::vector names{value};
   if (value.find('/') == std::string::npos && !(value.starts_with("lib") && value.ends_with(".so")))
     names.push_back(concat("libnccl-", kind, "-", value, ".so"));
+  Error failure = make_error(Fault::usage, "NCCL would find no \"", join(names, "\" or \""), "\". ", remedy());
   for (const std::string& name : names) {
     if (void* library = dlopen(name.c_str(), kAsNccl)) return library;
     const std::string error = dlerror();
-    if (!error.starts_with(name + ": cannot open shared object file")) {
-      return make_error(Fault::system, name, " is there but does not load: ", error,
-                        ". Install what it lacks, or put that on LD_LIBRARY_PATH; libfabric is in /opt/amazon/efa/lib");
-    }
+    if (error.starts_with(name + ": cannot open shared object file")) continue;
+    failure =
+        make_error(Fault::system, name, " is there but does not load: ", error,
+                   ". Install what it lacks, or put that on LD_LIBRARY_PATH; libfabric is in /opt/amazon/efa/lib");
   }
-  return make_error(Fault::usage, "NCCL would find no \"", join(names, "\" or \""), "\". ", remedy());
+  return failure;
 }
 
 // A tuner library of its own wins over the one in the network plugin.

@@ -30,6 +30,9 @@ echo >"$work/empty.c"
 cc -shared -o "$work/libnccl-net.so" "$work/empty.c"
 cp "$work/libnccl-net.so" "$work/libnccl-tuner-other.so"
 mkdir "$work/broken" && : >"$work/broken/libfabric.so.1"
+mkdir "$work/lib" "$work/lib/railyard"
+check "doctor: a folder named as NCCL_NET_PLUGIN is passed over" passes_with "ok +plugin" \
+  on_softefa --gpu g5 NCCL_NET_PLUGIN=railyard LD_LIBRARY_PATH="$work/lib:$PWD:$RAILYARD_OTHER_LIBFABRIC" ./railyard doctor
 finds "off the path" 'plugin +NCCL would find no "railyard" or "libnccl-net-railyard.so"' g5 NCCL_NET_PLUGIN=railyard
 finds "turned off" "plugin +NCCL_NET_PLUGIN=none" g5 NCCL_NET_PLUGIN=none
 finds "shadowed" "plugin +another plugin shadows Railyard: NCCL would load $work" g5 -u NCCL_NET_PLUGIN LD_LIBRARY_PATH="$work"

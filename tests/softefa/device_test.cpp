@@ -322,13 +322,23 @@ TEST(Faults, RegistrationsAreCappedByBytesAndByNumber) {
   EXPECT_EQ(try_to_register(1), ENOMEM);
 }
 
-// It makes softefa itself fail, so it is run alone.
-TEST(Overrun, LosesCompletions) {
+// The fifth takes the place of the first, with the phase of the next lap, so the reader sees none.
+TEST(Device, OverwritesACompletionQueueThatIsFull) {
   Ports ports({}, {.nic = 1, .queue = 4});
   for (int count = 0; count < 5; ++count) EXPECT_EQ(ports.a.run(Verb::write, 8), Status::ok);
-  int completions = 0;
-  while (ports.b.poll()) ++completions;
-  EXPECT_EQ(completions, 4);
+  EXPECT_FALSE(ports.b.poll());
+}
+
+// rdma-core does not ring the doorbell after a poll that has found the queue empty.
+TEST(Device, NeedsNoWordOfWhatHasBeenRead) {
+  Ports ports({.queue = 4}, {.nic = 1});
+  ibv_poll_cq_attr attributes{};
+  for (int count = 0; count < 20; ++count) {
+    ASSERT_EQ(ports.a.post(Verb::read, 8), 0);
+    test::await("a completion", [&] { return ibv_start_poll(ports.a.queue, &attributes) == 0; });
+    EXPECT_EQ(ibv_next_poll(ports.a.queue), ENOENT);
+    ibv_end_poll(ports.a.queue);
+  }
 }
 
 }  // namespace

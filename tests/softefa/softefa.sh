@@ -16,9 +16,7 @@ device() { LD_LIBRARY_PATH=$RAILYARD_OTHER_LIBFABRIC ./softefa "$@"; }
 if [ -n "$no_other" ]; then
   skip "$no_other" "the device's rules and faults"
 else
-  add_tally device p6-b200 $tests --gtest_filter=-Overrun.*
-  check "an overrun fails the run" fails_with "overran a completion queue of 4.*1 passed" \
-    device p6-b200 $tests --gtest_filter=Overrun.*
+  add_tally device p6-b200 $tests
   check "a fault from the command line strikes" fails_with "Device.MovesBytesByEachVerb" \
     device --fault dead:1 p6-b200 timeout 2 $tests --gtest_filter=Device.Moves*
   check "a fault can kill a process" passes_with "status 137" device --fault silent:all p6-b200 sh -c \

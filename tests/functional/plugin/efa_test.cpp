@@ -65,7 +65,7 @@ TEST_F(Efa, CommunicatorsShareWhatEndpointsOthersHaveLeft) {
   testing::internal::GetCapturedStderr();
 }
 
-// softefa's exit status tells of an overrun. The queue is far smaller than what the connections could put in it.
+// An overrun loses completions. The queue is far smaller than what the connections could put in it.
 TEST_F(Efa, ManyBusyConnectionsDoNotOverrunAQueue) {
   const Variable small_queues("OFI_NCCL_CQ_SIZE", "14k");
   const Variable no_eager("OFI_NCCL_EAGER_MAX_SIZE", "-1");

@@ -73,6 +73,15 @@ std::size_t bytes_with(Memory kind, std::span<std::byte> bytes, std::byte value)
   return count;
 }
 
+Result abort_end(const Abort& how, const Comm& end, const Slot& slot) {
+  if (how.call == Abort::Call::deregister) return end.net->deregister_memory(end.pointer, slot.memory);
+  return how.of_sender ? end.net->close_send(end.pointer) : end.net->close_receive(end.pointer);
+}
+
+void require_all(Memory kind, std::span<std::byte> bytes, std::byte value, const char* otherwise) {
+  if (bytes_with(kind, bytes, value) != bytes.size()) throw std::runtime_error(otherwise);
+}
+
 // The end that aborts is on device 0 and its peer on device 1, with one engine on each for all communicators.
 void abort_under_a_late_write(const Abort& how) {
   const Variable shared("OFI_NCCL_ENGINES_PER_DEVICE", "1");
@@ -100,29 +109,25 @@ void abort_under_a_late_write(const Abort& how) {
     void* awaited = how.in_one_communicator ? nullptr : post_receive(lasting.receive, kept);
     inject("silent:all");
     void* const send = post_send(doomed.send, how.of_sender ? ours : far);
-    check(how.call == Abort::Call::deregister ? net.deregister_memory(end.pointer, ours.memory)
-          : how.of_sender                     ? net.close_send(end.pointer)
-                                              : net.close_receive(end.pointer),
-          "the abort");
+    check(abort_end(how, end, ours), "the abort");
     set_all(how.memory, own, kReused);
     inject("heal:all");
+    void* const late = how.of_sender ? receive : send;
     // The efa fabric tells an initiator nothing of an emulated write that its target drops.
     const auto deadline = std::chrono::steady_clock::now() + (is_direct ? 10s : 200ms);
     await("the late write", [&] {
       bool done = false;
-      return peer.test(how.of_sender ? receive : send, done, nullptr) != Result::success || done ||
-             std::chrono::steady_clock::now() > deadline;
+      return peer.test(late, done, nullptr) != Result::success || done || std::chrono::steady_clock::now() > deadline;
     });
     std::this_thread::sleep_for(50ms);
-    if (bytes_with(how.memory, own, kReused) != kLate) throw std::runtime_error("a late write landed in reused memory");
-    if (bytes_with(Memory::host, theirs.bytes, kSent) != kLate) throw std::runtime_error("reused memory was sent");
+    require_all(how.memory, own, kReused, "a late write landed in reused memory");
+    require_all(Memory::host, theirs.bytes, kSent, "reused memory was sent");
     if (!is_direct) return;
 
     if (awaited == nullptr) awaited = post_receive(lasting.receive, kept);
     await_request(peer, post_send(lasting.send, unscoped_slot(lasting.send, Memory::host, theirs.bytes)));
     await_request(neighbour, awaited);
-    if (bytes_with(how.memory, own, kSent) != kLate)
-      throw std::runtime_error("the other connection's message is wrong");
+    require_all(how.memory, own, kSent, "the other connection's message is wrong");
   });
 }
 

@@ -50,7 +50,11 @@ Reply query_device(const Command& command) {
 }
 
 Reply query_port(const Command& command) {
-  constexpr std::uint8_t kLinkUp = 5, kFourLanes = 2, kEightLanes = 4, kLanesOf25Gbits = 32, kLanesOf50Gbits = 64;
+  constexpr std::uint8_t kLinkUp = 5;
+  constexpr std::uint8_t kFourLanes = 2;
+  constexpr std::uint8_t kEightLanes = 4;
+  constexpr std::uint8_t kLanesOf25Gbits = 32;
+  constexpr std::uint8_t kLanesOf50Gbits = 64;
   require(command.input<ib_uverbs_query_port>().port_num == 1, EINVAL);
   const unsigned gbits = command.objects.hardware.gbits;
   ib_uverbs_query_port_resp port{};

@@ -13,13 +13,6 @@ Crew::Crew(Objects& objects, Behaviour behaviour, unsigned size) {
   }
 }
 
-std::uint64_t Crew::overruns() {
-  const std::lock_guard still(*this);
-  std::uint64_t count = 0;
-  for (const Member& member : members_) count += member.wire.counters.overruns;
-  return count;
-}
-
 void Crew::lock() {
   is_wanted_ = true;
   for (Member& member : members_) member.mutex.lock();

@@ -16,7 +16,6 @@ class Crew {
   Crew(Objects& objects, Behaviour behaviour, unsigned size);
 
   bool is_empty() const { return members_.empty(); }
-  std::uint64_t overruns();
 
   // Has them all stand still, so that the objects can change.
   void lock();

@@ -181,9 +181,9 @@ void set_environment(const std::string& folder, const Options& options) {
 void print(const Counters& all) {
   std::fprintf(stderr,
                "softefa: %lu sends (%lu low-latency, %lu inline), %lu writes (%lu low-latency, %lu unsolicited), "
-               "%lu reads, %lu not ready, %lu errors, %lu overruns\n",
+               "%lu reads, %lu not ready, %lu errors\n",
                all.sends, all.low_latency_sends, all.inline_sends, all.writes, all.low_latency_writes,
-               all.unsolicited_writes, all.reads, all.not_ready, all.errors, all.overruns);
+               all.unsolicited_writes, all.reads, all.not_ready, all.errors);
 }
 
 Hardware hardware_of(const Model& model, const Options& options) {
@@ -231,7 +231,7 @@ int run(Options options, const Model& model, char** command) {
       status = descendants.take(static_cast<int>(received.ssi_signo));
   }
   if (options.prints_counters) print(server.counters());
-  return *status == 0 && server.has_overrun() ? kOwnFailure : *status;
+  return *status;
 }
 
 }  // namespace

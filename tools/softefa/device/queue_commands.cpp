@@ -179,8 +179,8 @@ Reply modify_queue_pair(Command& command) {
   pair.state = to;
   if (to == IBV_QPS_ERR) flush_receives(pair);
   if (to == IBV_QPS_RESET) {
-    pair.sends->reset();
-    pair.receives->reset();
+    pair.sends->rewind();
+    pair.receives->rewind();
     ++pair.resets;
   }
   return {};

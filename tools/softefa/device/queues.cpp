@@ -79,9 +79,8 @@ CompletionRing::CompletionRing(QueueMemory& memory, Shape shape, std::uint16_t n
       written_to_(shape.sub_queues) {}
 
 // The reader knows a new entry by its phase, which flips with each lap, so the word that holds that is written last.
-bool CompletionRing::push(CompletionEntry entry, std::uint16_t sub_queue) {
+void CompletionRing::push(CompletionEntry entry, std::uint16_t sub_queue) {
   const std::lock_guard guard(lock);
-  if (unread() >= shape.depth) return false;
   ++written_;
   const std::uint32_t position = written_to_[sub_queue]++;
   if (position / shape.depth % 2 == 0) entry.flags |= CompletionEntry::kPhase;
@@ -89,7 +88,6 @@ bool CompletionRing::push(CompletionEntry entry, std::uint16_t sub_queue) {
   const auto words = std::bit_cast<std::array<std::uint32_t, sizeof entry / 4>>(entry);
   std::memcpy(place + 4, &words[1], shape.entry_bytes - 4);
   word_at(place).store(words[0], std::memory_order_release);
-  return true;
 }
 
 // A NIC sees each write to a doorbell, but a poll can miss the one that arms the queue. So any write that counts all
@@ -98,7 +96,8 @@ void CompletionRing::raise_event_if_due() {
   constexpr unsigned kCountShift = 29;
   if (!channel_) return;
   const std::lock_guard guard(lock);
-  if (doorbell() == 0 || (doorbell() >> kCountShift) % 4 != events_ % 4 || unread() == 0) return;
+  const std::uint32_t rung = doorbell();
+  if (rung == 0 || (rung >> kCountShift) % 4 != events_ % 4 || static_cast<std::uint16_t>(rung) == written_) return;
   if (send(channel_.get(), &event_, sizeof event_, MSG_DONTWAIT) > 0) ++events_;
 }
 

@@ -66,7 +66,7 @@ class WorkQueue : public Ring {
     std::memcpy(&entry, entries.data + taken_++ % depth_ * sizeof entry, sizeof entry);
     return entry;
   }
-  void reset() {
+  void rewind() {
     clear_doorbell();
     taken_ = 0;
   }
@@ -88,7 +88,7 @@ std::optional<Receive> take_receive(WorkQueue<ReceiveEntry>& queue);
 class CompletionRing : public Ring {
  public:
   struct Shape {
-    std::uint32_t depth;  // Of each sub-queue, and the most that all of them are sure to hold.
+    std::uint32_t depth;  // Of each sub-queue.
     std::uint32_t entry_bytes;
     std::uint16_t sub_queues;
     bool tells_source;
@@ -97,8 +97,8 @@ class CompletionRing : public Ring {
   // `channel`, if it is open, gets `event` when the queue is armed and has a completion.
   CompletionRing(QueueMemory& memory, Shape shape, std::uint16_t number, Descriptor channel, std::uint64_t event);
 
-  // False if there is no room.
-  bool push(CompletionEntry entry, std::uint16_t sub_queue);
+  // A NIC cannot know whether there is room: rdma-core and libfabric tell it what they have read only now and then.
+  void push(CompletionEntry entry, std::uint16_t sub_queue);
   void raise_event_if_due();
   // Takes its unread events out of the channel. Returns how many were read.
   std::uint32_t withdraw_events();
@@ -108,8 +108,6 @@ class CompletionRing : public Ring {
   railyard::Spinlock lock;
 
  private:
-  std::uint16_t unread() const { return static_cast<std::uint16_t>(written_ - doorbell()); }
-
   const Descriptor channel_;
   const std::uint64_t event_;
   std::uint32_t events_ = 0;

@@ -15,7 +15,6 @@ class Server {
          unsigned crew);
 
   const Counters& counters() const { return wire_.counters; }
-  bool has_overrun() { return wire_.counters.overruns + crew_.overruns() > 0; }
   void add_fault(const std::string& text);
 
   // Returns when `descriptor` can be read.

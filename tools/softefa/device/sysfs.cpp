@@ -65,6 +65,7 @@ std::vector<NicName> write_sysfs(const fs::path& folder, const std::string& topo
   const auto machine = railyard::platform::read_machine(topology_file);
   if (!machine) throw std::runtime_error(machine.error().text);
   if (!product.empty()) put(folder / "sys/devices/virtual/dmi/id/product_name", product);
+  put(folder / "numa_node", "0");
   put(folder / "sys/class/infiniband_verbs/abi_version", "6");
   fs::create_directories(folder / "sys/bus/pci/devices");
 

@@ -1,7 +1,6 @@
 #include "softefa/device/wire.hpp"
 
 #include <algorithm>
-#include <cstdio>
 #include <iterator>
 #include <mutex>
 #include <utility>
@@ -330,7 +329,7 @@ void Wire::announce(const Transfer& transfer, Route route, const std::optional<R
     entry.flags |= CompletionEntry::kUnsolicited;
     ++counters.unsolicited_writes;
   }
-  push(*route.to->receive_queue, route.to->receive_sub_queue(), entry);
+  route.to->receive_queue->ring->push(entry, route.to->receive_sub_queue());
 }
 
 Wire::Outcome Wire::finish(Transfer& transfer, Status status) {
@@ -345,19 +344,13 @@ Wire::Outcome Wire::finish(Transfer& transfer, Status status) {
   if (entry.is_inline() && status == Status::ok) ++counters.inline_sends;
   if (from.is_low_latency && status == Status::ok)
     ++(verb == Verb::send ? counters.low_latency_sends : counters.low_latency_writes);
-  push(*from.send_queue, 0, {entry.request, status, flags_of(entry, CompletionEntry::kOfSendQueue), from.number});
+  from.send_queue->ring->push({entry.request, status, flags_of(entry, CompletionEntry::kOfSendQueue), from.number}, 0);
   return std::nullopt;
 }
 
 // The sender of a datagram does not hear what became of it.
 Wire::Outcome Wire::finish_remotely(Transfer& transfer, const QueuePair& from, Status status) {
   return finish(transfer, from.is_reliable ? status : Status::ok);
-}
-
-void Wire::push(const CompletionQueue& queue, std::uint16_t sub_queue, const CompletionEntry& entry) {
-  if (queue.ring->push(entry, sub_queue) || counters.overruns++ > 0) return;
-  std::fprintf(stderr, "softefa: process %d overran a completion queue of %u on %s, and completions are lost\n",
-               queue.process, queue.ring->shape.depth, queue.nic->name.c_str());
 }
 
 }  // namespace softefa

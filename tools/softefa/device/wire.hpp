@@ -28,7 +28,6 @@ struct Counters {
   std::uint64_t reads = 0;
   std::uint64_t not_ready = 0;
   std::uint64_t errors = 0;
-  std::uint64_t overruns = 0;
 };
 
 class Wire {
@@ -102,7 +101,6 @@ class Wire {
   void announce(const Transfer& transfer, Route route, const std::optional<Receive>& receive, Status status);
   Outcome finish(Transfer& transfer, Status status);
   Outcome finish_remotely(Transfer& transfer, const QueuePair& from, Status status);
-  void push(const CompletionQueue& queue, std::uint16_t sub_queue, const CompletionEntry& entry);
 
   Objects& objects_;
   const Behaviour behaviour_;

@@ -22,18 +22,24 @@ namespace {
 
 constexpr std::string_view kDeviceFiles = "/dev/infiniband/uverbs";
 
-bool is_in_folder(std::string_view path) {
-  return path.starts_with("/dev/infiniband") || path.starts_with("/sys/class/infiniband") ||
-         path == "/sys/devices/virtual/dmi/id/product_name" ||
-         (path.starts_with("/sys/bus/pci/devices/") && path.find("/max_link_") != std::string_view::npos);
+// Null for a file that is the real machine's.
+const char* place_in_folder(const char* file) {
+  const std::string_view path = file;
+  // A real GPU may be on no NUMA node. NCCL 2.22 would then find no path from it to our NICs, and crash.
+  if (path.starts_with("/sys/devices/") && path.ends_with("/numa_node")) return "/numa_node";
+  const bool is_ours = path.starts_with("/dev/infiniband") || path.starts_with("/sys/class/infiniband") ||
+                       path == "/sys/devices/virtual/dmi/id/product_name" ||
+                       (path.starts_with("/sys/bus/pci/devices/") && path.find("/max_link_") != std::string_view::npos);
+  return is_ours ? file : nullptr;
 }
 
 // Calls `function` with the path, or with its counterpart in the device's folder.
 template <class Function>
 auto redirected(const char* path, Function function) {
   const char* volatile const given = path;  // The headers say that it cannot be null, but the kernel takes that.
-  if (given == nullptr || !is_in_folder(path) || folder() == nullptr) return function(path);
-  return function((folder() + std::string(path)).c_str());
+  const char* const moved = given == nullptr ? nullptr : place_in_folder(path);
+  if (moved == nullptr || folder() == nullptr) return function(path);
+  return function((folder() + std::string(moved)).c_str());
 }
 
 int open_device(const char* path) {
