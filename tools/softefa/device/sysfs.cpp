@@ -73,7 +73,6 @@ std::vector<NicName> write_sysfs(const fs::path& folder, const std::string& topo
   for (const railyard::platform::PciNode& node : machine->nodes) {
     if (node.address.empty()) continue;
     const fs::path device = add_pci_device(folder, node.address, node.vendor, node.device);
-    put(device / "numa_node", concat(std::max(node.numa_node, 0)));
     if (!node.is_efa()) continue;
     const auto number = static_cast<unsigned>(nics.size());
     if (number == kMostNics)
