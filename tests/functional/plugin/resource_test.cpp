@@ -63,6 +63,12 @@ TEST(Resources, StayFlatOverTenThousandConnections) {
         take_log();
       }
     };
+    // tcp makes a socket when a path is first used, so this uses every rail in both directions.
+    for (const auto& [sender, receiver] : {std::pair{&from, &to}, {&to, &from}}) {
+      Scope::run([&, sender = sender, receiver = receiver](Scope& scope) {
+        exchange(link_locally(scope, *sender, *receiver), Script().add({{8}}).add({{9000}}, 16).add({{4 << 20}}, 4));
+      });
+    }
     cycle(100);
     const Usage before = current_usage();
     const int objects = fabric_spy().objects;

@@ -124,7 +124,7 @@ int __fxstat(int /*version*/, int descriptor, struct stat* status) { return fsta
 // The offset is a key that a command has given out, for a queue or a doorbell.
 void* mmap(void* address, std::size_t length, int protection, int flags, int descriptor, off_t offset) noexcept {
   Descriptor memory;
-  if ((flags & MAP_ANONYMOUS) == 0 && is_device_file(descriptor)) {
+  if ((flags & MAP_SHARED) != 0 && is_device_file(descriptor)) {
     const MapRange range{static_cast<std::uint64_t>(offset), length};
     errno = call(descriptor, {.kind = Request::Kind::map, .core = Bytes::of(range)}, -1, &memory).error;
     if (!memory) return MAP_FAILED;

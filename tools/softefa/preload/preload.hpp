@@ -4,15 +4,17 @@
 
 #include <dlfcn.h>
 
+#include <atomic>
 #include <cstdint>
 
 #include "softefa/client.hpp"
 
-// The definition that this library's hides.
-#define SOFTEFA_NEXT(function)                                                                       \
-  [] {                                                                                               \
-    static auto* const found = reinterpret_cast<decltype(&(function))>(dlsym(RTLD_NEXT, #function)); \
-    return found;                                                                                    \
+// The definition that this library's hides. A sanitizer calls these before it is ready for a static's guard.
+#define SOFTEFA_NEXT(function)                                    \
+  [] {                                                            \
+    static constinit std::atomic<void*> found{nullptr};           \
+    if (found == nullptr) found = dlsym(RTLD_NEXT, #function);    \
+    return reinterpret_cast<decltype(&(function))>(found.load()); \
   }()
 
 namespace softefa {
