@@ -2,6 +2,8 @@
 # The settings of NCCL and of aws-ofi-nccl, on softefa.
 # shellcheck source=tests/support/setup.sh
 . "${srcdir-}/tests/support/setup.sh"
+# These start the plugin very often, which takes minutes under TSan.
+[ "$SANITIZERS" != thread ] || { skip "it is left to the other builds" "the settings of NCCL" && finish; }
 programs=tests/functional
 unset FI_PROVIDER OFI_NCCL_DEVICES
 
