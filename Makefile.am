@@ -4,7 +4,7 @@ ARFLAGS = cr
 
 AM_CPPFLAGS = -I$(srcdir)/include -I$(srcdir)/src -I$(srcdir)/tools -I$(srcdir)/tests $(LIBFABRIC_CPPFLAGS) $(CLI11_CPPFLAGS) \
   $(GTEST_CPPFLAGS) $(TOMLPLUSPLUS_CPPFLAGS) $(HWLOC_CPPFLAGS) $(JSON_CPPFLAGS) $(SODIUM_CPPFLAGS)
-src/cli/%.o tidy/%: AM_CPPFLAGS += -DRAILYARD_LIBDIR='"$(libdir)"' -DRAILYARD_BINDIR='"$(bindir)"'
+tools/railyard/%.o tidy/%: AM_CPPFLAGS += -DRAILYARD_LIBDIR='"$(libdir)"' -DRAILYARD_BINDIR='"$(bindir)"'
 AM_CXXFLAGS = -Wall -Wextra -pthread -fPIC -fvisibility=hidden $(RAILYARD_FLAGS)
 
 noinst_HEADERS = include/nccl/common.hpp include/nccl/net.hpp include/nccl/tuner.hpp
@@ -18,7 +18,7 @@ EXTRA_DIST = CHANGELOG.md LICENSE README.md autogen.sh docs examples scripts
 PHONY_TARGETS =
 
 include src/Makefile.inc
-include src/cli/Makefile.inc
+include tools/railyard/Makefile.inc
 include packaging/Makefile.inc
 include tests/Makefile.inc
 include tests/gpu/Makefile.inc
@@ -27,7 +27,7 @@ include bench/Makefile.inc
 
 # With a sanitizer, optimising takes longer than it saves except where messages flow.
 if SANITIZED
-bench/%.o src/base/%.o src/cli/%.o src/learn/%.o src/platform/%.o src/probe/%.o src/tuner/%.o: CXXFLAGS += -O0
+bench/%.o src/base/%.o src/platform/%.o src/tuner/%.o tools/railyard/%.o: CXXFLAGS += -O0
 endif
 
 PHONY_TARGETS += check-programs

@@ -46,7 +46,7 @@ tests_unit_unit_tests_SOURCES = \
   tests/unit/topology_test.cpp \
   tests/unit/tuner_test.cpp \
   tests/unit/wire_test.cpp
-tests_unit_unit_tests_LDADD = tests/libcheck.a tests/libsim.a src/liblearn.a $(SUPPORT_LIBS) $(HWLOC_LIBS) $(GTEST_LIBS)
+tests_unit_unit_tests_LDADD = tests/libcheck.a tests/libsim.a tools/railyard/libfit.a $(SUPPORT_LIBS) $(HWLOC_LIBS) $(GTEST_LIBS)
 
 check_PROGRAMS += tests/functional/plugin_tests
 tests_functional_plugin_tests_SOURCES = \

@@ -14,12 +14,13 @@ exports_only_tables() {
     "$({ seq -f ncclNetPlugin_v%g 6 12 && seq -f ncclTunerPlugin_v%g 1 6 && echo ibv_get_device_list; } | sort)" ]
 }
 
-# What make would run if every source of src had changed. Its -B would empty the files of dependencies.
+# What make would run if every source had changed. Its -B would empty the files of dependencies.
 keeps_the_builders_flags() {
-  changed=$(printf ' -W %s' "$(sed -n 's/^srcdir = //p' Makefile)"/src/*/*.cpp)
+  top=$(sed -n 's/^srcdir = //p' Makefile)
+  changed=$(printf ' -W %s' "$top"/src/*/*.cpp "$top"/tools/railyard/*.cpp "$top"/tools/railyard/*/*.cpp)
   # shellcheck disable=SC2086
   commands=$("$MAKE" -n V=1 $changed railyard railyard-probe.so libnccl-net-railyard.so) &&
-    echo "$commands" | grep -q -- '-o src/cli/main.o' && ! echo "$commands" | grep -- ' -O0'
+    echo "$commands" | grep -q -- '-o tools/railyard/main.o' && ! echo "$commands" | grep -- ' -O0'
 }
 
 needs_only_libfabric() {

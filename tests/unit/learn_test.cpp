@@ -5,7 +5,7 @@
 #include <sstream>
 
 #include "base/environment.hpp"
-#include "learn/fit.hpp"
+#include "railyard/tune/model_fit.hpp"
 #include "sim/network.hpp"
 #include "support/seeds.hpp"
 #include "tuner/builtin.hpp"

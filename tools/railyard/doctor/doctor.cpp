@@ -1,0 +1,142 @@
+// `railyard doctor`: whether NCCL will use EFA here. It loads and starts the plugin as NCCL would.
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <cstdarg>
+#include <cstdio>
+#include <set>
+
+#include "base/environment.hpp"
+#include "base/settings.hpp"
+#include "platform/sysfs.hpp"
+#include "railyard/common/commands.hpp"
+#include "railyard/common/findings.hpp"
+#include "railyard/doctor/lookup.hpp"
+
+namespace railyard::cli {
+namespace {
+
+using probe::Findings;
+using Verdict = probe::Finding::Verdict;
+
+struct LogLine {
+  bool is_warning;
+  std::string text;
+};
+std::vector<LogLine> plugin_log;
+
+// NOLINTNEXTLINE(cert-dcl50-cpp): this is NCCL's logger.
+[[gnu::format(printf, 5, 6)]] void take_log(nccl::LogLevel level, unsigned long /*subsystems*/, const char* /*file*/,
+                                            int /*line*/, const char* format, ...) {
+  std::array<char, 4096> buffer{};
+  std::va_list arguments;
+  va_start(arguments, format);
+  std::vsnprintf(buffer.data(), buffer.size(), format, arguments);
+  va_end(arguments);
+  const std::string text = buffer.data();
+  plugin_log.push_back({level == nccl::LogLevel::warn, text.substr(text.find(' ') + 1)});
+}
+
+// Verdicts come from what the plugin returns, and from the level of each line. Wording only chooses what is shown.
+void explain_start(bool has_started, bool reaches_gpu, Findings& findings) {
+  std::string cause = "the plugin does not say why";
+  if (!has_started && !plugin_log.empty()) {
+    cause = plugin_log.back().text;
+    plugin_log.pop_back();
+  }
+  for (const auto& [is_warning, text] : plugin_log) {
+    if (text.find("GPUDirect RDMA") != std::string::npos) {
+      const Verdict unless_warned = reaches_gpu ? Verdict::ok : Verdict::skipped;
+      findings.push_back({"gpudirect", is_warning ? Verdict::warning : unless_warned, text});
+    } else if (is_warning || text.starts_with("Railyard ")) {
+      findings.push_back({"start", is_warning ? Verdict::warning : Verdict::ok, text});
+    }
+  }
+  if (!has_started) findings.push_back({"start", Verdict::failure, cause});
+}
+
+// False if it does not start.
+bool start(const NetTable& table, Findings& findings) {
+  const auto network = environment::get("NCCL_NET");
+  if (network && !same_ignoring_case(*network, table.name)) {
+    findings.push_back({"settings", Verdict::failure,
+                        concat("NCCL_NET=\"", *network, "\" chooses another network. Set it to Libfabric")});
+  }
+  void* context = nullptr;
+  nccl::CommConfig config{};
+  nccl::NetProperties<12> first{};
+  const bool has_started = table.init(&context, 1, &config, take_log, nullptr) == nccl::Result::success;
+  if (has_started) {
+    table.get_properties(0, &first);
+    table.finalize(context);
+  }
+  explain_start(has_started, (first.pointer_support & ~nccl::kPointerHost) != 0, findings);
+  return has_started;
+}
+
+void check_settings(Findings& findings, bool plugin_will) {
+  const LoadedSettings loaded = load_settings(environment::entries());
+  if (!plugin_will) {
+    for (const std::string& warning : loaded.warnings) findings.push_back({"settings", Verdict::warning, warning});
+    if (!loaded.status) findings.push_back({"settings", Verdict::failure, loaded.status.error().text});
+  }
+  if (environment::get("NCCL_NET")) return;
+  findings.push_back({"settings", Verdict::warning,
+                      concat("on a host where the plugin ",
+                             loaded.values.require_efa == false ? "cannot start" : "is missing or does not load",
+                             ", NCCL falls back to sockets. Set NCCL_NET=Libfabric to make that an error")});
+}
+
+void check_limits(Findings& findings) {
+  std::set<std::string> other_makers;
+  for (const platform::VerbsDevice& device : platform::verbs_devices()) {
+    if (!device.is_efa) other_makers.insert(device.file);
+  }
+  std::error_code ignored;
+  for (const auto& entry : std::filesystem::directory_iterator("/dev/infiniband", ignored)) {
+    if (other_makers.contains(entry.path())) continue;
+    if (entry.path().filename().string().starts_with("uverbs") && access(entry.path().c_str(), R_OK | W_OK) != 0) {
+      findings.push_back({"devices", Verdict::failure,
+                          concat("this user cannot open ", entry.path().string(),
+                                 ". It should have mode 666: see /etc/udev/rules.d")});
+    }
+  }
+  rlimit locked{};
+  getrlimit(RLIMIT_MEMLOCK, &locked);
+  const bool is_unlimited = locked.rlim_cur == RLIM_INFINITY;
+  findings.push_back({"memlock", is_unlimited ? Verdict::ok : Verdict::warning,
+                      is_unlimited ? "locked memory is unlimited"
+                                   : concat("locked memory is limited to ", size_text(locked.rlim_cur),
+                                            ", which registrations count against. Set `ulimit -l unlimited`, or for a "
+                                            "container --ulimit memlock=-1")});
+}
+
+void examine(Findings& findings) {
+  const Hush hush;
+  const NetTable* const table = find_plugin(findings);
+  name_libraries(findings);
+  check_settings(findings, table != nullptr);
+  check_limits(findings);
+  keep_failures_from_ending_the_process();
+  if (table == nullptr || !start(*table, findings)) return;
+  const auto probe = load_probe();
+  const Findings rails = probe ? (*probe)->try_rails() : Findings{{"rails", Verdict::failure, probe.error().text}};
+  findings.insert(findings.end(), rails.begin(), rails.end());
+}
+
+}  // namespace
+
+Status doctor(const Origins& origins, bool json) {
+  Findings findings;
+  std::map<std::string, std::vector<std::string>> names_by_file;
+  for (const auto& [name, file] : origins) names_by_file[file].push_back(name);
+  for (const auto& [file, names] : names_by_file)
+    findings.push_back({"settings", Verdict::ok, concat(file, " sets ", join(names, ", "))});
+  examine(findings);
+  print(findings, json);
+  if (has_failure(findings)) return make_error(Fault::system, "NCCL will not run well on EFA here");
+  if (!json) std::puts("NCCL will use EFA here.");
+  return {};
+}
+
+}  // namespace railyard::cli

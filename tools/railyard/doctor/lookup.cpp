@@ -1,0 +1,138 @@
+#include "railyard/doctor/lookup.hpp"
+
+#include <dlfcn.h>
+#include <link.h>
+
+#include "base/environment.hpp"
+#include "base/files.hpp"
+#include "railyard/common/findings.hpp"
+
+namespace railyard::cli {
+namespace {
+
+using Verdict = probe::Finding::Verdict;
+
+constexpr const char* kPlugin = "libnccl-net-railyard.so";
+constexpr int kAsNccl = RTLD_NOW | RTLD_LOCAL;
+
+std::string file_of(void* library) {
+  const link_map* map = nullptr;
+  dlinfo(library, RTLD_DI_LINKMAP, static_cast<void*>(&map));
+  std::error_code ignored;
+  return std::filesystem::weakly_canonical(map->l_name, ignored);
+}
+
+// The loader knows a library by its SONAME, whatever link led to it.
+bool is_railyard(const void* library) { return library == dlopen(kPlugin, kAsNccl | RTLD_NOLOAD); }
+
+std::string remedy() {
+  return concat("Set NCCL_NET_PLUGIN=railyard, and put ", library_folder().string(), " first on LD_LIBRARY_PATH");
+}
+
+// As it is, and after any error as the middle of a name. An error that is not about the file itself means that it was
+// found.
+Result<void*> open_as_nccl(const std::string& kind, const std::string& value) {
+  std::vector names{value};
+  if (value.find('/') == std::string::npos && !(value.starts_with("lib") && value.ends_with(".so")))
+    names.push_back(concat("libnccl-", kind, "-", value, ".so"));
+  Error failure = make_error(Fault::usage, "NCCL would find no \"", join(names, "\" or \""), "\". ", remedy());
+  for (const std::string& name : names) {
+    if (void* library = dlopen(name.c_str(), kAsNccl)) return library;
+    const std::string error = dlerror();
+    if (error.starts_with(name + ": cannot open shared object file")) continue;
+    failure =
+        make_error(Fault::system, name, " is there but does not load: ", error,
+                   ". Install what it lacks, or put that on LD_LIBRARY_PATH; libfabric is in /opt/amazon/efa/lib");
+  }
+  return failure;
+}
+
+// A tuner library of its own wins over the one in the network plugin.
+void check_tuner(probe::Findings& findings) {
+  const std::string value = environment::get("NCCL_TUNER_PLUGIN").value_or("libnccl-tuner.so");
+  const Result<void*> library = open_as_nccl("tuner", value);
+  if (library && !is_railyard(*library)) {
+    findings.push_back({"tuner", Verdict::warning,
+                        concat("NCCL would take its tuner from ", file_of(*library),
+                               ". Set NCCL_TUNER_PLUGIN=railyard for Railyard's")});
+  }
+}
+
+template <class Describe>
+void name_library(probe::Findings& findings, const char* check, const char* file, const char* function,
+                  const char* if_absent, Describe describe) {
+  void* const library = dlopen(file, RTLD_LAZY | RTLD_LOCAL);
+  void* const address = library == nullptr ? nullptr : dlsym(library, function);
+  findings.push_back(address == nullptr
+                         ? probe::Finding{check, Verdict::skipped, concat(file, " does not load here", if_absent)}
+                         : probe::Finding{check, Verdict::ok, concat(describe(address), " from ", file_of(library))});
+}
+
+int ask_version(void* function) {
+  int version = 0;
+  reinterpret_cast<int (*)(int*)>(function)(&version);
+  return version;
+}
+
+}  // namespace
+
+// The first to set a variable wins. NCCL trims nothing but the line end.
+Origins read_nccl_files() {
+  std::string own = environment::get("NCCL_CONF_FILE").value_or("");
+  if (const auto home = environment::get("HOME"); home && own.empty()) own = *home + "/.nccl.conf";
+  Origins origins;
+  for (const std::string& file : {own, std::string("/etc/nccl.conf")}) {
+    const Result<std::string> text = read_file(file, 1 << 20);
+    std::istringstream lines(text ? *text : "");
+    for (std::string line; std::getline(lines, line);) {
+      if (line.ends_with('\r')) line.pop_back();
+      const std::string name = line.substr(0, line.find('='));
+      if (name.empty() || name == line || name[0] == '#' || environment::get(name.c_str())) continue;
+      environment::set(name, line.substr(name.size() + 1));
+      origins[name] = file;
+    }
+  }
+  return origins;
+}
+
+// NCCL 2.27 and later take a list, and use the first that starts.
+const NetTable* find_plugin(probe::Findings& findings) {
+  const auto fail = [&](const std::string& text) -> const NetTable* {
+    findings.push_back({"plugin", Verdict::failure, text});
+    return nullptr;
+  };
+  const std::string wanted = environment::get("NCCL_NET_PLUGIN").value_or("libnccl-net.so");
+  if (same_ignoring_case(wanted, "none")) return fail("NCCL_NET_PLUGIN=none turns plugins off. " + remedy());
+  std::vector<std::string> errors;
+  std::istringstream values(wanted);
+  for (std::string value; std::getline(values, value, ',');) {
+    const Result<void*> library = open_as_nccl("net", value);
+    if (!library) {
+      errors.push_back(library.error().text);
+      continue;
+    }
+    if (!is_railyard(*library))
+      return fail(concat("another plugin shadows Railyard: NCCL would load ", file_of(*library), ". ", remedy()));
+    findings.push_back({"plugin", Verdict::ok, "NCCL would load " + file_of(*library)});
+    check_tuner(findings);
+    return static_cast<const NetTable*>(dlsym(*library, "ncclNetPlugin_v12"));
+  }
+  return fail(errors.empty() ? "NCCL_NET_PLUGIN is empty. " + remedy() : join(errors, ". "));
+}
+
+void name_libraries(probe::Findings& findings) {
+  name_library(findings, "libfabric", "libfabric.so.1", "fi_version", "", [](void* function) {
+    const std::uint32_t version = reinterpret_cast<std::uint32_t (*)()>(function)();
+    return concat(version >> 16, ".", version & 0xffff);
+  });
+  name_library(findings, "nccl", "libnccl.so.2", "ncclGetVersion", ". PyTorch brings its own", [](void* function) {
+    const int version = ask_version(function);
+    return concat(version / 10000, ".", version / 100 % 100, ".", version % 100);
+  });
+  name_library(findings, "cuda", "libcuda.so.1", "cuDriverGetVersion", ", so there is no GPU", [](void* function) {
+    const int version = ask_version(function);
+    return concat("a driver for ", version / 1000, ".", version / 10 % 100);
+  });
+}
+
+}  // namespace railyard::cli

@@ -1,0 +1,256 @@
+// The `railyard` command: its options.
+#include <CLI/CLI.hpp>
+#include <cstdio>
+
+#include "config.h"
+#include "railyard/bench/ranks.hpp"
+#include "railyard/common/commands.hpp"
+#include "railyard/common/output.hpp"
+#include "railyard/doctor/lookup.hpp"
+#include "tuner/builtin.hpp"
+
+namespace railyard::cli {
+namespace {
+
+constexpr std::size_t kMostNodes = 1 << 20;
+
+template <class Term, class Target>
+void add_term(CLI::App& app, const char* option, Target& target, const std::string& help) {
+  const std::string names = tuner::names_of<Term>();
+  const auto set = [&target, option, names](const std::string& text) {
+    const auto term = tuner::parse<Term>(text);
+    if (!term) throw CLI::ValidationError(option, concat("\"", printable(text), "\" is not one of ", names));
+    target = *term;
+  };
+  // NOLINTNEXTLINE(clang-analyzer-cplusplus.NewDeleteLeaks): it loses track of the copy of a std::function.
+  app.add_option_function<std::string>(option, set, help)->type_name("NAME");
+}
+
+void add_job(CLI::App& app, std::size_t& nodes, std::size_t& ranks_per_node, const std::string& when) {
+  app.add_option("--nodes", nodes, "Nodes of the job" + when)->check(CLI::Range(std::size_t{1}, kMostNodes));
+  app.add_option("--ranks-per-node", ranks_per_node, "Ranks on each" + when)->check(CLI::Range(1, 1024));
+}
+
+CLI::Option* add_product(CLI::App& app, std::string& product, const std::string& help) {
+  return app.add_option("--product", product, concat(help, ": ", tuner::builtin_families()))
+      ->type_name("NAME")
+      ->check([](const std::string& name) {
+        return tuner::builtin_profile(name)
+                   ? ""
+                   : concat("\"", printable(name), "\" is not one of ", tuner::builtin_families());
+      });
+}
+
+CLI::App& add_tool(CLI::App& parent, const char* name, const char* purpose, bool& json, const char* footer) {
+  CLI::App& app = *parent.add_subcommand(name, purpose);
+  app.add_flag("--json", json, "Print JSON");
+  app.footer(footer);
+  return app;
+}
+
+// CLI::Range lets "nan" through.
+void add_number(CLI::App& app, const char* option, double& target, const char* help, double least, double most) {
+  app.add_option(option, target, help)->capture_default_str()->check([=](const std::string& text) {
+    const double number = parse_number<double>(text).value_or(-1);
+    return number >= least && number <= most ? "" : concat("\"", text, "\" is not a number from ", least, " to ", most);
+  });
+}
+
+CLI::App& add_sweep(CLI::App& tune, SweepOptions& options) {
+  CLI::App& app =
+      add_tool(tune, "sweep", "Run an nccl-tests command under each algorithm and protocol", options.json,
+               "Example: railyard tune sweep -- srun -N 4 --ntasks-per-node 8 all_reduce_perf -b 8 -e 8G -f 2\n"
+               "Run it again to resume: finished runs are kept. The exit status is 1 if no forced run works.");
+  app.add_option("command", options.command, "The launch command, after --")->required();
+  app.add_option("-d,--dir", options.folder, "The folder for the logs")->capture_default_str();
+  app.add_option("--channels", options.channels, "Also try these limits on channels, such as 1,2,4")
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->check(CLI::Range(1, tuner::kMostChannels));
+  add_number(app, "--timeout", options.timeout_seconds, "Seconds until a run is stopped", 0.1, 1e6);
+  add_term<tuner::Collective>(app, "--collective", options.collective, "What the command times, if it does not say");
+  return app;
+}
+
+CLI::App& add_fit(CLI::App& tune, FitOptions& options) {
+  CLI::App& app =
+      add_tool(tune, "fit", "Fit the model to nccl-tests output, and write a profile", options.json,
+               "Example: railyard tune fit sweep -o cluster.toml\nThe exit status is 1 if no profile is written.");
+  app.add_option("logs", options.logs, "Logs, or folders of *.log files")->required();
+  app.add_option("-o,--output", options.output, "The profile to write. One that is there keeps its pins")->required();
+  add_product(app, options.product, "Start from a built-in profile, which then covers what was not measured");
+  const std::string when = ", for logs that do not say";
+  add_job(app, options.hints.nodes, options.hints.ranks_per_node, when);
+  add_term<tuner::Collective>(app, "--collective", options.hints.collective, "What was timed" + when);
+  add_term<tuner::Algorithm>(app, "--algorithm", options.hints.algorithm, "What NCCL_ALGO was" + when);
+  add_term<tuner::Protocol>(app, "--protocol", options.hints.protocol, "What NCCL_PROTO was" + when);
+  return app;
+}
+
+CLI::App& add_explain(CLI::App& tune, ExplainOptions& options) {
+  CLI::App& app = add_tool(
+      tune, "explain", "Print each candidate's cost, and draw the winners", options.json,
+      "Example: railyard tune explain --product p5 --nodes 16 --size 1M\nThe exit status is 1 if there is no profile.");
+  app.add_option("--profile", options.profile, "A profile (default: the one that a job here would use)")
+      ->type_name("FILE")
+      ->excludes(add_product(app, options.product, "A built-in profile"));
+  add_job(app, options.nodes, options.ranks_per_node, " (default: as measured, or else 2 nodes of 8)");
+  add_term<tuner::Collective>(app, "--collective", options.collective, "The collective (default: AllReduce)");
+  const auto set_sizes = [&options](const std::vector<std::string>& texts) {
+    for (const std::string& text : texts) {
+      const std::int64_t bytes = parse_size(text).value_or(-1);
+      if (bytes < 0)
+        throw CLI::ValidationError("--size", concat("\"", printable(text), "\" is not a size like 4096 or 64k"));
+      options.sizes.push_back(bytes);
+    }
+  };
+  app.add_option_function<std::vector<std::string>>("--size", set_sizes,
+                                                    "Sizes, such as 64k (default: a table of many)")
+      ->delimiter(',')
+      ->type_name("BYTES");
+  app.add_option("--pipelined", options.pipelined, "Operations in one launch, for each channel")
+      ->check(CLI::Range(1, 1 << 20));
+  app.add_option("--svg", options.svg, "Draw the winners over size and node count")->type_name("FILE");
+  return app;
+}
+
+CLI::App& add_topo(CLI::App& railyard, TopoOptions& options) {
+  CLI::App& app = add_tool(railyard, "topo", "Draw GPUs, switches, NICs and the devices that they form", options.json,
+                           "Example: lstopo --whole-io p5.xml && railyard topo p5.xml --product p5.48xlarge\n"
+                           "The exit status is 1 if the file or this host cannot be read.");
+  CLI::Option* file = app.add_option("file", options.file, "An hwloc XML file (default: this host)");
+  app.add_option("--product", options.product, "The file's instance type")->needs(file);
+  return app;
+}
+
+CLI::App& add_selftest(CLI::App& railyard, SelftestOptions& options) {
+  CLI::App& app =
+      add_tool(railyard, "selftest", "Try what only EFA hardware can settle, and write a report", options.json,
+               "Example: railyard selftest -o report.json\nThe exit status is 1 if a check fails.");
+  app.add_option("-o,--output", options.output, "The report's file")->capture_default_str();
+  return app;
+}
+
+CLI::App& add_bench(CLI::App& railyard, BenchOptions& options) {
+  CLI::App& app =
+      add_tool(railyard, "bench", "Measure each rail between hosts, and point out the slow one", options.json,
+               "Example: srun -N 4 railyard bench\n"
+               "         mpirun -H a,b,c -x RAILYARD_BENCH_SECRET railyard bench a\n"
+               "         railyard bench --listen 10.0.0.5    on a, and on b:    railyard bench a\n"
+               "All need the same secret: export RAILYARD_BENCH_SECRET=$(openssl rand -hex 16)\n"
+               "The leader's options hold for all. The exit status is 1 if a rail or host is slow, dead or missing.");
+  CLI::Option* server = app.add_option("host", options.server, "The host that leads: any of those that take part");
+  app.add_option("--listen", options.listen_address, "Lead, at this address of this host")
+      ->type_name("ADDRESS")
+      ->excludes(server);
+  app.add_option("--port", options.port, "The leader's TCP port")->capture_default_str()->check(CLI::Range(1, 65535));
+  app.add_option("--hosts", options.hosts, "How many take part, with no launcher (default: 2)")
+      ->check(CLI::Range(std::size_t{2}, kMostRanks));
+  add_number(app, "--seconds", options.seconds, "Time for each rail in each direction", 0.01, 3600);
+  add_number(app, "--timeout", options.timeout_seconds, "Further seconds until a rail counts as dead", 0.1, 3600);
+  add_number(app, "--wait", options.wait_seconds, "Seconds for all hosts to come", 0.1, 86400);
+  add_number(app, "--slow-below", options.slow_below, "The share of the other rails' bandwidth that is too little", 0,
+             1);
+  add_number(app, "--min-gbps", options.least_gbps, "A rail below this many Gb/s is slow too", 0, 1e6);
+  return app;
+}
+
+void add_watching(CLI::App& app, WatchOptions& options) {
+  app.add_option("-p,--pid", options.processes, "Only these processes")->delimiter(',')->check(CLI::Range(1, 1 << 22));
+  app.add_flag_callback(
+      "--no-peers", [&options] { options.has_peers = false; }, "Leave out the list of peers");
+  add_number(app, "--stall", options.stall_seconds, "A wait of this many seconds is a stall", 1, 1e9);
+}
+
+CLI::App& add_stats(CLI::App& railyard, StatsOptions& options) {
+  CLI::App& app =
+      add_tool(railyard, "stats", "Print the counters of this host's processes, by rail and peer", options.json,
+               "Example: railyard stats --prometheus -o /var/lib/prometheus/node-exporter/railyard.prom\n"
+               "The exit status is 1 if counters cannot be read, or if --check finds trouble.");
+  app.add_flag("--prometheus", options.prometheus, "Print Prometheus's text format")->excludes("--json");
+  app.add_option("-o,--output", options.output, "Replace this file in one step")->type_name("FILE");
+  app.add_flag("--check", options.checks, "Fail at a dead rail, a lost peer, a stall, or no process at all");
+  add_watching(app, options);
+  return app;
+}
+
+CLI::App& add_top(CLI::App& railyard, TopOptions& options) {
+  CLI::App& app =
+      add_tool(railyard, "top", "Show live traffic, errors, stalls and health, by process, rail and peer", options.json,
+               "Example: railyard top --interval 10 >traffic.log\n"
+               "JSON is one line for each frame. The exit status is 1 if counters cannot be read.");
+  add_number(app, "--interval", options.interval_seconds, "Seconds between frames", 0.1, 86400);
+  app.add_option("-n,--count", options.count, "End after this many frames")->check(CLI::Range(1, INT32_MAX));
+  add_watching(app, options);
+  return app;
+}
+
+int run(int argc, char** argv) {
+  CLI::App app("Tools for Railyard, an NCCL network and tuner plugin for AWS EFA.", "railyard");
+  app.set_version_flag("--version", "Railyard " PACKAGE_VERSION);
+  app.footer("Example: railyard doctor\nThe exit status is 0 if all is well, 1 if not, and 2 for a bad command line.");
+  app.require_subcommand(1);
+  std::function<Status()> command;
+  const bool* wants_json = nullptr;
+  const auto on = [&](CLI::App& tool, const bool& json, const std::function<Status()>& action) {
+    tool.callback([&, action, json = &json] {
+      command = action;
+      wants_json = json;
+    });
+  };
+
+  Origins origins;
+  bool json = false;
+  TopoOptions topology;
+  SelftestOptions self;
+  BenchOptions bench;
+  TopOptions live;
+  StatsOptions once;
+  on(add_tool(app, "doctor", "Say whether NCCL will use EFA here, and if not, why", json,
+              "Example: srun railyard doctor\nRun it in the job's environment. The exit status is 1 if a check fails."),
+     json, [&] { return doctor(origins, json); });
+  on(add_topo(app, topology), topology.json, [&] { return topo(topology); });
+  on(add_tool(app, "env", "List each setting, its value, and where that came from", json,
+              "Example: OFI_NCCL_FAILOVER=1 railyard env\nThe exit status is 1 if a value is bad."),
+     json, [&] { return env(origins, json); });
+  on(add_bench(app, bench), bench.json, [&] { return run_bench(bench); });
+  on(add_top(app, live), live.json, [&] { return top(live); });
+  on(add_stats(app, once), once.json, [&] { return stats(once); });
+  on(add_selftest(app, self), self.json, [&] { return selftest(self); });
+
+  SweepOptions sweep;
+  FitOptions fit;
+  ExplainOptions explain;
+  CLI::App& tune = *app.add_subcommand("tune", "Teach the tuner a cluster, and see what it chooses");
+  tune.require_subcommand(1)->footer("Example: railyard tune explain --product p5");
+  on(add_sweep(tune, sweep), sweep.json, [&] { return tune_sweep(sweep); });
+  on(add_fit(tune, fit), fit.json, [&] { return tune_fit(fit); });
+  on(add_explain(tune, explain), explain.json, [&] { return tune_explain(explain); });
+
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::Success& success) {
+    return app.exit(success);
+  } catch (const CLI::ParseError& error) {
+    const bool has_none = app.get_subcommands().empty() && argc > 1;
+    return conclude(
+        make_error(Fault::argument, has_none ? concat("there is no subcommand \"", argv[1], "\"") : error.what(),
+                   ". See --help"),
+        false);
+  }
+  // A sweep's own command reads them on each host.
+  if (!tune.got_subcommand("sweep")) origins = read_nccl_files();
+  try {
+    return conclude(command(), *wants_json);
+  } catch (const std::exception& error) {
+    return conclude(make_error(Fault::system, error.what()), *wants_json);
+  }
+}
+
+}  // namespace
+}  // namespace railyard::cli
+
+int main(int argc, char** argv) try { return railyard::cli::run(argc, argv); } catch (const std::exception& error) {
+  std::fprintf(stderr, "railyard: %s\n", error.what());
+  return 1;
+}

@@ -1,0 +1,73 @@
+#include "railyard/probe/nic_test.hpp"
+
+#include <algorithm>
+
+#include "railyard/probe/raw_endpoint.hpp"
+
+namespace railyard::probe {
+namespace {
+
+void write_slot(Station& writer, Station& target) {
+  constexpr auto kLongestWait = std::chrono::seconds(2);
+  const bool has_ended =
+      poll_until({&writer, &target}, kLongestWait, [&] { return writer.write(0, Station::kSlotBytes); }) &&
+      poll_until({&writer, &target}, kLongestWait,
+                 [&] { return writer.failures > 0 || (target.arrivals > 0 && writer.in_flight() == 0); });
+  if (!has_ended) {
+    throw std::runtime_error(
+        "a write neither arrived nor failed. The security group must allow all traffic to and from itself; if it does, "
+        "look at dmesg");
+  }
+  if (writer.failures > 0) throw std::runtime_error(writer.last_failure);
+}
+
+// Each NIC has its own bytes, since all write to the same GPU memory.
+void go_there_and_back(const plugin::Host& host, std::size_t nic, const std::optional<ofi::Range>& gpu_memory) {
+  Station near(host.provider, nic, host.settings);
+  Station far(host.provider, nic, host.settings, gpu_memory);
+  near.meet(far.card());
+  far.meet(near.card());
+  std::vector<std::byte> sent(Station::kSlotBytes);
+  std::ranges::generate(sent, [number = nic]() mutable { return std::byte(++number % 251); });
+  std::ranges::copy(sent, near.bytes(0).begin());
+  write_slot(near, far);
+  if (gpu_memory) near.read_end_of(0);  // A flush.
+  std::ranges::fill(near.bytes(0), std::byte{});
+  write_slot(far, near);
+  if (!std::ranges::equal(near.bytes(0), sent))
+    throw std::runtime_error("a write arrived with wrong bytes. Replace the instance");
+}
+
+}  // namespace
+
+std::optional<ofi::Range> gpu_range(const plugin::Host& host, gpu::Sample& sample) {
+  if (!host.provider.quirks.reaches_gpu) return std::nullopt;
+  must(sample.allocate());
+  ofi::Range range{sample.data(), gpu::Sample::kBytes, sample.device()};
+  if ((host.pointer_kinds & nccl::kPointerDmabuf) != 0) range.dmabuf = {must(sample.export_dmabuf()), 0};
+  return range;
+}
+
+std::vector<std::size_t> sound_nics(const plugin::Host& host, Findings& findings) {
+  gpu::Sample sample;
+  const std::optional<ofi::Range> gpu_memory = gpu_range(host, sample);
+  const std::vector<std::size_t> all = nics_in_use(host);
+  std::vector<std::size_t> sound;
+  for (const std::size_t nic : all) {
+    try {
+      go_there_and_back(host, nic, gpu_memory);
+      sound.push_back(nic);
+    } catch (const std::runtime_error& error) {
+      findings.push_back(
+          {"rails", Finding::Verdict::failure, concat(host.provider.interfaces[nic].name, ": ", error.what())});
+    }
+  }
+  if (sound == all) {
+    findings.push_back(
+        {"rails", Finding::Verdict::ok,
+         concat("writes to and from ", gpu_memory ? "GPU" : "host", " memory went through each of ", all.size())});
+  }
+  return sound;
+}
+
+}  // namespace railyard::probe

@@ -1,0 +1,214 @@
+#include "railyard/selftest/assumptions.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+#include "platform/sysfs.hpp"
+#include "railyard/probe/nic_test.hpp"
+#include "railyard/probe/raw_endpoint.hpp"
+#include "wire/handle.hpp"
+
+namespace railyard::probe {
+namespace {
+
+using namespace std::chrono_literals;
+using Verdict = Finding::Verdict;
+
+constexpr auto kPatience = 20s;
+constexpr std::byte kWritten{0x5a};
+
+// The NICs of one trial. The rounds of a check are shared among all pairs.
+struct NicPair {
+  const plugin::Host& host;
+  std::size_t from;
+  std::size_t to;
+  std::size_t pairs;
+
+  std::size_t share_of(std::size_t rounds, std::size_t least) const { return std::max(rounds / pairs, least); }
+};
+
+void fill(std::span<std::byte> bytes, std::byte value) {
+  std::memset(bytes.data(), std::to_integer<int>(value), bytes.size());
+}
+
+bool is_clean(std::span<const std::byte> bytes) {
+  return bytes[0] == std::byte{} && std::memcmp(bytes.data(), bytes.data() + 1, bytes.size() - 1) == 0;
+}
+
+// A writer and its target.
+struct Lane {
+  explicit Lane(const NicPair& nics)
+      : writer(nics.host.provider, nics.from, nics.host.settings),
+        target(nics.host.provider, nics.to, nics.host.settings) {
+    writer.meet(target.card());
+    target.meet(writer.card());
+    for (unsigned slot = 0; slot < Station::kSlots; ++slot) fill(writer.bytes(slot), kWritten);
+  }
+
+  void await(const char* what, const std::function<bool()>& done) {
+    if (!poll_until({&writer, &target}, kPatience, done))
+      throw std::runtime_error(concat(what, " within ", kPatience.count(), " s. ", writer.last_failure));
+  }
+  void write_all() {
+    for (unsigned slot = 0; slot < Station::kSlots; ++slot)
+      await("a write was not taken", [&] { return writer.write(slot, Station::kSlotBytes); });
+  }
+  void finish_writes() {
+    await("a write neither succeeded nor failed", [&] { return writer.in_flight() == 0; });
+  }
+  void linger() {
+    poll_until({&writer, &target}, 5ms, [] { return false; });
+  }
+
+  Station writer;
+  Station target;
+};
+
+// Each check throws if its assumption is false, and otherwise counts the writes that tried it.
+
+// The new sink is likely to get the number of the old one's queue pair.
+std::size_t closing_stops_writes(const NicPair& nics) {
+  Lane lane(nics);
+  std::size_t cut_off = 0;
+  for (std::size_t round = nics.share_of(50, 3); round > 0; --round) {
+    lane.writer.meet(lane.target.card());
+    const std::size_t arrivals = lane.target.arrivals;
+    lane.write_all();
+    lane.target.replace_sink();
+    for (unsigned slot = 0; slot < Station::kSlots; ++slot) fill(lane.target.bytes(slot), {});
+    cut_off += Station::kSlots - (lane.target.arrivals - arrivals);
+    lane.finish_writes();
+    // And some that are late beyond doubt. tcp refuses them.
+    for (unsigned slot = 0; slot < Station::kSlots; ++slot)
+      cut_off += lane.writer.write(slot, Station::kSlotBytes) ? 1 : 0;
+    lane.finish_writes();
+    lane.linger();
+    for (unsigned slot = 0; slot < Station::kSlots; ++slot) {
+      if (!is_clean(lane.target.bytes(slot)))
+        throw std::runtime_error("a write landed after its sink had closed. Do not set OFI_NCCL_FAILOVER");
+    }
+  }
+  return cut_off;
+}
+
+std::size_t nothing_lands_twice(const NicPair& nics) {
+  constexpr std::size_t kRoundsToAPause = 8;
+  const std::size_t rounds = nics.share_of(300, kRoundsToAPause);
+  Lane lane(nics);
+  lane.target.on_arrival = [&](unsigned slot) { fill(lane.target.bytes(slot), {}); };
+  for (std::size_t round = 1; round <= rounds; ++round) {
+    lane.write_all();
+    lane.await("a write did not arrive", [&] { return lane.target.arrivals >= round * Station::kSlots; });
+    lane.finish_writes();
+    if (round % kRoundsToAPause == 0) lane.linger();
+    for (unsigned slot = 0; slot < Station::kSlots; ++slot) {
+      if (!is_clean(lane.target.bytes(slot)) || lane.target.arrivals > round * Station::kSlots)
+        throw std::runtime_error("a write landed again after its completion. No NCCL plugin is safe on this NIC");
+    }
+  }
+  return lane.target.arrivals;
+}
+
+// A peer that takes no packets is the nearest thing to a dead path that one host can make.
+std::size_t a_stuck_path_blocks_no_other(const NicPair& nics) {
+  constexpr unsigned kStuck = Station::kSlots / 2;
+  const std::size_t writes = nics.share_of(200, 16);
+  Lane lane(nics);
+  const Station stopped(nics.host.provider, nics.to, nics.host.settings);
+  lane.writer.meet(stopped.card());
+  unsigned stuck = 0;
+  poll_until({&lane.writer}, 100ms, [&] { return lane.writer.send_unread_packet(stuck) && ++stuck == kStuck; });
+  lane.writer.meet(lane.target.card());
+  for (std::size_t count = 0; count < writes; ++count)
+    lane.await("a stuck path kept a write from being taken",
+               [&] { return lane.writer.write(kStuck, Station::kSlotBytes); });
+  lane.await("a stuck path kept a write from arriving", [&] { return lane.target.arrivals == writes; });
+  return stuck == 0 ? 0 : writes;
+}
+
+std::size_t gpu_writes_arrive_unflushed(const NicPair& nics) {
+  gpu::Sample sample;
+  const std::optional<ofi::Range> range = gpu_range(nics.host, sample);
+  if (!range || nics.from == nics.to) return 0;
+  const std::size_t rounds = nics.share_of(24, 2);
+  Station writer(nics.host.provider, nics.from, nics.host.settings);
+  Station target(nics.host.provider, nics.from, nics.host.settings, range);
+  Station reader(nics.host.provider, nics.to, nics.host.settings, range);
+  writer.meet(target.card());
+  target.meet(writer.card());
+  reader.meet(reader.card());
+  for (unsigned round = 1; round <= rounds; ++round) {
+    const unsigned slot = round % Station::kSlots;
+    // The allocation may hold what the pair before has written.
+    fill(writer.bytes(slot), std::byte(round + nics.from * rounds));
+    if (!poll_until({&writer, &target}, kPatience, [&] { return writer.write(slot, Station::kSlotBytes); }) ||
+        !poll_until({&writer, &target}, kPatience, [&] { return target.arrivals == round; })) {
+      throw std::runtime_error("a write to GPU memory did not arrive. " + writer.last_failure);
+    }
+    poll_until({&writer}, 10ms, [] { return false; });
+    if (reader.read_end_of(slot) != wire::get<std::uint64_t>(writer.bytes(slot).data()))
+      throw std::runtime_error(
+          "a write was not in GPU memory 10 ms after its completion. Do not set OFI_NCCL_FAILOVER");
+  }
+  return rounds;
+}
+
+struct Assumption {
+  const char* name;
+  std::size_t (*check)(const NicPair&);
+  bool needs_fences;
+  const char* if_it_holds;  // After the count of writes.
+  const char* if_untried;
+};
+
+constexpr std::array kAssumptions{
+    Assumption{"A1", closing_stops_writes, true, "were cut off by a close, and none landed afterwards",
+               "no write was under way at any close"},
+    Assumption{"A2", nothing_lands_twice, false, "completed, and none landed again", "no write completed"},
+    Assumption{"A3", a_stuck_path_blocks_no_other, true, "passed packets that their peer did not take",
+               "the provider refuses packets for a peer that does not answer"},
+    Assumption{"A4", gpu_writes_arrive_unflushed, true,
+               "were in GPU memory, for another NIC to read, 10 ms after their completion",
+               "it takes GPUDirect RDMA and a second NIC"},
+};
+
+Finding try_on_all(const Assumption& assumption, const plugin::Host& host, const std::vector<std::size_t>& nics) {
+  if (assumption.needs_fences && !host.provider.quirks.recovers)
+    return {assumption.name, Verdict::skipped, "it bears only on failover, which this fabric does not have"};
+  std::size_t writes = 0;
+  for (std::size_t at = 0; at < nics.size(); ++at) {
+    const NicPair pair{host, nics[at], nics[(at + 1) % nics.size()], nics.size()};
+    try {
+      writes += assumption.check(pair);
+    } catch (const std::runtime_error& error) {
+      return {assumption.name, Verdict::failure,
+              concat("from ", host.provider.interfaces[pair.from].name, " to ", host.provider.interfaces[pair.to].name,
+                     ": ", error.what())};
+    }
+  }
+  if (writes == 0) return {assumption.name, Verdict::skipped, assumption.if_untried};
+  return {assumption.name, Verdict::ok, concat(writes, " writes ", assumption.if_it_holds)};
+}
+
+Findings run_all() {
+  plugin::Host host = must(plugin::discover());
+  ofi::Provider& provider = host.provider;
+  const std::string product = platform::product_name();
+  Findings findings{{"host", provider.quirks.is_efa ? Verdict::ok : Verdict::warning,
+                     concat(product.empty() ? "an unknown type" : printable(product), ", libfabric ",
+                            provider.library_version, ", ", wire::describe_fabric(provider.fabric_id),
+                            provider.quirks.is_efa ? "" : ". This says nothing about EFA")}};
+  const std::vector<std::size_t> nics = sound_nics(host, findings);
+  if (nics.empty()) return findings;
+  provider.quirks.recovers = provider.quirks.is_direct || provider.quirks.is_tcp;
+  for (const Assumption& assumption : kAssumptions) findings.push_back(try_on_all(assumption, host, nics));
+  return findings;
+}
+
+}  // namespace
+
+Findings selftest() try { return run_all(); } catch (const std::runtime_error& error) {
+  return {{"host", Verdict::failure, error.what()}};
+}
+
+}  // namespace railyard::probe

@@ -1,0 +1,124 @@
+// `railyard tune fit`.
+#include <algorithm>
+#include <cstdio>
+#include <filesystem>
+
+#include "base/files.hpp"
+#include "railyard/common/commands.hpp"
+#include "railyard/common/output.hpp"
+#include "railyard/tune/model_fit.hpp"
+#include "tuner/builtin.hpp"
+#include "tuner/profile_file.hpp"
+#include "tuner/profile_text.hpp"
+
+namespace railyard::cli {
+namespace {
+
+Result<std::vector<learn::NamedLog>> read_logs(const std::vector<std::string>& paths) {
+  std::vector<learn::NamedLog> logs;
+  for (const std::string& path : paths) {
+    std::set<std::string> files;
+    std::error_code not_a_folder;
+    for (const auto& entry : std::filesystem::directory_iterator(path, not_a_folder)) {
+      if (entry.path().extension() == ".log") files.insert(entry.path());
+    }
+    if (not_a_folder) files.insert(path);
+    if (files.empty()) return make_error(Fault::usage, printable(path), " has no *.log file. Name the logs one by one");
+    for (const std::string& file : files) {
+      auto log = learn::read_test_log(file);
+      if (!log) return log.error();
+      logs.push_back({file, std::move(*log)});
+    }
+  }
+  return logs;
+}
+
+// A file that is no profile may be anything, such as a log that a shell's wildcard put after -o.
+Result<std::vector<tuner::Pin>> pins_in(const std::string& file) {
+  std::error_code ignored;
+  if (!std::filesystem::is_regular_file(file, ignored) || std::filesystem::is_empty(file, ignored)) {
+    return std::vector<tuner::Pin>();
+  }
+  const auto earlier = tuner::read_profile(file);
+  if (earlier) return earlier->pins;
+  return make_error(Fault::usage, earlier.error().text,
+                    ". It is not overwritten: mend it, remove it, or give another -o");
+}
+
+void print_scores(const std::vector<learn::Score>& scores) {
+  std::printf("%-62s %5s %17s %17s\n", "The model's error", "", "on fitted sizes", "on sizes left out");
+  std::printf("%-62s %5s %8s %8s %8s %8s\n", "", "sizes", "median", "worst", "median", "worst");
+  for (const auto& [series, forced, fitted, left_out] : scores) {
+    const std::string title = concat(name(series.collective), ", ", series.job.text(), ", ",
+                                     forced ? series.candidate.text() : "NCCL's own choice");
+    std::printf("%-62s %5zu", title.c_str(), series.points.size());
+    for (const auto& errors : {std::optional(fitted), left_out}) {
+      if (errors) std::printf(" %7.1f%% %7.2fx", (errors->median - 1) * 100, errors->worst);
+    }
+    std::printf("\n");
+  }
+}
+
+Json::Array scores_as_json(const std::vector<learn::Score>& scores) {
+  const auto ratios = [](const learn::Errors& errors) {
+    return Json(Json::Object{{"median", errors.median}, {"worst", errors.worst}});
+  };
+  Json::Array list;
+  for (const auto& [series, forced, fitted, left_out] : scores) {
+    list.emplace_back(Json::Object{{"collective", name(series.collective)},
+                                   {"nodes", series.job.nodes},
+                                   {"ranks", series.job.ranks},
+                                   {"algorithm", forced ? Json(name(series.candidate.algorithm)) : Json()},
+                                   {"protocol", forced ? Json(name(series.candidate.protocol)) : Json()},
+                                   {"sizes", series.points.size()},
+                                   {"fitted", ratios(fitted)},
+                                   {"left_out", left_out ? ratios(*left_out) : Json()}});
+  }
+  return list;
+}
+
+}  // namespace
+
+Status tune_fit(const FitOptions& options) {
+  const auto pins = pins_in(options.output);
+  if (!pins) return pins.error();
+  const auto logs = read_logs(options.logs);
+  if (!logs) return logs.error();
+  const auto evidence = learn::gather(*logs, options.hints);
+  if (!evidence) return evidence.error();
+  for (const std::string& warning : evidence->warnings) std::fprintf(stderr, "railyard: %s\n", warning.c_str());
+  if (evidence->forced.empty() && evidence->unforced.empty()) return make_error(Fault::usage, "no row is left to fit");
+
+  const auto start = tuner::builtin_profile(options.product);
+  tuner::Profile profile = learn::fit(*evidence, start);
+  profile.pins = *pins;
+  const std::string text = "# Written by `railyard tune fit`. Fitting again keeps each [[pin]], and nothing else.\n" +
+                           tuner::profile_text(profile);
+  // Logs can hold numbers, or amounts of them, that no profile may.
+  if (const auto readable = tuner::parse_profile(text, options.output); !readable) return readable.error();
+  if (Status written = replace_file(options.output, text); !written) return written;
+
+  const std::vector<learn::Score> scores = learn::score(*evidence, start);
+  const std::string hash = hash_text(tuner::profile_hash(profile));
+  if (options.json) {
+    print(Json::Object{{"ok", true},
+                       {"file", options.output},
+                       {"profile", hash},
+                       {"pins", pins->size()},
+                       {"series", scores_as_json(scores)},
+                       {"warnings", evidence->warnings}});
+    return {};
+  }
+  print_scores(scores);
+  if (evidence->forced.empty()) {
+    std::printf(
+        "No log names its algorithm and protocol, so the model is only scaled as a whole. `railyard tune sweep` "
+        "measures each.\n");
+  }
+  if (!pins->empty()) std::printf("Kept %zu of your pins.\n", pins->size());
+  std::printf("Profile %s is in %s. Name it in OFI_NCCL_TUNER_PROFILE on every host.\n", hash.c_str(),
+              printable(options.output).c_str());
+  return {};
+}
+
+}  // namespace railyard::cli

@@ -1,0 +1,191 @@
+#include "railyard/tune/model_fit.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <functional>
+#include <iomanip>
+
+#include "tuner/builtin.hpp"
+#include "tuner/model.hpp"
+
+namespace railyard::learn {
+namespace {
+
+using tuner::Curve;
+using tuner::Profile;
+using tuner::Series;
+
+// The logarithms of the factors by which a fit changes a curve's latency between nodes, its other latencies, its ramp
+// and its bandwidth.
+using Change = std::array<double, 4>;
+
+Curve changed(Curve curve, const Change& change) {
+  curve.hop_us *= std::exp(change[0]);
+  curve.base_us *= std::exp(change[1]);
+  curve.local_hop_us *= std::exp(change[1]);
+  curve.ramp *= std::exp(change[2]);
+  curve.efficiency *= std::exp(change[3]);
+  curve.most_gbytes *= std::exp(change[3]);
+  return curve;
+}
+
+// A compass search. A slight pull towards no change settles what the data leave open, such as how one job's latency
+// divides between its hops.
+Change minimise(const std::function<double(const Change&)>& loss) {
+  constexpr double kPull = 0.003;
+  constexpr double kFurthest = 12;
+  const auto total = [&](const Change& change) {
+    double sum = loss(change);
+    for (const double one : change) sum += std::abs(one) > kFurthest ? HUGE_VAL : kPull * one * one;
+    return sum;
+  };
+  Change best{};
+  double least = total(best);
+  for (double step = 1; step > 1e-3;) {
+    const double before = least;
+    for (std::size_t move = 0; move < 2 * best.size(); ++move) {
+      Change next = best;
+      next[move / 2] += move % 2 == 0 ? step : -step;
+      if (const double value = total(next); value < least) std::tie(best, least) = std::pair(next, value);
+    }
+    if (before - least < 1e-6) step /= 2;
+  }
+  return best;
+}
+
+// Squared for small errors and linear for large ones, so that one disturbed row does not bend the curve.
+double misfit(const Profile& profile, const Series& series, bool forced) {
+  constexpr double kKnee = 0.2;
+  double sum = 0;
+  for (const tuner::Point& point : series.points) {
+    const double error = std::log(predict(profile, series, forced, point.bytes) / point.us);
+    sum += 2 * kKnee * (std::sqrt(error * error + kKnee * kKnee) - kKnee);
+  }
+  return sum;
+}
+
+// Changes all of `curves` alike, to fit the given series.
+void adjust(std::vector<Curve>& curves, const tuner::Rails& rails, const std::vector<const Series*>& series,
+            bool forced) {
+  Profile trial{rails, curves, {}, {}};
+  const auto apply = [&](const Change& change) {
+    std::ranges::transform(curves, trial.curves.begin(), [&](const Curve& curve) { return changed(curve, change); });
+  };
+  apply(minimise([&](const Change& change) {
+    apply(change);
+    double sum = 0;
+    for (const Series* one : series) sum += misfit(trial, *one, forced);
+    return sum;
+  }));
+  curves = trial.curves;
+}
+
+template <class Predicate>
+std::vector<const Series*> those_of(const std::vector<Series>& all, Predicate wanted) {
+  std::vector<const Series*> some;
+  for (const Series& series : all) {
+    if (series.channels == 0 && !series.points.empty() && wanted(series)) some.push_back(&series);
+  }
+  return some;
+}
+
+bool is_of(const Series& series, const Curve& curve) {
+  return series.collective == curve.collective && series.candidate == curve.candidate;
+}
+
+// Four digits are more than any measurement holds, and keep the file readable.
+void round_off(Curve& curve) {
+  for (double* number :
+       {&curve.base_us, &curve.hop_us, &curve.local_hop_us, &curve.ramp, &curve.efficiency, &curve.most_gbytes}) {
+    *number = *parse_number<double>(concat(std::scientific, std::setprecision(3), *number));
+  }
+}
+
+Errors errors_of(std::vector<double> ratios) {
+  std::ranges::sort(ratios);
+  return {(ratios[(ratios.size() - 1) / 2] + ratios[ratios.size() / 2]) / 2, ratios.back()};
+}
+
+Evidence every_other_size(Evidence evidence, std::size_t first) {
+  for (auto* all : {&evidence.forced, &evidence.unforced}) {
+    for (Series& series : *all) {
+      std::size_t at = 0;
+      std::erase_if(series.points, [&](const tuner::Point&) { return at++ % 2 != first; });
+    }
+  }
+  return evidence;
+}
+
+}  // namespace
+
+double predict(const Profile& profile, const Series& series, bool forced, std::uint64_t bytes) {
+  double least = HUGE_VAL;
+  for (const Curve& curve : profile.curves) {
+    if (forced ? !is_of(series, curve) : curve.collective != series.collective || !suits(curve.candidate, series.job))
+      continue;
+    least = std::min(least, timing_of(curve, profile.rails, series.job).at(static_cast<double>(bytes)));
+  }
+  return least;
+}
+
+Profile fit(const Evidence& evidence, const std::optional<Profile>& start) {
+  const Profile generic = tuner::generic_profile();
+  Profile profile = start.value_or(generic);
+  const auto runs_of = [&](const Curve& curve) {
+    return those_of(evidence.forced, [&](const Series& series) { return is_of(series, curve); });
+  };
+  for (const Curve& curve : generic.curves) {
+    if (!runs_of(curve).empty() && std::ranges::count(profile.curves, curve.key(), &Curve::key) == 0) {
+      profile.curves.push_back(curve);
+    }
+  }
+
+  // First the cluster as a whole, which is all that can be learnt of a candidate that was never forced.
+  const auto any = [](const Series&) { return true; };
+  const bool has_unforced = !those_of(evidence.unforced, any).empty();
+  adjust(profile.curves, profile.rails, those_of(has_unforced ? evidence.unforced : evidence.forced, any),
+         !has_unforced);
+
+  for (Curve& curve : profile.curves) {
+    std::vector<Curve> alone{curve};
+    adjust(alone, profile.rails, runs_of(curve), true);
+    curve = alone[0];
+    round_off(curve);
+  }
+
+  std::erase_if(profile.curves, [&](const Curve& curve) {
+    const auto of_collective = [&](const Series& series) { return series.collective == curve.collective; };
+    if (std::ranges::any_of(evidence.wrong, [&](const Series& wrong) { return is_of(wrong, curve); })) return true;
+    if (start || !runs_of(curve).empty()) return false;
+    // Beside measured candidates, a guess at another is worth less than no opinion.
+    return !those_of(evidence.forced, of_collective).empty() || those_of(evidence.unforced, of_collective).empty();
+  });
+  profile.measured = evidence.forced;
+  return profile;
+}
+
+std::vector<Score> score(const Evidence& evidence, const std::optional<Profile>& start) {
+  constexpr std::size_t kLeastToHalve = 6;
+  const Profile whole = fit(evidence, start);
+  const std::array halves{fit(every_other_size(evidence, 0), start), fit(every_other_size(evidence, 1), start)};
+  std::vector<Score> scores;
+  for (const bool forced : {false, true}) {
+    for (const Series* series : those_of(forced ? evidence.forced : evidence.unforced, [](auto&) { return true; })) {
+      const auto errors = [&](const auto& profile_for) {
+        std::vector<double> ratios;
+        for (const tuner::Point& point : series->points) {
+          const double ratio = predict(profile_for(ratios.size()), *series, forced, point.bytes) / point.us;
+          ratios.push_back(std::max(ratio, 1 / ratio));
+        }
+        return errors_of(ratios);
+      };
+      Score& one = scores.emplace_back(Score{*series, forced, errors([&](std::size_t) -> auto& { return whole; }), {}});
+      if (series->points.size() >= kLeastToHalve)
+        one.left_out = errors([&](std::size_t at) -> auto& { return halves[1 - at % 2]; });
+    }
+  }
+  return scores;
+}
+
+}  // namespace railyard::learn

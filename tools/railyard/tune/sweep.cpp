@@ -1,0 +1,177 @@
+// `railyard tune sweep`. A run's log takes its final name only when the run has ended well, so that is all the state
+// that resuming needs.
+#include <unistd.h>
+
+#include <cstdio>
+#include <filesystem>
+
+#include "base/files.hpp"
+#include "railyard/common/commands.hpp"
+#include "railyard/common/output.hpp"
+#include "railyard/tune/launch.hpp"
+
+namespace railyard::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+struct Trial {
+  std::string label;
+  std::string stem;  // Of its log's name.
+  std::vector<std::string> variables;
+};
+
+std::vector<Trial> forced_trials(tuner::Collective collective, const learn::Run& first, std::vector<int> channels) {
+  const tuner::Job job{first.hosts.size(), first.ranks.size()};
+  channels.insert(channels.begin(), 0);
+  std::vector<Trial> trials;
+  for (const int limit : channels) {
+    for (const tuner::Candidate candidate : tuner::kCandidates) {
+      if (!implements(candidate, collective) || (job.nodes > 1 && !suits(candidate, job))) continue;
+      Trial trial{candidate.text(),
+                  concat(name(candidate.algorithm), "-", name(candidate.protocol)),
+                  {concat("NCCL_ALGO=", name(candidate.algorithm)), concat("NCCL_PROTO=", name(candidate.protocol))}};
+      if (limit != 0) {
+        trial.label += concat(", at most ", limit, limit == 1 ? " channel" : " channels");
+        trial.stem += concat("-", limit);
+        trial.variables.push_back(concat("NCCL_MAX_NCHANNELS=", limit));
+      }
+      trials.push_back(std::move(trial));
+    }
+  }
+  return trials;
+}
+
+class Sweep {
+ public:
+  explicit Sweep(const SweepOptions& options) : options_(options), progress_(options.json ? stderr : stdout) {}
+
+  // A folder holds the logs of one command, or resuming would mix two jobs.
+  Status claim_folder() const {
+    std::error_code error;
+    fs::create_directories(options_.folder, error);
+    if (error)
+      return make_error(Fault::usage, "cannot make the folder ", printable(options_.folder), ": ", error.message());
+    const std::string record = path_of("command", ".txt");
+    const std::string command = join(options_.command, "\n") + "\n";
+    const Result<std::string> earlier = read_file(record, 1 << 20);
+    if (earlier && *earlier != command && fs::exists(log_of("default"))) {
+      return make_error(Fault::usage, printable(options_.folder), " has the logs of another command, which is in ",
+                        printable(record), ". Give that one to resume, or another --dir");
+    }
+    return replace_file(record, command);
+  }
+
+  // Whether the trial has a log now.
+  Result<bool> run(Trial trial, const std::string& position) {
+    const std::string title = concat(position, " ", trial.label, ": ");
+    if (fs::exists(log_of(trial.stem))) {
+      std::fprintf(progress_, "%sdone before\n", title.c_str());
+      note(trial, log_of(trial.stem), "");
+      return true;
+    }
+    // A tuner would measure its own opinion.
+    trial.variables.emplace_back("OFI_NCCL_TUNER_TYPE=INTERNAL");
+    const std::string draft = path_of(trial.stem, ".part");
+    const Status begun = replace_file(draft, concat(learn::kSweepMark, " ", join(trial.variables, " "), "\n"));
+    if (!begun) return begun.error();
+
+    const auto began = std::chrono::steady_clock::now();
+    const auto progress = [&] {
+      const auto seconds = std::chrono::duration_cast<std::chrono::seconds>(std::chrono::steady_clock::now() - began);
+      const auto log = learn::read_test_log(draft);
+      return concat(log ? log->runs.back().rows.size() : 0, " sizes in ", seconds.count(), " s");
+    };
+    const bool redraws = isatty(fileno(progress_)) != 0;
+    const auto show = [&](const std::string& text, bool first) {
+      if (redraws || first) std::fprintf(progress_, "%s%s", redraws ? "\r\x1b[K" : "", title.c_str());
+      std::fputs(text.c_str(), progress_);
+      std::fflush(progress_);
+    };
+    show("", true);
+    Result<std::string> failure =
+        launch(options_.command, trial.variables, draft, std::chrono::duration<double>(options_.timeout_seconds), [&] {
+          if (redraws) show(progress(), false);
+        });
+    if (!failure) {
+      show("failed\n", false);
+      fs::remove(draft);
+      return failure.error();
+    }
+    if (const std::string flaw = flaw_in(draft); failure->empty() || flaw == kFellBack) *failure = flaw;
+
+    const std::string failed = path_of(trial.stem, ".failed");
+    show(failure->empty() ? progress() + "\n" : concat("failed: ", *failure, ". See ", printable(failed), "\n"), false);
+    fs::remove(failed);
+    const std::string kept = failure->empty() ? log_of(trial.stem) : failed;
+    fs::rename(draft, kept);
+    note(trial, kept, *failure);
+    return failure->empty();
+  }
+
+  std::string log_of(const std::string& stem) const { return path_of(stem, ".log"); }
+  const Json::Array& runs() const { return runs_; }
+
+ private:
+  static constexpr std::string_view kFellBack = "the plugin refused to start";
+
+  std::string path_of(const std::string& stem, const char* ending) const {
+    return fs::path(options_.folder) / (stem + ending);
+  }
+
+  void note(const Trial& trial, const std::string& log, const std::string& failure) {
+    runs_.emplace_back(
+        Json::Object{{"name", trial.stem}, {"log", log}, {"error", failure.empty() ? Json() : Json(failure)}});
+  }
+
+  static std::string flaw_in(const std::string& file) {
+    const Result<std::string> text = read_file(file, 1 << 30);
+    if (text && text->find(learn::kRefusalMark) != std::string::npos) return std::string(kFellBack);
+    return learn::read_test_log(file) ? "" : "it printed no nccl-tests results";
+  }
+
+  const SweepOptions& options_;
+  std::FILE* progress_;
+  Json::Array runs_;
+};
+
+}  // namespace
+
+Status tune_sweep(const SweepOptions& options) {
+  Sweep sweep(options);
+  if (Status claimed = sweep.claim_folder(); !claimed) return claimed;
+
+  // The first run shows that the command works, and what it times.
+  const Result<bool> works = sweep.run({"NCCL's own choice", "default", {}}, "[first]");
+  if (!works) return works.error();
+  if (!*works) return make_error(Fault::usage, "the command fails as it is. Mend it, and run this again");
+  const auto log = learn::read_test_log(sweep.log_of("default"));
+  if (!log) return log.error();
+  const auto found = learn::collective_of(log->runs[0], join(options.command, "-"));
+  if (!found) return found.error();
+  const auto collective = options.collective ? options.collective : *found;
+  if (!collective)
+    return make_error(Fault::usage, "its output does not say which collective it times. Give --collective");
+
+  const std::vector<Trial> trials = forced_trials(*collective, log->runs[0], options.channels);
+  std::size_t done = 0;
+  for (std::size_t number = 0; number < trials.size(); ++number) {
+    const Result<bool> ran = sweep.run(trials[number], concat("[", number + 1, "/", trials.size(), "]"));
+    if (!ran) return ran.error();
+    done += *ran ? 1 : 0;
+  }
+  if (done == 0) return make_error(Fault::usage, "no run with NCCL_ALGO and NCCL_PROTO set has worked");
+  if (options.json) {
+    print(
+        Json::Object{{"ok", true}, {"dir", options.folder}, {"collective", name(*collective)}, {"runs", sweep.runs()}});
+    return {};
+  }
+  if (done < trials.size()) {
+    std::printf("%zu failed, as those do that this cluster cannot run. Running this again retries them.\n",
+                trials.size() - done);
+  }
+  std::printf("Next: railyard tune fit %s -o profile.toml\n", printable(options.folder).c_str());
+  return {};
+}
+
+}  // namespace railyard::cli

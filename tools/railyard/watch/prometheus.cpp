@@ -1,0 +1,101 @@
+// Prometheus's text format. Peers have metrics of their own, so that a sum over any metric counts nothing twice.
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "railyard/watch/snapshot.hpp"
+
+namespace railyard::cli::traffic {
+namespace {
+
+std::string label(const char* name, const std::string& value) {
+  std::string text = concat(name, "=\"");
+  for (const char letter : plain(value)) text.append(letter == '"' || letter == '\\' ? "\\" : "") += letter;
+  return text + '"';
+}
+
+class Metrics {
+ public:
+  // A name that ends in _total is a counter.
+  void add(const std::string& name, const char* help, const std::string& labels, std::uint64_t value) {
+    std::string& text = families_[name];
+    if (text.empty()) {
+      text = concat("# HELP railyard_", name, " ", help, "\n# TYPE railyard_", name,
+                    name.ends_with("_total") ? " counter\n" : " gauge\n");
+    }
+    text += concat("railyard_", name, labels.empty() ? "" : concat("{", labels, "}"), " ", value, "\n");
+  }
+
+  void add_counts(const std::string& prefix, const std::string& labels, const counters::PeerCounts& counts) {
+    add(prefix + "sent_messages_total", "Messages sent.", labels, counts.messages_sent);
+    add(prefix + "received_messages_total", "Messages received.", labels, counts.messages_received);
+    add(prefix + "stalls_total", "Waits that outlasted the peer timeout.", labels, counts.stalls);
+    add(prefix + "failed_connections_total", "Connections that ended in an error.", labels, counts.failures);
+  }
+
+  void add_counts(const std::string& prefix, const std::string& labels, const counters::RailCounts& counts) {
+    add(prefix + "sent_bytes_total", "Payload sent.", labels, counts.bytes_sent);
+    add(prefix + "received_bytes_total", "Payload received.", labels, counts.bytes_received);
+    add(prefix + "errors_total", "Operations that the fabric failed.", labels, counts.errors);
+    add(prefix + "outages_total", "Times that failover gave a rail up.", labels, counts.outages);
+  }
+
+  std::string text() const {
+    std::string all;
+    for (const auto& [name, text] : families_) all += text;
+    return all;
+  }
+
+ private:
+  std::map<std::string, std::string> families_;
+};
+
+void add_device(Metrics& metrics, const std::string& labels, const counters::DeviceView& device,
+                const WatchOptions& options) {
+  metrics.add_counts("", labels, device.totals);
+  const auto count = [&](auto holds) { return std::ranges::count_if(device.peers, holds); };
+  metrics.add("peers", "Peers with a connection.", labels, count(is_connected));
+  metrics.add("lost_peers", "Peers that have gone or were never reached.", labels,
+              count([](const auto& peer) { return peer.state.is_lost != 0; }));
+  metrics.add("stalled_peers", "Peers that are being waited for too long.", labels,
+              count([&](const auto& peer) { return is_stalled(peer, options); }));
+  for (std::size_t rail = 0; rail < device.rails.size(); ++rail) {
+    const std::string of_rail = join({labels, label("rail", concat(rail)), label("nic", device.rails[rail])}, ",");
+    const RailState state = state_of(device, rail);
+    metrics.add_counts("rail_", of_rail, device.totals.rails[rail]);
+    metrics.add("rail_queued_bytes", "Bytes that are on their way.", of_rail, state.queued_bytes);
+    metrics.add("rail_down_peers", "Peers that the rail does not reach.", of_rail, state.down);
+  }
+  if (!options.has_peers) return;
+  std::set<std::string> names;  // Two may be written alike, and Prometheus refuses a series that comes twice.
+  for (const counters::PeerView& peer : device.peers) {
+    if (!names.insert(plain(peer.name)).second) continue;
+    const std::string of_peer = concat(labels, ",", label("peer", peer.name));
+    metrics.add_counts("peer_", of_peer, peer.counts);
+    metrics.add_counts("peer_", of_peer, over_rails(peer.counts));
+    metrics.add("peer_lost", "1 if it has gone or was never reached.", of_peer, peer.state.is_lost);
+    metrics.add("peer_wait_seconds", "How long a connection to it has stood still.", of_peer,
+                peer.state.waited_seconds);
+  }
+}
+
+}  // namespace
+
+std::string as_prometheus(const Survey& survey, const WatchOptions& options) {
+  Metrics metrics;
+  metrics.add("processes", "Processes that use Railyard and could be read.", "", survey.processes.size());
+  metrics.add("unreadable_processes", "Processes whose counters could not be read.", "", survey.errors.size());
+  for (const counters::ProcessView& process : survey.processes) {
+    const std::string pid = label("pid", concat(process.process));
+    metrics.add(
+        "process_info", "Always 1.",
+        join({pid, label("command", process.command), label("host", process.host), label("provider", process.provider)},
+             ","),
+        1);
+    for (const counters::DeviceView& device : process.devices)
+      add_device(metrics, concat(pid, ",", label("device", concat(device.number))), device, options);
+  }
+  return metrics.text();
+}
+
+}  // namespace railyard::cli::traffic

@@ -1,0 +1,145 @@
+// Three tables: processes, their rails, and their peers.
+#include <algorithm>
+
+#include "railyard/watch/snapshot.hpp"
+
+namespace railyard::cli::traffic {
+namespace {
+
+using Cells = std::vector<std::string>;
+
+std::string bytes_text(std::uint64_t bytes) {
+  if (bytes < 1024) return concat(bytes, " B");
+  auto scaled = static_cast<double>(bytes) / 1024;
+  std::string_view units = "KMGTPE";
+  for (; scaled >= 1024; units.remove_prefix(1)) scaled /= 1024;
+  return concat(decimal(scaled, 1), " ", units[0], "iB");
+}
+
+struct Section {
+  struct Row {
+    bool is_troubled;
+    Cells cells;
+  };
+
+  std::string_view alignment;
+  Cells header;
+  std::vector<Row> rows{};
+
+  std::string text(std::size_t most_rows) const {
+    const std::size_t shown = rows.size() <= most_rows ? rows.size() : most_rows - 1;
+    const std::size_t troubled = std::ranges::count(rows, true, &Row::is_troubled);
+    std::size_t room_for_others = shown - std::min(shown, troubled);
+    std::vector<Cells> lines{header};
+    for (const Row& row : rows) {
+      if (lines.size() > shown || (!row.is_troubled && room_for_others == 0)) continue;
+      lines.push_back(row.cells);
+      room_for_others -= row.is_troubled ? 0 : 1;
+    }
+    return table(alignment, lines) + (shown < rows.size() ? concat("and ", rows.size() - shown, " more\n") : "");
+  }
+};
+
+class Tables {
+ public:
+  Tables(const Change* change, const WatchOptions& options) : change_(change), options_(options) {}
+
+  // `moved` is the same process, with the traffic that is to be shown.
+  void add(const counters::ProcessView& process, const counters::ProcessView& moved) {
+    counters::PeerCounts all;
+    counters::PeerCounts all_moved;
+    for (std::size_t at = 0; at < process.devices.size(); ++at) {
+      const counters::DeviceView& device = process.devices[at];
+      all += device.totals;
+      all_moved += moved.devices[at].totals;
+      for (std::size_t rail = 0; rail < device.rails.size(); ++rail)
+        add_rail(process, device, rail, moved.devices[at].totals.rails[rail]);
+      for (std::size_t peer = 0; options_.has_peers && peer < device.peers.size(); ++peer)
+        add_peer(process, device, device.peers[peer], over_rails(moved.devices[at].peers[peer].counts));
+    }
+    const std::vector<std::string> troubles = troubles_of(process, options_);
+    const std::uint64_t messages = all_moved.messages_sent + all_moved.messages_received;
+    processes_.rows.push_back(
+        {!troubles.empty(),
+         {concat(process.process), process.command, process.host,
+          process.provider.substr(0, process.provider.find_first_of(" ,")), amount(over_rails(all_moved).bytes_sent),
+          amount(over_rails(all_moved).bytes_received),
+          change_ != nullptr ? decimal(static_cast<double>(messages) / change_->seconds, 0) : concat(messages),
+          concat(over_rails(all).errors), concat(all.stalls), troubles.empty() ? "ok" : join(troubles, ", ")}});
+  }
+
+  // Each table takes an equal share of the lines, and what the shorter ones leave.
+  std::string text(std::size_t most_lines) {
+    std::vector<Section*> sections{&processes_, &rails_, &peers_};
+    std::erase_if(sections, [](const Section* section) { return section->rows.empty(); });
+    const auto lines_with = [&](std::size_t share) {
+      std::size_t lines = 0;
+      for (const Section* section : sections) lines += std::min(section->rows.size(), share) + 2;
+      return lines - 1;
+    };
+    std::size_t share = std::min(most_lines, lines_with(SIZE_MAX));
+    while (share > 2 && lines_with(share) > most_lines) --share;
+    std::vector<std::string> texts;
+    texts.reserve(sections.size());
+    for (Section* section : sections) texts.push_back(section->text(std::max<std::size_t>(share, 2)));
+    return join(texts, "\n");
+  }
+
+ private:
+  std::string amount(std::uint64_t bytes) const {
+    return change_ != nullptr ? decimal(static_cast<double>(bytes) * 8e-9 / change_->seconds, 3) : bytes_text(bytes);
+  }
+
+  void add_rail(const counters::ProcessView& process, const counters::DeviceView& device, std::size_t rail,
+                const counters::RailCounts& moved) {
+    const RailState state = state_of(device, rail);
+    const bool is_troubled = state.health() != counters::Health::up;
+    const counters::RailCounts& counts = device.totals.rails[rail];
+    const std::string whom =
+        concat(" for ", state.down > 0 ? state.down : state.suspect, " of ", state.peers, " peers");
+    rails_.rows.push_back(
+        {is_troubled,
+         {concat(process.process), concat(device.number), device.rails[rail], amount(moved.bytes_sent),
+          amount(moved.bytes_received), bytes_text(state.queued_bytes), concat(counts.errors), concat(counts.outages),
+          name_of(state.health()) + (is_troubled ? whom : "")}});
+  }
+
+  void add_peer(const counters::ProcessView& process, const counters::DeviceView& device,
+                const counters::PeerView& peer, const counters::RailCounts& moved) {
+    constexpr std::array kAwaited{
+        "", "its answer to a connect", "it to post a receive", "writes to reach it", "its message", "our own NIC"};
+    std::vector<std::string> state = troubles_of(device, peer, options_);
+    const bool is_troubled = !state.empty();
+    if (peer.state.waits_for != counters::Wait::nothing)
+      state.push_back(concat("has waited ", peer.state.waited_seconds, " s for ",
+                             kAwaited.at(static_cast<std::size_t>(peer.state.waits_for))));
+    if (state.empty()) state.emplace_back(is_connected(peer) ? "ok" : "closed");
+    peers_.rows.push_back({is_troubled,
+                           {concat(process.process), concat(device.number), peer.name, amount(moved.bytes_sent),
+                            amount(moved.bytes_received), concat(over_rails(peer.counts).errors),
+                            concat(peer.counts.stalls), join(state, ", ")}});
+  }
+
+  const Change* change_;
+  const WatchOptions& options_;
+  std::string sent_ = change_ != nullptr ? "OUT Gb/s" : "SENT";
+  std::string received_ = change_ != nullptr ? "IN Gb/s" : "RECEIVED";
+  Section processes_{"rlllrrrrrl",
+                     {"PID", "COMMAND", "HOST", "PROVIDER", sent_, received_, change_ != nullptr ? "MSGS/s" : "MSGS",
+                      "ERRORS", "STALLS", "HEALTH"}};
+  Section rails_{"rrlrrrrrl", {"PID", "DEV", "RAIL", sent_, received_, "QUEUED", "ERRORS", "OUTAGES", "HEALTH"}};
+  Section peers_{"rrlrrrrl", {"PID", "DEV", "PEER", sent_, received_, "ERRORS", "STALLS", "HEALTH"}};
+};
+
+}  // namespace
+
+std::string as_text(const Survey& survey, const Change* change, const WatchOptions& options, std::size_t most_lines) {
+  if (survey.processes.empty())
+    return "No process uses Railyard, of those that this user may read. If a job runs here, try `railyard doctor`.\n";
+  Tables tables(change, options);
+  for (std::size_t at = 0; at < survey.processes.size(); ++at)
+    tables.add(survey.processes[at], (change != nullptr ? change->counts : survey).processes[at]);
+  return tables.text(most_lines);
+}
+
+}  // namespace railyard::cli::traffic
