@@ -14,9 +14,9 @@ src_libcore_a_SOURCES = \
   src/base/spinlock.hpp \
   src/base/text.cpp src/base/text.hpp \
   src/base/thread.cpp src/base/thread.hpp \
-  src/counters/board.cpp src/counters/board.hpp \
   src/counters/layout.hpp \
   src/counters/reader.cpp src/counters/reader.hpp \
+  src/counters/table.cpp src/counters/table.hpp \
   src/platform/devices.cpp src/platform/devices.hpp \
   src/platform/grouping.cpp src/platform/grouping.hpp \
   src/platform/instances.cpp src/platform/instances.hpp \

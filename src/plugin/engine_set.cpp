@@ -22,7 +22,7 @@ EngineSet::EngineSet(const Host& host)
       outages_(host.devices.size()),
       helper_([this](bool tick) { return attend(tick); }) {
   std::ranges::generate(outages_, [] { return std::make_shared<proto::Outages>(); });
-  if (const Status published = host.settings.counters ? board_->publish(host.name, host.provider.name) : Status{};
+  if (const Status published = host.settings.counters ? counters_->publish(host.name, host.provider.name) : Status{};
       !published)
     log::warn("`railyard top` will not show this process: " + published.error().text);
   if (const Status attached = host.settings.nvtx ? nvtx::attach() : Status{}; !attached)
@@ -65,12 +65,12 @@ Result<EngineSet::Entry*> EngineSet::add_entry(std::size_t device) {
   auto engine = std::make_shared<LockedEngine>(std::move(*domains), !host_.settings.mr_cache_disable);
   proto::Config config;
   config.outages = outages_[device];
-  config.board = board_;
+  config.board = counters_;
   config.device = static_cast<std::uint32_t>(device);
   if (Status opened = engine->open(host_, std::move(config)); !opened) return opened.error();
   std::vector<std::string> rails;
   for (const std::size_t nic : host_.devices[device].rails) rails.push_back(host_.provider.interfaces[nic].name);
-  board_->add_device(device, rails);
+  counters_->add_device(device, rails);
   return &entries_.emplace_back(Entry{std::move(engine), {}, {}, device, 0});
 }
 

@@ -64,7 +64,7 @@ class EngineSet {
   std::mutex mutex_;
   std::vector<std::shared_ptr<ofi::Domains>> shared_domains_;
   std::vector<std::shared_ptr<proto::Outages>> outages_;  // By device.
-  const std::shared_ptr<counters::Board> board_ = std::make_shared<counters::Board>();
+  const std::shared_ptr<counters::Table> counters_ = std::make_shared<counters::Table>();
   std::vector<Entry> entries_;
   Engines draining_;
   Engines attended_;  // The helper's own copy, kept for its capacity.

@@ -8,7 +8,7 @@
 #include <optional>
 #include <string>
 
-#include "counters/board.hpp"
+#include "counters/table.hpp"
 #include "proto/fabric.hpp"
 
 namespace railyard::proto {
@@ -43,7 +43,7 @@ struct Config {
   std::size_t min_stripe = 128 << 10;
   Time peer_timeout = std::chrono::seconds(30);
   std::shared_ptr<Outages> outages = std::make_shared<Outages>();  // Engines that share it share their warnings.
-  std::shared_ptr<counters::Board> board = std::make_shared<counters::Board>();
+  std::shared_ptr<counters::Table> board = std::make_shared<counters::Table>();
   std::uint32_t device = 0;  // On the board.
 };
 

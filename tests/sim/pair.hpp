@@ -15,7 +15,7 @@ class Pair {
     SimFabric::Shape sender{};
     SimFabric::Shape receiver{};  // If it reaches a GPU, the target is on that.
     std::uint64_t senders_tuning = 0;
-    std::shared_ptr<counters::Board> board = std::make_shared<counters::Board>();
+    std::shared_ptr<counters::Table> board = std::make_shared<counters::Table>();
   };
 
   // The receiver is listening. The sender has not called.

@@ -13,11 +13,11 @@ namespace {
 using namespace std::chrono_literals;
 using counters::Wait;
 
-std::shared_ptr<counters::Board> published_board() {
-  auto board = std::make_shared<counters::Board>();
-  require(static_cast<bool>(board->publish("here", "sim")), "the board was not published");
-  board->add_device(0, {"a", "b", "c", "d"});
-  return board;
+std::shared_ptr<counters::Table> published_table() {
+  auto table = std::make_shared<counters::Table>();
+  require(static_cast<bool>(table->publish("here", "sim")), "the table was not published");
+  table->add_device(0, {"a", "b", "c", "d"});
+  return table;
 }
 
 std::optional<counters::ProcessView> view_of(pid_t process) {
@@ -33,7 +33,7 @@ class Counters : public testing::Test, public Pair {
   explicit Counters(bool recovers = false)
       : Pair({.sender = {.rails = 4, .recovers = recovers},
               .receiver = {.rails = 4, .recovers = recovers},
-              .board = published_board()}) {
+              .board = published_table()}) {
     connect();
   }
 
@@ -130,37 +130,37 @@ TEST_F(CountersWithFailover, ADeadRailIsDownUntilItReturns) {
   EXPECT_EQ(own_device().totals.failures, 0);
 }
 
-TEST(Boards, TotalsOutliveTheRowsOfManyPeers) {
-  const auto board = published_board();
+TEST(CounterTables, TotalsOutliveTheRowsOfManyPeers) {
+  const auto table = published_table();
   std::vector<counters::Row*> rows;
   for (int peer = 0; peer < 2000; ++peer) {
-    counters::Row& row = *rows.emplace_back(&board->take(0));
+    counters::Row& row = *rows.emplace_back(&table->take(0));
     counters::set_text(row.name, concat("peer\n", peer / 2));
     row.counts.rails[3].bytes_sent = 5;
   }
   EXPECT_EQ(own_device().peers.size(), 1000);
   EXPECT_EQ(own_device().peers.front().name.find('\n'), std::string::npos);
-  for (counters::Row* row : rows) board->give_back(*row);
+  for (counters::Row* row : rows) table->give_back(*row);
   EXPECT_EQ(own_device().peers.size(), 256);
   EXPECT_EQ(own_device().peers.back().counts.rails[3].bytes_sent, 10);
   EXPECT_EQ(own_device().totals.rails[3].bytes_sent, 10000);
-  EXPECT_THAT(rows, testing::Contains(&board->take(0)));
+  EXPECT_THAT(rows, testing::Contains(&table->take(0)));
 }
 
-TEST(Boards, AForkedChildDoesNotShowItsParents) {
-  const auto board = published_board();
+TEST(CounterTables, AForkedChildDoesNotShowItsParents) {
+  const auto table = published_table();
   test::Child child([](const test::Channel&) { require(!view_of(getpid()), "the child shows counters"); });
   EXPECT_EQ(child.wait(), 0);
   EXPECT_EQ(view_of(getpid())->host, "here");
 }
 
-TEST(Boards, ALimitOnFilesLeavesTheProcessAliveAndCounting) {
+TEST(CounterTables, ALimitOnFilesLeavesTheProcessAliveAndCounting) {
   test::Child child([](const test::Channel&) {
     const rlimit limit{4096, 4096};
     setrlimit(RLIMIT_FSIZE, &limit);
-    counters::Board board;
-    require(board.publish("here", "sim").error().text.find("ulimit -f") != std::string::npos, "no remedy is given");
-    ++board.take(0).counts.stalls;
+    counters::Table table;
+    require(table.publish("here", "sim").error().text.find("ulimit -f") != std::string::npos, "no remedy is given");
+    ++table.take(0).counts.stalls;
     require(!view_of(getpid()), "counters show");
   });
   EXPECT_EQ(child.wait(), 0);

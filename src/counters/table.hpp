@@ -13,12 +13,12 @@
 namespace railyard::counters {
 
 // Its lock is for peers that come and go. Counting is a plain addition in a row, by the row's owner.
-class Board {
+class Table {
  public:
-  Board() = default;
-  Board(const Board&) = delete;
-  Board& operator=(const Board&) = delete;
-  ~Board();
+  Table() = default;
+  Table(const Table&) = delete;
+  Table& operator=(const Table&) = delete;
+  ~Table();
 
   // Lets this user and root read all rows that are taken from now on. Without it the rows work all the same.
   Status publish(std::string_view host, std::string_view provider);

@@ -1,4 +1,4 @@
-#include "counters/board.hpp"
+#include "counters/table.hpp"
 
 #include <fcntl.h>
 #include <sys/mman.h>
@@ -19,12 +19,12 @@ Error failure(const char* what) { return make_error(Fault::system, "cannot ", wh
 
 }  // namespace
 
-Board::~Board() {
+Table::~Table() {
   for (Row* block : blocks_) munmap(block, kBlockBytes);
   if (descriptor_ >= 0) close(descriptor_);
 }
 
-Status Board::publish(std::string_view host, std::string_view provider) {
+Status Table::publish(std::string_view host, std::string_view provider) {
   const std::lock_guard lock(mutex_);
   descriptor_ = memfd_create(kMemoryName, MFD_CLOEXEC | MFD_ALLOW_SEALING);
   if (descriptor_ < 0) return failure("make memory to share");
@@ -39,7 +39,7 @@ Status Board::publish(std::string_view host, std::string_view provider) {
   return {};
 }
 
-Status Board::add_block() {
+Status Table::add_block() {
   const std::size_t offset = blocks_.size() * kBlockBytes;
   if (blocks_.size() * kBlockRows >= kMostRows) return make_error(Fault::system, "there are too many peers");
   // Past this limit the kernel ends the process, where it might return an error.
@@ -52,7 +52,7 @@ Status Board::add_block() {
   return {};
 }
 
-Row& Board::new_row(Row::Kind kind, std::uint32_t device) {
+Row& Table::new_row(Row::Kind kind, std::uint32_t device) {
   if (free_.empty() && header_ != nullptr && !is_full_) {
     const std::size_t place = header_->rows + 1;
     if (const Status room = place < blocks_.size() * kBlockRows ? Status{} : add_block(); room) {
@@ -71,24 +71,24 @@ Row& Board::new_row(Row::Kind kind, std::uint32_t device) {
   return row;
 }
 
-Row& Board::device_row(std::uint32_t device) {
+Row& Table::device_row(std::uint32_t device) {
   Row*& row = devices_[device];
   if (row == nullptr) row = &new_row(Row::Kind::device, device);
   return *row;
 }
 
-void Board::add_device(std::uint32_t device, const std::vector<std::string>& rails) {
+void Table::add_device(std::uint32_t device, const std::vector<std::string>& rails) {
   const std::lock_guard lock(mutex_);
   set_text(device_row(device).name, join(rails, "+"));
 }
 
-Row& Board::take(std::uint32_t device) {
+Row& Table::take(std::uint32_t device) {
   const std::lock_guard lock(mutex_);
   return new_row(Row::Kind::peer, device);
 }
 
 // A peer stays in view for long after its last connection, which is when people look for it.
-void Board::give_back(Row& row) {
+void Table::give_back(Row& row) {
   const std::lock_guard lock(mutex_);
   const auto twin = std::ranges::find_if(
       former_peers_, [&](const Row* former) { return former->device == row.device && former->name == row.name; });
@@ -104,7 +104,7 @@ void Board::give_back(Row& row) {
   former_peers_.push_back(&row);
 }
 
-void Board::move_counts(Row& from, Row& to) {
+void Table::move_counts(Row& from, Row& to) {
   const auto mark = [&] {
     if (header_ != nullptr) std::atomic_ref(header_->changes).fetch_add(1, std::memory_order_acq_rel);
   };
