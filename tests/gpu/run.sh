@@ -7,13 +7,10 @@ top=$(cd "$(dirname "$0")/../.." && pwd)
 
 [ "${1-}" = check ] || { sed -n '2,4s/^# \{0,1\}//p' "$0" >&2 && exit 2; }
 
-# shellcheck source=tests/support/tally.sh
-. "$top/tests/support/tally.sh"
 prefix=$(cd "${2:?give the prefix that the plugin is installed in}" && pwd)
 collectives=${3:-build}/tests/gpu/collectives
-
-# NCCL_NET makes it an error, not a fallback, if the plugin does not start.
-export LD_LIBRARY_PATH="$prefix/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}" NCCL_NET_PLUGIN=railyard NCCL_NET=Libfabric
+# shellcheck source=tests/gpu/installed.sh
+. "$top/tests/gpu/installed.sh"
 
 no_gpu=
 nvidia-smi -L >/dev/null 2>&1 || no_gpu="there is no GPU"
@@ -48,11 +45,6 @@ no_efa=$no_cpp
 libfabric=$(ldd "$prefix/lib/libnccl-net-railyard.so" | awk '/libfabric/ {print $3}')
 grep -q efadv_query_device "$libfabric" || no_efa=${no_efa:-"$libfabric has no efa provider"}
 [ -x "$prefix/bin/softefa" ] || no_efa=${no_efa:-"softefa is not installed"}
-on() {
-  platform=$1
-  shift
-  timeout 600 "$prefix/bin/softefa" "$platform" "$top/scripts/loopback.sh" env "$@"
-}
 for platform in p4d p5 p5en p6-b200; do
   check_unless "$no_efa" "C++, softefa as $platform" on $platform "$collectives"
 done
