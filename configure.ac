@@ -79,6 +79,10 @@ RAILYARD_PACKAGE([nccl], [NCCL], [nccl.h], [], [return sizeof(ncclUniqueId);], [
 RAILYARD_PACKAGE([gtest], [GTEST], [gmock/gmock.h], [-lgmock -lgtest -pthread], [testing::InitGoogleMock();],
   [GoogleTest and GoogleMock, for the tests])
 
+RAILYARD_PACKAGE([fmt], [FMT], [fmt/core.h], [], [static_assert(FMT_VERSION >= 80000);], [the headers of {fmt} 8 or later])
+AS_IF([test "$have_fmt" = no],
+  [AC_MSG_ERROR([the headers of {fmt} 8 or later are needed. Install libfmt-dev, or give --with-fmt=DIR.])])
+
 RAILYARD_PACKAGE([tomlplusplus], [TOMLPLUSPLUS], [toml++/toml.h], [], [static_assert(TOML_LIB_MAJOR >= 3);],
   [its headers, 3.0 or later, for tuner profiles])
 AS_IF([test "$have_tomlplusplus" = no],

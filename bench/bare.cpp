@@ -12,7 +12,7 @@ namespace {
 using test::kStreamDepth;
 
 void check(long code, const char* call) {
-  if (code < 0) throw std::runtime_error(concat(call, ": ", ofi::describe_code(code)));
+  if (code < 0) throw std::runtime_error(fmt::format("{}: {}", call, ofi::describe_code(code)));
 }
 
 ofi::Info find_interface(const std::string& name) {

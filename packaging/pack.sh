@@ -81,6 +81,6 @@ tarball() {
 }
 
 gather "$3"
-copy_licences libtomlplusplus-dev libcli11-dev nlohmann-json3-dev
+copy_licences libfmt-dev libtomlplusplus-dev libcli11-dev nlohmann-json3-dev
 $kind
 echo "Made $PWD/$file"

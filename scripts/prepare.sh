@@ -3,7 +3,7 @@
 #   scripts/prepare.sh [--no-tests] FOLDER [OPTIONS OF CONFIGURE]
 set -eu
 top=$(cd "$(dirname "$0")/.." && pwd)
-packages="autoconf automake g++ make libhwloc-dev libibverbs-dev libcli11-dev libtomlplusplus-dev nlohmann-json3-dev libsodium-dev"
+packages="autoconf automake g++ make libfmt-dev libhwloc-dev libibverbs-dev libcli11-dev libtomlplusplus-dev nlohmann-json3-dev libsodium-dev"
 # What AWS's EFA installer has brought is used as it is.
 [ -d /opt/amazon/efa/include ] || packages="$packages libfabric-dev"
 if [ "${1-}" = --no-tests ]; then

@@ -3,6 +3,7 @@ noinst_LIBRARIES += src/libcore.a
 src_libcore_a_SOURCES = \
   src/base/environment.cpp src/base/environment.hpp \
   src/base/files.cpp src/base/files.hpp \
+  src/base/fmt.cpp \
   src/base/list.hpp \
   src/base/log.cpp src/base/log.hpp \
   src/base/ordered_copy.hpp \

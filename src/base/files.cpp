@@ -19,9 +19,9 @@ Result<std::string> read_file(const std::string& file, std::size_t most_bytes) {
     contents.append(block.data(), static_cast<std::size_t>(in.read(block.data(), block.size()).gcount()));
   }
   if (contents.size() > most_bytes) {
-    return make_error(Fault::usage, printable(file), ": it is larger than the limit of ", size_text(most_bytes));
+    return make_error(Fault::usage, "{}: it is larger than the limit of {}", printable(file), size_text(most_bytes));
   }
-  if (!in.eof()) return make_error(Fault::usage, printable(file), ": cannot read it: ", describe_errno(errno));
+  if (!in.eof()) return make_error(Fault::usage, "{}: cannot read it: {}", printable(file), describe_errno(errno));
   return contents;
 }
 
@@ -30,12 +30,12 @@ Status replace_file(const std::string& file, const std::string& contents) {
   std::error_code ignored;
   const bool in_place = std::filesystem::exists(file, ignored) && !std::filesystem::is_regular_file(file, ignored);
   const std::string target = in_place ? file : std::filesystem::weakly_canonical(file, ignored).string();
-  const std::string draft = in_place ? file : concat(target, ".", getpid(), ".part");
+  const std::string draft = in_place ? file : fmt::format("{}.{}.part", target, getpid());
   std::ofstream out(draft, std::ios::binary);
   out << contents;
   out.close();
   if (out && (in_place || std::rename(draft.c_str(), target.c_str()) == 0)) return {};
-  Error error = make_error(Fault::system, printable(file), ": cannot write it: ", describe_errno(errno));
+  Error error = make_error(Fault::system, "{}: cannot write it: {}", printable(file), describe_errno(errno));
   if (!in_place) std::remove(draft.c_str());
   return error;
 }
@@ -53,7 +53,7 @@ std::vector<std::string> loaded_libraries(std::string_view stem) {
   for (const std::filesystem::path& path : all) {
     std::error_code ignored;
     const std::string name = path.filename();
-    if (name.starts_with(concat(stem, ".")) || name.starts_with(concat(stem, "-")))
+    if (name.starts_with(fmt::format("{}.", stem)) || name.starts_with(fmt::format("{}-", stem)))
       found.push_back(printable(std::filesystem::weakly_canonical(path, ignored).string()));
   }
   return found;

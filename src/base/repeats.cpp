@@ -34,8 +34,8 @@ std::optional<std::string> Repeats::admit(std::string_view text, std::uint64_t s
   const std::uint64_t alike =
       kinds_[std::hash<std::string>()(kind_of(text)) % kinds_.size()].fetch_add(1, kRelaxed) + 1;
   if (!passes(alike, same_kind)) return std::nullopt;
-  if (same >= kSameText) return concat(" [seen ", same, " times; logged again at ", 2 * same, "]");
-  if (alike >= same_kind) return concat(" [", alike, " messages like this; logged again at ", 2 * alike, "]");
+  if (same >= kSameText) return fmt::format(" [seen {} times; logged again at {}]", same, 2 * same);
+  if (alike >= same_kind) return fmt::format(" [{} messages like this; logged again at {}]", alike, 2 * alike);
   return "";
 }
 

@@ -23,9 +23,11 @@ struct Error {
   std::string text;  // What failed, where, and what to do.
 };
 
-template <class... Parts>
-[[gnu::cold, gnu::noinline]] Error make_error(Fault fault, const Parts&... parts) {
-  return {fault, concat(parts...)};
+// Never inlined, so that formatting stays out of the caller's hot code.
+template <class... Values>
+[[gnu::cold, gnu::noinline]] Error make_error(Fault fault, fmt::format_string<const Values&...> text,
+                                              const Values&... values) {
+  return {fault, fmt::format(text, values...)};
 }
 
 // Success, or an error.

@@ -65,7 +65,7 @@ std::optional<std::string> assign(const Setting& setting, std::string_view text,
           if (*value < type.least || *value > type.most) {
             if (!setting.is_inherited || (*value < 0 && type.least >= 0)) return std::nullopt;
             value = std::clamp(*value, type.least, type.most);
-            used = concat(*value);
+            used = to_text(*value);
           }
         }
         if (type.member != nullptr) values.*type.member = *value;
@@ -74,13 +74,13 @@ std::optional<std::string> assign(const Setting& setting, std::string_view text,
       setting.type);
 }
 
-std::string full_name(const Setting& setting) { return concat(kSettingPrefix, setting.name); }
+std::string full_name(const Setting& setting) { return fmt::format("{}{}", kSettingPrefix, setting.name); }
 
 std::string with_unit(std::int64_t number) {
   for (const auto& [shift, suffix] : {std::pair{30, "g"}, {20, "m"}, {10, "k"}}) {
-    if (number > 0 && number % (std::int64_t{1} << shift) == 0) return concat(number >> shift, suffix);
+    if (number > 0 && number % (std::int64_t{1} << shift) == 0) return fmt::format("{}{}", number >> shift, suffix);
   }
-  return concat(number);
+  return fmt::format("{}", number);
 }
 
 // An easy slip, which aws-ofi-nccl's own release notes make. Other software has names that start so too.
@@ -96,20 +96,21 @@ void read_variable(const std::string& name, std::string_view value, LoadedSettin
   if (setting == table.end()) {
     std::vector<std::string> names;
     std::ranges::transform(table, std::back_inserter(names), full_name);
-    loaded.warnings.push_back(
-        concat(printable(name), " is not a setting and is ignored. The nearest one is ", nearest(name, names), "."));
+    loaded.warnings.push_back(fmt::format("{} is not a setting and is ignored. The nearest one is {}.", printable(name),
+                                          nearest(name, names)));
     return;
   }
-  if (name != full_name(*setting)) loaded.warnings.push_back(concat(name, " is read as ", full_name(*setting), "."));
+  if (name != full_name(*setting))
+    loaded.warnings.push_back(fmt::format("{} is read as {}.", name, full_name(*setting)));
   const auto used = assign(*setting, unwrap(value), loaded.values);
   if (!used) {
-    loaded.status.also(make_error(Fault::usage, name, "=\"", printable(value), "\" is not valid: give ",
-                                  setting->allowed(), ", or unset it"));
+    loaded.status.also(make_error(Fault::usage, "{}=\"{}\" is not valid: give {}, or unset it", name, printable(value),
+                                  setting->allowed()));
   } else if (setting->has_effect()) {
-    loaded.changed.push_back(concat(full_name(*setting), "=", printable(*used)));
+    loaded.changed.push_back(fmt::format("{}={}", full_name(*setting), printable(*used)));
     if (*used != unwrap(value)) {
-      loaded.warnings.push_back(
-          concat(name, "=", unwrap(value), " is out of range, so ", *used, " is used. Give ", setting->allowed(), "."));
+      loaded.warnings.push_back(fmt::format("{}={} is out of range, so {} is used. Give {}.", name, unwrap(value),
+                                            *used, setting->allowed()));
     }
   } else {
     loaded.ignored.push_back(full_name(*setting));
@@ -123,20 +124,21 @@ bool Setting::has_effect() const {
 }
 
 std::string Setting::allowed() const {
-  return std::visit(Overloaded{[](const Flag&) { return concat("0 or 1 (also false/true, no/yes, off/on)"); },
-                               [](const AutoFlag&) { return concat("auto, 0 or 1 (also false/true, no/yes, off/on)"); },
-                               [](const Integer& of) {
-                                 return concat("an integer from ", with_unit(of.least), " to ", with_unit(of.most));
-                               },
-                               [](const Real& of) { return concat("a number from ", of.least, " to ", of.most); },
-                               [](const Text&) { return concat("text"); },
-                               [](const Choice& of) { return concat("one of ", join(split(of.words, ','), ", ")); }},
-                    type);
+  return std::visit(
+      Overloaded{[](const Flag&) { return std::string("0 or 1 (also false/true, no/yes, off/on)"); },
+                 [](const AutoFlag&) { return std::string("auto, 0 or 1 (also false/true, no/yes, off/on)"); },
+                 [](const Integer& of) {
+                   return fmt::format("an integer from {} to {}", with_unit(of.least), with_unit(of.most));
+                 },
+                 [](const Real& of) { return fmt::format("a number from {:g} to {:g}", of.least, of.most); },
+                 [](const Text&) { return std::string("text"); },
+                 [](const Choice& of) { return fmt::format("one of {}", join(split(of.words, ','), ", ")); }},
+      type);
 }
 
 bool LoadedSettings::has(std::string_view name) const {
   return std::ranges::any_of(
-      changed, [&](const std::string& entry) { return entry.starts_with(concat(kSettingPrefix, name, "=")); });
+      changed, [&](const std::string& entry) { return entry.starts_with(fmt::format("{}{}=", kSettingPrefix, name)); });
 }
 
 LoadedSettings load_settings(const std::vector<std::string>& environment) {

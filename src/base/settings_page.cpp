@@ -13,7 +13,7 @@ void print_table(bool inherited) {
   for (const auto& setting : all_settings()) {
     if (!setting.has_effect() || setting.is_inherited != inherited) continue;
     std::cout << "| `" << kSettingPrefix << setting.name << "` | "
-              << (setting.default_value.empty() ? "unset" : railyard::concat("`", setting.default_value, "`")) << " | "
+              << (setting.default_value.empty() ? "unset" : fmt::format("`{}`", setting.default_value)) << " | "
               << setting.allowed() << " | " << setting.meaning << " |\n";
   }
 }

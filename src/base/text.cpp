@@ -1,7 +1,7 @@
 #include "base/text.hpp"
 
 #include <algorithm>
-#include <iomanip>
+#include <locale>
 #include <numeric>
 #include <system_error>
 
@@ -97,14 +97,12 @@ std::optional<std::int64_t> parse_size(std::string_view text) {
 
 std::string size_text(std::uint64_t bytes) {
   for (const auto& [shift, unit] : {std::pair{40, " TiB"}, {30, " GiB"}, {20, " MiB"}, {10, " KiB"}}) {
-    if (bytes > 0 && bytes % (std::uint64_t{1} << shift) == 0) return concat(bytes >> shift, unit);
+    if (bytes > 0 && bytes % (std::uint64_t{1} << shift) == 0) return fmt::format("{}{}", bytes >> shift, unit);
   }
-  return concat(bytes, " B");
+  return fmt::format("{} B", bytes);
 }
 
-std::string hash_text(std::uint64_t hash) {
-  return hash == 0 ? "none" : concat(std::hex, std::setfill('0'), std::setw(16), hash);
-}
+std::string hash_text(std::uint64_t hash) { return hash == 0 ? "none" : fmt::format("{:016x}", hash); }
 
 std::string describe_errno(int code) { return std::generic_category().message(code); }
 

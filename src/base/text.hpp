@@ -1,24 +1,26 @@
 // Building and taking apart the text of messages and settings.
 #pragma once
 
+#include <fmt/core.h>
+
 #include <charconv>
 #include <cstdint>
-#include <locale>
 #include <optional>
-#include <sstream>
 #include <string>
 #include <string_view>
+#include <type_traits>
 #include <vector>
 
 namespace railyard {
 
-// Prints its arguments one after another. Never inlined, so that formatting stays out of the caller's hot code.
-template <class... Parts>
-[[gnu::cold, gnu::noinline]] std::string concat(const Parts&... parts) {
-  std::ostringstream out;
-  out.imbue(std::locale::classic());
-  (out << ... << parts);
-  return out.str();
+// A value of a type that only a template knows. A floating-point number gets six digits, as from "{:g}".
+template <class Value>
+std::string to_text(const Value& value) {
+  if constexpr (std::is_floating_point_v<Value>) {
+    return fmt::format("{:g}", value);
+  } else {
+    return fmt::format("{}", value);
+  }
 }
 
 std::string join(const std::vector<std::string>& parts, std::string_view separator);

@@ -37,7 +37,7 @@ std::thread start_thread(const char* name, std::function<void()> body) {
     try {
       body();
     } catch (const std::exception& exception) {
-      log::alert(concat("the thread ", name, " has failed: ", exception.what()));
+      log::alert(fmt::format("the thread {} has failed: {}", name, exception.what()));
     }
   });
 }

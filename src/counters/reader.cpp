@@ -51,7 +51,7 @@ Copy copy_rows(const Row* places, std::size_t count) {
 Result<std::optional<Copy>> copy_memory(const fs::path& link) {
   const int descriptor = open(link.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
   if (descriptor < 0 && errno == ENOENT) return std::optional<Copy>();
-  if (descriptor < 0) return make_error(Fault::system, "cannot open ", link.string(), ": ", describe_errno(errno));
+  if (descriptor < 0) return make_error(Fault::system, "cannot open {}: {}", link.string(), describe_errno(errno));
   const int seals = fcntl(descriptor, F_GET_SEALS);
   struct stat facts {};
   const bool is_made = seals > 0 && (seals & F_SEAL_SHRINK) != 0 && fstat(descriptor, &facts) == 0;
@@ -60,7 +60,7 @@ Result<std::optional<Copy>> copy_memory(const fs::path& link) {
   const int cause = errno;
   close(descriptor);
   if (memory == nullptr) return std::optional<Copy>();
-  if (memory == MAP_FAILED) return make_error(Fault::system, "cannot map ", link.string(), ": ", describe_errno(cause));
+  if (memory == MAP_FAILED) return make_error(Fault::system, "cannot map {}: {}", link.string(), describe_errno(cause));
   std::optional<Copy> copy = copy_rows(static_cast<const Row*>(memory), count);
   munmap(memory, count * sizeof(Row));
   return copy;
@@ -131,8 +131,8 @@ std::vector<pid_t> list_processes() {
 }
 
 Result<std::optional<ProcessView>> read_process(pid_t process) {
-  const fs::path folder = concat("/proc/", process);
-  const std::string wanted = concat("memfd:", kMemoryName);
+  const fs::path folder = fmt::format("/proc/{}", process);
+  const std::string wanted = fmt::format("memfd:{}", kMemoryName);
   std::error_code error;
   for (fs::directory_iterator entry(folder / "fd", error); entry != fs::end(entry); entry.increment(error)) {
     const std::string target = fs::read_symlink(entry->path(), error).filename();
@@ -143,16 +143,17 @@ Result<std::optional<ProcessView>> read_process(pid_t process) {
     if (!*copy || (*copy)->header.process != innermost_id(folder, process)) continue;
     const Header& header = (*copy)->header;
     if (header.version != kLayoutVersion) {
-      return make_error(Fault::system, "process ", process, " has counters of version ", header.version,
-                        ", and this command reads version ", kLayoutVersion,
-                        ". Use the `railyard` that came with that process's plugin");
+      return make_error(Fault::system,
+                        "process {} has counters of version {}, and this command reads version {}. Use the `railyard` "
+                        "that came with that process's plugin",
+                        process, header.version, kLayoutVersion);
     }
     return std::optional(ProcessView{process, printable(first_line(folder / "comm", "")),
                                      printable(text_in(header.host)), printable(text_in(header.provider)),
                                      view_of((*copy)->rows)});
   }
   if (error == std::errc::permission_denied)
-    return make_error(Fault::usage, "process ", process, " may not be read by this user. Ask as its own user or root");
+    return make_error(Fault::usage, "process {} may not be read by this user. Ask as its own user or root", process);
   return std::optional<ProcessView>();
 }
 

@@ -15,7 +15,7 @@
 namespace railyard::counters {
 namespace {
 
-Error failure(const char* what) { return make_error(Fault::system, "cannot ", what, ": ", describe_errno(errno)); }
+Error failure(const char* what) { return make_error(Fault::system, "cannot {}: {}", what, describe_errno(errno)); }
 
 }  // namespace
 
@@ -44,7 +44,7 @@ Status Table::add_block() {
   if (blocks_.size() * kBlockRows >= kMostRows) return make_error(Fault::system, "there are too many peers");
   // Past this limit the kernel ends the process, where it might return an error.
   if (rlimit limit{}; getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur < offset + kBlockBytes)
-    return make_error(Fault::system, "files are limited to ", limit.rlim_cur, " bytes. Raise `ulimit -f`");
+    return make_error(Fault::system, "files are limited to {} bytes. Raise `ulimit -f`", limit.rlim_cur);
   if (ftruncate(descriptor_, static_cast<off_t>(offset + kBlockBytes)) != 0) return failure("grow shared memory");
   void* block = mmap(nullptr, kBlockBytes, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor_, static_cast<off_t>(offset));
   if (block == MAP_FAILED) return failure("map shared memory");

@@ -70,7 +70,7 @@ const Driver& driver() {
 Error failure(const char* what, int code) {
   const char* name = nullptr;
   driver().error_name(code, &name);
-  return make_error(Fault::system, "CUDA cannot ", what, " (", name != nullptr ? name : concat("error ", code), ")");
+  return make_error(Fault::system, "CUDA cannot {} ({})", what, name != nullptr ? name : fmt::format("error {}", code));
 }
 
 bool device_has(DeviceAttribute attribute, int device) {
@@ -98,7 +98,7 @@ Attributes attributes_of(const void* address) {
 Status start() {
   if (driver().library == nullptr) return make_error(Fault::system, "CUDA's driver, libcuda.so.1, is not installed");
   if (!driver().missing.empty())
-    return make_error(Fault::system, "CUDA's driver lacks ", driver().missing, ", as those before 11.7 do");
+    return make_error(Fault::system, "CUDA's driver lacks {}, as those before 11.7 do", driver().missing);
   const int code = driver().init(0);
   return code == 0 ? Status{} : failure("start", code);
 }
@@ -107,13 +107,16 @@ Result<Placement> locate(const void* data, std::size_t size) {
   const auto* at = static_cast<const std::byte*>(data);
   Attributes found = attributes_of(at);
   if (found.managed != 0) {
-    return make_error(Fault::argument, size, " bytes at ", data,
-                      " are managed memory, which a NIC cannot use. Allocate them with ncclMemAlloc or cudaMalloc");
+    return make_error(
+        Fault::argument,
+        "{} bytes at {} are managed memory, which a NIC cannot use. Allocate them with ncclMemAlloc or cudaMalloc",
+        size, data);
   }
   if (found.type == kHostMemory) return Placement{};
   if (found.type != kDeviceMemory) {
-    return make_error(Fault::argument, size, " bytes at ", data,
-                      " are given as GPU memory, but CUDA does not know them. Were they freed?");
+    return make_error(Fault::argument,
+                      "{} bytes at {} are given as GPU memory, but CUDA does not know them. Were they freed?", size,
+                      data);
   }
   Placement placement{found.device, {}};
   for (const std::byte* const end = at + size;; found = attributes_of(at)) {
@@ -135,7 +138,7 @@ Status Sample::allocate() {
     driver().set_context(context);
   }
   if (!device_has(has_gpu_direct, device_))
-    return make_error(Fault::system, "CUDA says that GPU ", device_, " does not support it");
+    return make_error(Fault::system, "CUDA says that GPU {} does not support it", device_);
   // Another thread may be capturing a graph, which an allocation would otherwise spoil.
   if (int mode = kRelaxedCapture; driver().exchange_capture_mode(&mode) == 0) capture_mode_ = mode;
   const int code = driver().allocate(&data_, kBytes);

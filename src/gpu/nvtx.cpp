@@ -73,11 +73,11 @@ Status load() {
   if (path.empty()) return make_error(Fault::usage, "no profiler is attached. Run under `nsys profile --trace=nvtx`");
   void* library = dlopen(path.c_str(), RTLD_LAZY);
   void* start = library == nullptr ? nullptr : dlsym(library, "InitializeInjectionNvtx2");
-  if (start == nullptr) return make_error(Fault::system, "the profiler does not load: ", dlerror());
+  if (start == nullptr) return make_error(Fault::system, "the profiler does not load: {}", dlerror());
   if (reinterpret_cast<int (*)(decltype(&give_table))>(start)(give_table) == 0 ||
       call<void()>(start_range) == nullptr || call<void()>(end_range) == nullptr ||
       call<void()>(create_domain) == nullptr) {
-    return make_error(Fault::system, "the profiler ", path, " takes no ranges. Have it trace NVTX");
+    return make_error(Fault::system, "the profiler {} takes no ranges. Have it trace NVTX", path);
   }
   domain = call<void*(const char*)>(create_domain)("Railyard");
   return {};

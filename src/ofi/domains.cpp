@@ -75,18 +75,20 @@ Status Domain::close() {
 Error Domain::failure(const std::string& what, long code, const std::string& limit) const {
   std::string remedy = "FI_LOG_LEVEL=warn may say why";
   if (code == -FI_EMFILE) {
-    remedy = concat("The limit on open files is ", limit_of(RLIMIT_NOFILE),
-                    " here: raise it with `ulimit -n`, or `--ulimit nofile` for a container");
+    remedy = fmt::format(
+        "The limit on open files is {} here: raise it with `ulimit -n`, or `--ulimit nofile` for a container",
+        limit_of(RLIMIT_NOFILE));
   }
   if (code == -FI_ENOMEM) {
     const rlim_t locked = limit_of(RLIMIT_MEMLOCK);
-    remedy = concat("Check free memory, and the limit on locked memory, which is ",
-                    locked == RLIM_INFINITY ? "unlimited" : size_text(locked),
-                    " here: lift it with `ulimit -l unlimited`, or `--ulimit memlock=-1` for a container");
+    remedy = fmt::format(
+        "Check free memory, and the limit on locked memory, which is {} here: lift it with `ulimit -l unlimited`, or "
+        "`--ulimit memlock=-1` for a container",
+        locked == RLIM_INFINITY ? "unlimited" : size_text(locked));
   }
   if (!limit.empty() && (code == -FI_ENOMEM || code == -FI_EINVAL || code == -FI_ENOSPC))
-    remedy = concat(limit, ". ", remedy);
-  return make_error(Fault::system, "cannot ", what, " on ", name_, ": ", describe_code(code), ". ", remedy);
+    remedy = fmt::format("{}. {}", limit, remedy);
+  return make_error(Fault::system, "cannot {} on {}: {}. {}", what, name_, describe_code(code), remedy);
 }
 
 void Region::swap_registrations(Region& other) {
@@ -153,18 +155,18 @@ Status Domains::register_in(const Domain& domain, Owned<fid_mr>& registration, c
                 : fi_mr_reg(domain.get(), range.data, range.size, access, 0, key, 0, registration.out(), nullptr);
   if (code == 0) return {};
   const std::string what =
-      concat("register ", range.size, " bytes ", range.gpu ? "of GPU memory " : "", "at ", range.data);
+      fmt::format("register {} bytes {}at {}", range.size, range.gpu ? "of GPU memory " : "", range.data);
   if (range.gpu && code != -FI_ENOMEM) {
-    return make_error(Fault::system, "cannot ", what, " on ", domain.name(), ": ", describe_code(code),
+    return make_error(Fault::system, "cannot {} on {}: {}{}", what, domain.name(), describe_code(code),
                       range.dmabuf ? ". The dmabuf must cover them, at an offset that is aligned as their address is. "
                                      "OFI_NCCL_DISABLE_DMABUF=1 registers by address instead"
                                    : ". They must all be allocated, and the EFA driver must be the one of AWS's "
                                      "installer, which can pin GPU memory");
   }
-  return domain.failure(
-      what, code,
-      quirks_.is_efa ? concat("The NIC holds ", domain.info()->domain_attr->mr_cnt, " registrations for all processes")
-                     : "");
+  return domain.failure(what, code,
+                        quirks_.is_efa ? fmt::format("The NIC holds {} registrations for all processes",
+                                                     domain.info()->domain_attr->mr_cnt)
+                                       : "");
 }
 
 Status Domains::close(Region& region) {

@@ -88,15 +88,16 @@ bool needs_fork_support() {
 }
 
 Error would_abort(const char* name, const std::string& why) {
-  return make_error(Fault::usage, name, " ", why, ", and libfabric would abort. Unset it");
+  return make_error(Fault::usage, "{} {}, and libfabric would abort. Unset it", name, why);
 }
 
 Status check_least(const char* name, long least) {
   const auto value = environment::get(name);
   const long number = value ? std::strtol(value->c_str(), nullptr, 0) : least;
   if (number >= least && number <= INT_MAX) return {};
-  return make_error(Fault::usage, name, "=\"", printable(*value), "\" is not a number from ", least, " to ", INT_MAX,
-                    ", and libfabric would abort or hang. Unset it");
+  return make_error(Fault::usage,
+                    "{}=\"{}\" is not a number from {} to {}, and libfabric would abort or hang. Unset it", name,
+                    printable(*value), least, INT_MAX);
 }
 
 Status check_device_rdma() {
@@ -105,7 +106,7 @@ Status check_device_rdma() {
   if (!value) return {};
   const bool is_number = fi_version() < FI_VERSION(1, 18);
   const auto is_on = is_number ? std::optional(std::strtol(value->c_str(), nullptr, 0) != 0) : flag(kName);
-  if (!is_on) return would_abort(kName, concat("is \"", printable(*value), "\", which is neither 0 nor 1"));
+  if (!is_on) return would_abort(kName, fmt::format("is \"{}\", which is neither 0 nor 1", printable(*value)));
   return *is_on && lacks_rdma_read() ? would_abort(kName, "asks for RDMA, which this NIC lacks") : Status{};
 }
 
@@ -178,9 +179,10 @@ Status examine(fid_ep* endpoint, const Interface& interface, Quirks& quirks) {
   quirks.keeps_lines_in_order = code == 0 || (!quirks.emulates_writes && is_known_to_keep_lines(interface));
   if (code == 0 || code == -FI_EOPNOTSUPP || code == -FI_ENOPROTOOPT) return {};
   // The question takes an endpoint of its own. A guess could differ from other ranks', and NCCL would hang.
-  return make_error(Fault::system, "cannot ask ", interface.name, " how it orders bytes: ", describe_code(code),
-                    ". All its ", interface.info->domain_attr->ep_cnt,
-                    " endpoints may be in use: end processes that are left over");
+  return make_error(
+      Fault::system,
+      "cannot ask {} how it orders bytes: {}. All its {} endpoints may be in use: end processes that are left over",
+      interface.name, describe_code(code), interface.info->domain_attr->ep_cnt);
 }
 
 Status examine_for_gpu(fid_fabric* fabric, fid_ep* endpoint, Quirks& quirks) {
@@ -192,10 +194,10 @@ Status examine_for_gpu(fid_fabric* fabric, fid_ep* endpoint, Quirks& quirks) {
     return make_error(Fault::system, "this NIC has no RDMA read, or FI_EFA_USE_DEVICE_RDMA turns it off");
   const int code = set_option(endpoint, kCudaPermitted, false);
   if (code == 0) return {};
-  return make_error(Fault::system, code == -FI_EOPNOTSUPP
-                                       ? "libfabric could not register any with the NIC. Install the EFA driver of "
-                                         "AWS's installer, or NVIDIA's open kernel driver for dmabuf"
-                                       : "libfabric has no CUDA. Use the one in /opt/amazon/efa/lib");
+  return make_error(Fault::system, "{}",
+                    code == -FI_EOPNOTSUPP ? "libfabric could not register any with the NIC. Install the EFA driver of "
+                                             "AWS's installer, or NVIDIA's open kernel driver for dmabuf"
+                                           : "libfabric has no CUDA. Use the one in /opt/amazon/efa/lib");
 }
 
 // The numbers are those of the provider's efa_errno.h, which is not installed.

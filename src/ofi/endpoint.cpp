@@ -36,10 +36,10 @@ std::uint32_t id_of(const Provider& provider) {
   const fi_info& info = *provider.interfaces[0].info;
   // On IP a fabric's name is its subnet, which need not be the peer's.
   const bool on_ip = info.addr_format == FI_SOCKADDR_IN || info.addr_format == FI_SOCKADDR_IN6;
-  std::string rest = concat(quirks.is_tcp ? "tcp" : provider.name, " ", info.ep_attr->protocol, " ", info.addr_format,
-                            " ", on_ip ? "" : info.fabric_attr->name);
+  std::string rest = fmt::format("{} {} {} {}", quirks.is_tcp ? "tcp" : provider.name, info.ep_attr->protocol,
+                                 info.addr_format, on_ip ? "" : info.fabric_attr->name);
   if (quirks.keeps_lines_in_order && !quirks.is_direct)
-    rest += concat(" ", provider.interfaces[0].efa_generation, efa::may_use_unsolicited());
+    rest += fmt::format(" {}{:d}", provider.interfaces[0].efa_generation, efa::may_use_unsolicited());
   std::uint32_t id = wire::checksum(std::as_bytes(std::span(rest))) << 8;
   for (const auto& [holds, bit] : {std::pair{quirks.is_tcp, wire::kTcp},
                                    {quirks.is_efa, wire::kEfa},
@@ -104,10 +104,10 @@ Status Endpoint::open_queue() {
     const int code = fi_cq_open(domain_->get(), &queue, queue_.out(), nullptr);
     if (code == 0) return {};
     if (code == -FI_EINVAL && sizes_.completions / 2 >= sizes_.least_completions) continue;
-    return domain_->failure(concat("open a completion queue of ", sizes_.completions, " (OFI_NCCL_CQ_SIZE)"), code,
-                            quirks_->is_efa ? concat("The NIC has ", domain_->info()->domain_attr->cq_cnt,
-                                                     " completion queues for all processes: end those that are left "
-                                                     "over, and unset FI_EFA_CQ_SIZE")
+    return domain_->failure(fmt::format("open a completion queue of {} (OFI_NCCL_CQ_SIZE)", sizes_.completions), code,
+                            quirks_->is_efa ? fmt::format("The NIC has {} completion queues for all processes: end "
+                                                          "those that are left over, and unset FI_EFA_CQ_SIZE",
+                                                          domain_->info()->domain_attr->cq_cnt)
                                             : "");
   }
 }
@@ -125,14 +125,14 @@ Info Endpoint::info_for(bool posts_writes, std::size_t receives) const {
 
 Error Endpoint::cannot_open(int code) const {
   if (code == -FI_ETOOSMALL) {
-    return make_error(Fault::usage, "the provider's addresses have more than ", address_.size(),
-                      " bytes. Use FI_PROVIDER=efa or tcp");
+    return make_error(Fault::usage, "the provider's addresses have more than {} bytes. Use FI_PROVIDER=efa or tcp",
+                      address_.size());
   }
   return domain_->failure("open an endpoint", code,
                           quirks_->is_efa
-                              ? concat("The NIC has ", domain_->info()->domain_attr->ep_cnt,
-                                       " endpoints for all processes: end those that are left over, or lower "
-                                       "OFI_NCCL_ENGINES_PER_DEVICE in the others")
+                              ? fmt::format("The NIC has {} endpoints for all processes: end those that are left over, "
+                                            "or lower OFI_NCCL_ENGINES_PER_DEVICE in the others",
+                                            domain_->info()->domain_attr->ep_cnt)
                               : "");
 }
 
@@ -211,7 +211,7 @@ std::string Endpoint::describe(const wire::Address& address) const {
   std::array<char, 128> text{};
   std::size_t size = text.size() - 1;
   fi_av_straddr(addresses_.get(), widen(address).data(), text.data(), &size);
-  return concat(domain_->name(), " to ", printable(text.data()));
+  return fmt::format("{} to {}", domain_->name(), printable(text.data()));
 }
 
 Result<proto::Destination> Endpoint::insert(const wire::Address& address) {
@@ -274,7 +274,7 @@ Result<Failure> Endpoint::read_error(long code) const {
 
 std::optional<std::string> Endpoint::read_event() const {
   for (fi_eq_err_entry error{}; events_.get() != nullptr && fi_eq_readerr(events_.get(), &error, 0) > 0; error = {}) {
-    std::string text = concat(domain_->name(), " reports: ", explain(error.err, error.prov_errno));
+    std::string text = fmt::format("{} reports: {}", domain_->name(), explain(error.err, error.prov_errno));
     if (!efa::is_a_peers_end(error.prov_errno)) return text;
     log::warn(text);
   }
@@ -283,8 +283,8 @@ std::optional<std::string> Endpoint::read_event() const {
 
 std::string Endpoint::explain(int error, int provider_error) const {
   const auto known = quirks_->is_efa ? efa::explain(provider_error) : std::nullopt;
-  return concat(describe_code(error), " (provider error ", provider_error,
-                "): ", known.value_or("the peer's process may have ended or aborted. Look at that rank's log"));
+  return fmt::format("{} (provider error {}): {}", describe_code(error), provider_error,
+                     known.value_or("the peer's process may have ended or aborted. Look at that rank's log"));
 }
 
 }  // namespace railyard::ofi

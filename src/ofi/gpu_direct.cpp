@@ -50,8 +50,8 @@ Result<GpuDirect> enable_gpu_direct(Provider& provider, std::span<const std::siz
     if (found.by_address) found.by_address = try_to_register(domains, sample, std::nullopt);
     if (found.by_dmabuf) found.by_dmabuf = try_to_register(domains, sample, Dmabuf{*dmabuf, 0});
     if (!found.by_address && !found.by_dmabuf) {
-      return make_error(Fault::system, "neither way to register it works. By address: ", found.by_address.error().text,
-                        ". By dmabuf: ", found.by_dmabuf.error().text);
+      return make_error(Fault::system, "neither way to register it works. By address: {}. By dmabuf: {}",
+                        found.by_address.error().text, found.by_dmabuf.error().text);
     }
   }
   quirks.reaches_gpu = true;

@@ -49,8 +49,10 @@ class Owned {
     Fid* object = std::exchange(object_, nullptr);
     const int code = object == nullptr ? 0 : fi_close(&object->fid);
     if (code == 0) return {};
-    return make_error(Fault::system, "libfabric could not release ", what, ": ", describe_code(code),
-                      ". It stays in use until the process ends; FI_LOG_LEVEL=warn may say why");
+    return make_error(
+        Fault::system,
+        "libfabric could not release {}: {}. It stays in use until the process ends; FI_LOG_LEVEL=warn may say why",
+        what, describe_code(code));
   }
 
  private:

@@ -155,7 +155,8 @@ std::optional<std::string> OfiFabric::breakdown() const {
 Status OfiFabric::allocate_packets() {
   const std::size_t size = traits_.packet_count() * traits_.packet_stride();
   void* memory = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (memory == MAP_FAILED) return domains_->rail(0).failure(concat("allocate ", size, " bytes for packets"), -errno);
+  if (memory == MAP_FAILED)
+    return domains_->rail(0).failure(fmt::format("allocate {} bytes for packets", size), -errno);
   packet_memory_ = {static_cast<std::byte*>(memory), Unmap{size}};
   auto region =
       domains_->register_range({memory, size}, FI_SEND | FI_RECV | (traits_.reaches_gpu ? FI_WRITE | FI_READ : 0));
@@ -190,8 +191,10 @@ bool OfiFabric::drains_soon() {
 Status OfiFabric::close_endpoints() {
   if (domains_->quirks().is_efa && !domains_->quirks().is_direct && !drains_soon()) {
     for (Drain& one : drains_) one.cancel_transfers();
-    log::warn(concat("a peer takes no packets, so the endpoint on ", domains_->rail(0).name(),
-                     " closes in the background, once it does or the NIC gives up. That peer is stopped or cut off"));
+    log::warn(
+        fmt::format("a peer takes no packets, so the endpoint on {} closes in the background, once it does or the NIC "
+                    "gives up. That peer is stopped or cut off",
+                    domains_->rail(0).name()));
     return {};
   }
   Status status = sinks_ ? sinks_->close_endpoints() : Status{};

@@ -39,8 +39,10 @@ Result<Info> list(const Info& hints, std::uint32_t api = api_version()) {
   fi_info* first = nullptr;
   const int code = fi_getinfo(api, nullptr, nullptr, 0, hints.get(), &first);
   if (code == 0 || code == -FI_ENODATA) return Info(first);
-  return make_error(Fault::system, "libfabric cannot list its devices: ", describe_code(code),
-                    ". Release 1.17 or later is needed; FI_LOG_LEVEL=warn may say more");
+  return make_error(
+      Fault::system,
+      "libfabric cannot list its devices: {}. Release 1.17 or later is needed; FI_LOG_LEVEL=warn may say more",
+      describe_code(code));
 }
 
 // Offering FI_RX_CQ_DATA turns unsolicited write receive off even where the NIC has it, so that is the second try.
@@ -148,7 +150,7 @@ bool is_same_kind(const fi_info& a, const fi_info& b) {
 
 Result<Provider> find_provider(const std::optional<std::string>& fi_provider, const Settings& settings) {
   Provider provider;
-  provider.library_version = concat(FI_MAJOR(fi_version()), ".", FI_MINOR(fi_version()));
+  provider.library_version = fmt::format("{}.{}", FI_MAJOR(fi_version()), FI_MINOR(fi_version()));
 
   const Result<Info> listed = list_best(fi_provider, settings);
   if (!listed) return listed.error();
@@ -181,9 +183,10 @@ Result<std::vector<Interface>> with_gpu_memory(const Provider& provider) {
     while (info != nullptr && !(is_same_kind(plain, *info) && wanted.name == info->nic->device_attr->name))
       info = info->next;
     if (info == nullptr) {
-      return make_error(Fault::system, "libfabric ", provider.library_version, " offers none on ", wanted.name,
-                        ". It must be built with CUDA, as the one in /opt/amazon/efa/lib is, and find libcudart.so and "
-                        "libnvidia-ml.so.1. FI_LOG_LEVEL=warn says what it lacks");
+      return make_error(Fault::system,
+                        "libfabric {} offers none on {}. It must be built with CUDA, as the one in /opt/amazon/efa/lib "
+                        "is, and find libcudart.so and libnvidia-ml.so.1. FI_LOG_LEVEL=warn says what it lacks",
+                        provider.library_version, wanted.name);
     }
     interfaces.push_back(describe(*info));
   }

@@ -39,11 +39,11 @@ QueueSizes size_queues(const fi_info& info, const Quirks& quirks, const Settings
   sizes.completions = std::max(kDeepestEfaQueue, sizes.least_completions);
   if (asked == 0) return sizes;
   if (asked < sizes.least_completions) {
-    log::warn(concat("OFI_NCCL_CQ_SIZE=", asked, " could be overrun, so ", sizes.completions,
-                     " is used. Give at least ", sizes.least_completions, ", or unset it"));
+    log::warn(fmt::format("OFI_NCCL_CQ_SIZE={} could be overrun, so {} is used. Give at least {}, or unset it", asked,
+                          sizes.completions, sizes.least_completions));
   } else if (quirks.is_efa && asked > kDeepestEfaQueue) {
     log::warn(
-        concat("OFI_NCCL_CQ_SIZE=", asked, " is more than EFA allows, so ", sizes.completions, " is used. Unset it"));
+        fmt::format("OFI_NCCL_CQ_SIZE={} is more than EFA allows, so {} is used. Unset it", asked, sizes.completions));
   } else {
     sizes.completions = asked;
   }

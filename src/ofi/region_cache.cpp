@@ -101,10 +101,10 @@ Status RegionCache::close_all() {
 std::string describe_use(const Region& region) {
   const std::string traffic = region.sent + region.received == 0
                                   ? "it carried nothing"
-                                  : concat("sent ", region.sent, " and received ", region.received, " bytes");
-  return concat("released ", region.size, " bytes of ", region.on_gpu ? "GPU" : "host", " memory at ",
-                std::bit_cast<void*>(region.begin), region.by_dmabuf ? " (dmabuf)" : "", ": registrations ",
-                region.hits + 1, ", cache hits ", region.hits, ", ", traffic);
+                                  : fmt::format("sent {} and received {} bytes", region.sent, region.received);
+  return fmt::format("released {} bytes of {} memory at {}{}: registrations {}, cache hits {}, {}", region.size,
+                     region.on_gpu ? "GPU" : "host", std::bit_cast<void*>(region.begin),
+                     region.by_dmabuf ? " (dmabuf)" : "", region.hits + 1, region.hits, traffic);
 }
 
 }  // namespace railyard::ofi

@@ -32,7 +32,7 @@ Function* in_libibverbs(const char* name) {
 
 std::string why_unusable(const VerbsDevice& device) {
   return device.open_error != 0
-             ? concat(device.name, " cannot be opened (", device.file, ": ", describe_errno(device.open_error), ")")
+             ? fmt::format("{} cannot be opened ({}: {})", device.name, device.file, describe_errno(device.open_error))
              : device.name + " is not EFA";
 }
 
@@ -65,9 +65,10 @@ std::optional<std::string> unfiltered_device() {
   const auto device = std::ranges::find_if(
       devices, [&](const VerbsDevice& one) { return one.open_error != 0 || (!one.is_efa && !skips_other_makers); });
   if (device == devices.end()) return std::nullopt;
-  return concat("the verbs device ", why_unusable(*device), ", and libfabric then gives up all EFA devices. ",
-                device->open_error != 0 ? "Let this user or container open that file" : "Use libfabric 2.2 or later",
-                device->is_efa ? "" : concat(", or keep ", device->file, " out of the container"));
+  return fmt::format(
+      "the verbs device {}, and libfabric then gives up all EFA devices. {}{}", why_unusable(*device),
+      device->open_error != 0 ? "Let this user or container open that file" : "Use libfabric 2.2 or later",
+      device->is_efa ? "" : fmt::format(", or keep {} out of the container", device->file));
 }
 
 }  // namespace railyard::ofi

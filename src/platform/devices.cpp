@@ -18,8 +18,8 @@ std::vector<std::string> names_of(const std::vector<Nic>& nics) {
 }
 
 Result<std::vector<Group>> named_groups(const std::vector<Nic>& nics, const std::string& list) {
-  const auto refuse = [&](const auto&... why) {
-    return make_error(Fault::usage, "OFI_NCCL_DEVICES=\"", printable(list), "\" ", why...);
+  const auto refuse = [&](const std::string& why) {
+    return make_error(Fault::usage, "OFI_NCCL_DEVICES=\"{}\" {}", printable(list), why);
   };
   std::vector<Group> groups;
   for (const std::string& device : split(list, ',')) {
@@ -29,15 +29,16 @@ Result<std::vector<Group>> named_groups(const std::vector<Nic>& nics, const std:
       auto nic = std::ranges::find(nics, name, &Nic::name);
       if (nic == nics.end())
         nic = std::ranges::find_if(
-            nics, [&](const Nic& one) { return is_one_of(name, concat(one.name, ",", one.name, "-rdm")); });
+            nics, [&](const Nic& one) { return is_one_of(name, fmt::format("{},{}-rdm", one.name, one.name)); });
       if (nic == nics.end()) {
-        return refuse("names the unknown device \"", printable(name),
-                      "\". The provider offers: ", join(names_of(nics), ", "));
+        return refuse(fmt::format("names the unknown device \"{}\". The provider offers: {}", printable(name),
+                                  join(names_of(nics), ", ")));
       }
       group.push_back(static_cast<std::size_t>(nic - nics.begin()));
     }
     if (group.size() > kMostRails) {
-      return refuse("gives a device ", group.size(), " rails. The most is ", kMostRails, ": part them with a comma");
+      return refuse(
+          fmt::format("gives a device {} rails. The most is {}: part them with a comma", group.size(), kMostRails));
     }
   }
   return groups;
@@ -52,15 +53,19 @@ Result<std::vector<Group>> default_groups(const std::vector<Nic>& nics, const st
   if (!groups.empty()) return groups;
   const auto loopback = std::ranges::find_if(nics, &Nic::is_loopback);
   if (loopback != nics.end()) return std::vector<Group>{{static_cast<std::size_t>(loopback - nics.begin())}};
-  return make_error(Fault::usage, "OFI_NCCL_EXCLUDE_TCP_IF=\"", printable(exclusions), "\" leaves none of ",
-                    join(names_of(nics), ", "), ". Shorten it, or name an interface in OFI_NCCL_DEVICES");
+  return make_error(
+      Fault::usage,
+      "OFI_NCCL_EXCLUDE_TCP_IF=\"{}\" leaves none of {}. Shorten it, or name an interface in OFI_NCCL_DEVICES",
+      printable(exclusions), join(names_of(nics), ", "));
 }
 
 Status force_rails(Group& group, std::size_t rails) {
   const std::size_t have = group.size();
   if (rails > have && rails % have != 0) {
-    return make_error(Fault::usage, "OFI_NCCL_FORCE_NUM_RAILS=", rails, " is not a multiple of a device's ", have,
-                      " rails. Give a multiple, or at most ", have);
+    return make_error(
+        Fault::usage,
+        "OFI_NCCL_FORCE_NUM_RAILS={} is not a multiple of a device's {} rails. Give a multiple, or at most {}", rails,
+        have, have);
   }
   group.resize(rails);
   for (std::size_t rail = have; rail < rails; ++rail) group[rail] = group[rail % have];
@@ -110,7 +115,7 @@ Result<std::vector<DevicePlan>> plan_devices(const std::vector<Nic>& nics, const
     }
     for (std::int64_t copy = 0; copy < copies; ++copy) {
       DevicePlan& plan = plans.emplace_back(describe(group, nics));
-      if (const int use = ++uses[plan.name]; use > 1) plan.name += concat(".", use);
+      if (const int use = ++uses[plan.name]; use > 1) plan.name += fmt::format(".{}", use);
       plan.guid = std::uint64_t{site.host_id} << 32 | card_of(nics[group[0]]).value_or(plans.size() - 1);
     }
   }

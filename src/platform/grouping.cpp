@@ -95,18 +95,19 @@ std::vector<std::string> shortcomings(const std::vector<Nic>& nics, const Site& 
   }
   if (nics.size() < site.instance.nics) {
     notes.push_back(
-        concat("only ", nics.size(), " of the ", site.instance.nics, " EFA devices of ", site.instance.family,
-               " are here, for at most ", 100 * nics.size() / site.instance.nics,
-               "% of its bandwidth. Attach the others at launch, and pass all of /dev/infiniband to a container"));
+        fmt::format("only {} of the {} EFA devices of {} are here, for at most {}% of its bandwidth. Attach the others "
+                    "at launch, and pass all of /dev/infiniband to a container",
+                    nics.size(), site.instance.nics, site.instance.family, 100 * nics.size() / site.instance.nics));
   }
   if (gpus == 0) {
     notes.emplace_back(
         "the PCI tree shows no GPU, so NCCL cannot be told which NIC is near which, and traffic may cross between "
         "sockets. Mount /sys");
   } else if (served < gpus) {
-    notes.push_back(concat(gpus - served, " of ", gpus,
-                           " GPUs have no EFA device beside them. Their traffic goes through the CPU or another GPU, "
-                           "and shares that NIC"));
+    notes.push_back(
+        fmt::format("{} of {} GPUs have no EFA device beside them. Their traffic goes through the CPU or another GPU, "
+                    "and shares that NIC",
+                    gpus - served, gpus));
   }
   return notes;
 }

@@ -40,8 +40,8 @@ std::vector<std::string> misread_sizes(const Lookup& variable) {
     char* rest = nullptr;
     std::strtoll(value.c_str(), &rest, 0);
     if (trim(rest).empty()) continue;
-    warnings.push_back(concat(name, "=\"", printable(value), "\" is not a plain number, and NCCL ignores \"",
-                              printable(rest), "\". Give it in bytes"));
+    warnings.push_back(fmt::format(R"({}="{}" is not a plain number, and NCCL ignores "{}". Give it in bytes)", name,
+                                   printable(value), printable(rest)));
   }
   return warnings;
 }
@@ -58,17 +58,18 @@ Status add_nvls_sizes(const Lookup& variable, NcclDefaults& defaults) {
   const std::int64_t tree = users_tree.value_or(std::min({kWanted, slot, room}));
 
   if (std::min(slot, tree) > room) {
-    return make_error(Fault::usage, kSlot, " and ", kTreeChunk, " are both above ", room,
-                      ", an eighth of NCCL_BUFFSIZE. NVLSTree's chunks would overrun NCCL's network buffers and "
-                      "results would be wrong. Lower one, or raise NCCL_BUFFSIZE");
+    return make_error(Fault::usage,
+                      "{} and {} are both above {}, an eighth of NCCL_BUFFSIZE. NVLSTree's chunks would overrun NCCL's "
+                      "network buffers and results would be wrong. Lower one, or raise NCCL_BUFFSIZE",
+                      kSlot, kTreeChunk, room);
   }
-  if (!is_set(kSlot)) defaults.variables.emplace_back(kSlot, concat(slot));
-  if (!is_set(kTreeChunk)) defaults.variables.emplace_back(kTreeChunk, concat(tree));
+  if (!is_set(kSlot)) defaults.variables.emplace_back(kSlot, fmt::format("{}", slot));
+  if (!is_set(kTreeChunk)) defaults.variables.emplace_back(kTreeChunk, fmt::format("{}", tree));
   if (tree > slot) {
-    defaults.warnings.push_back(concat(kTreeChunk, "=", tree, " is above ", kSlot, "=", slot, ", which ",
-                                       is_set(kSlot) ? "is set too" : "cannot pass an eighth of NCCL_BUFFSIZE",
-                                       ". NVLSTree's chunks cannot be that large: lower the first, or raise ",
-                                       is_set(kSlot) ? "the second" : "NCCL_BUFFSIZE"));
+    defaults.warnings.push_back(fmt::format(
+        "{}={} is above {}={}, which {}. NVLSTree's chunks cannot be that large: lower the first, or raise {}",
+        kTreeChunk, tree, kSlot, slot, is_set(kSlot) ? "is set too" : "cannot pass an eighth of NCCL_BUFFSIZE",
+        is_set(kSlot) ? "the second" : "NCCL_BUFFSIZE"));
   }
   return {};
 }
@@ -80,7 +81,7 @@ const Instance* find_instance(std::string_view product) {
   if (same_ignoring_case(product, "p6")) product = "p6-b200";
   const auto* found = std::ranges::find_if(kInstances, [&](const Instance& instance) {
     return same_ignoring_case(product, instance.family) ||
-           same_ignoring_case(product, concat(instance.family, ".", instance.size));
+           same_ignoring_case(product, fmt::format("{}.{}", instance.family, instance.size));
   });
   return found == std::end(kInstances) ? nullptr : found;
 }

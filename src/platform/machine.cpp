@@ -76,8 +76,8 @@ std::size_t Machine::island_of(std::size_t node) const {
 
 Result<Machine> read_machine(const std::string& file) {
   const auto failure = [&](const std::string& cause) {
-    return make_error(Fault::system, "hwloc cannot read ", file.empty() ? "this machine's PCI tree" : printable(file),
-                      ": ", cause,
+    return make_error(Fault::system, "hwloc cannot read {}: {}{}",
+                      file.empty() ? "this machine's PCI tree" : printable(file), cause,
                       file.empty() ? "" : ". Make it with `lstopo --whole-io FILE.xml`, and keep it as UTF-8");
   };
   hwloc_topology_t raw = nullptr;

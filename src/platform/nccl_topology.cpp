@@ -21,13 +21,13 @@ namespace {
 // NCCL only multiplies a link's speed by its width, so every link here is so many lanes of one speed.
 std::string link_of(double gbytes) {
   constexpr double kLane = 16.0 / 8 * 128 / 130;
-  return concat(R"( link_speed="16.0 GT/s PCIe" link_width=")", std::lround(gbytes / kLane), "\"");
+  return fmt::format(R"( link_speed="16.0 GT/s PCIe" link_width="{}")", std::lround(gbytes / kLane));
 }
 
 // NCCL's own reader knows neither single quotes nor escapes. Every value is made of digits.
 std::string element(const PciNode& node, const char* class_id, const std::string& link) {
-  return concat("      <pci busid=\"", node.address, "\" class=\"", class_id, "\" vendor=\"0x", std::hex, node.vendor,
-                "\" device=\"0x", node.device, "\"", link, "/>\n");
+  return fmt::format("      <pci busid=\"{}\" class=\"{}\" vendor=\"0x{:x}\" device=\"0x{:x}\"{}/>\n", node.address,
+                     class_id, node.vendor, node.device, link);
 }
 
 struct Switch {
@@ -113,15 +113,15 @@ std::string nccl_topology(const Machine& machine, const std::vector<Nic>& nics, 
   for (const auto& [island, made] : switches) {
     const PciNode& top = machine.nodes[island];
     std::string& text = processors[top.numa_node];
-    text += concat("    <pci busid=\"", top.address.empty() ? pci_address(0xffff, 0xff, ++made_up, 0) : top.address,
-                   R"(" class="0x060400")", link_of(made.gbytes), ">\n");
+    text +=
+        fmt::format("    <pci busid=\"{}\" class=\"0x060400\"{}>\n",
+                    top.address.empty() ? pci_address(0xffff, 0xff, ++made_up, 0) : top.address, link_of(made.gbytes));
     for (const auto& [address, child] : made.children) text += child;
     text += "    </pci>\n";
   }
   std::string text = "<system version=\"1\">\n";
   for (const auto& [numa_node, inside] : processors)
-    text += concat("  <cpu host_hash=\"0x", std::hex, host_hash, std::dec, "\" numaid=\"", numa_node, "\">\n", inside,
-                   "  </cpu>\n");
+    text += fmt::format("  <cpu host_hash=\"0x{:x}\" numaid=\"{}\">\n{}  </cpu>\n", host_hash, numa_node, inside);
   return text + "</system>\n";
 }
 
@@ -148,14 +148,16 @@ Result<std::optional<std::string>> topology_file(const std::string& text, const 
   if (!files.contains(key)) {
     const int file = memfd_create("railyard-topology", MFD_CLOEXEC);
     if (file < 0 || write(file, contents.data(), contents.size()) != std::ssize(contents)) {
-      Error failure = make_error(Fault::system, "cannot make a topology file for NCCL: ", describe_errno(errno),
-                                 ". Check `ulimit -n`, or name a file in NCCL_TOPO_FILE");
+      Error failure =
+          make_error(Fault::system,
+                     "cannot make a topology file for NCCL: {}. Check `ulimit -n`, or name a file in NCCL_TOPO_FILE",
+                     describe_errno(errno));
       close(file);
       return failure;
     }
     files[key] = file;
   }
-  return std::optional(concat(process, kOurs, files[key]));
+  return std::optional(fmt::format("{}{}{}", process, kOurs, files[key]));
 }
 
 }  // namespace railyard::platform

@@ -44,7 +44,7 @@ struct EnvironmentPlugin {
 
 // By the names that NCCL tries.
 std::shared_ptr<void> loaded_library(const std::string& name, bool is_program) {
-  for (const std::string& file : {name.empty() ? "libnccl-env.so" : name, concat("libnccl-env-", name, ".so")}) {
+  for (const std::string& file : {name.empty() ? "libnccl-env.so" : name, fmt::format("libnccl-env-{}.so", name)}) {
     if (void* library = dlopen(is_program ? nullptr : file.c_str(), RTLD_LAZY | RTLD_NOLOAD)) return {library, dlclose};
   }
   return nullptr;
@@ -55,7 +55,7 @@ std::string list_choice(const char* name, const Lookup& variable, const std::vec
   const auto value = variable(name);
   if (value.value_or("").empty()) return "";
   if (std::ranges::any_of(*value, [](char letter) { return letter <= ' '; }))
-    return concat(name, "=\"", printable(*value), "\"\n");
+    return fmt::format("{}=\"{}\"\n", name, printable(*value));
   const auto enabled_for = [&](const std::string& collective) {
     std::vector<std::string> enabled;
     for (const std::string& term : terms) {
@@ -66,9 +66,9 @@ std::string list_choice(const char* name, const Lookup& variable, const std::vec
     return join(enabled, ",");
   };
   const std::string usual = enabled_for("");
-  std::string text = concat(name, "=", usual);
+  std::string text = fmt::format("{}={}", name, usual);
   for (const char* collective : {"Broadcast", "Reduce", "AllGather", "ReduceScatter", "AllReduce"}) {
-    if (const std::string own = enabled_for(collective); own != usual) text += concat(";", collective, ":", own);
+    if (const std::string own = enabled_for(collective); own != usual) text += fmt::format(";{}:{}", collective, own);
   }
   return text + "\n";
 }
@@ -104,13 +104,14 @@ std::int64_t network_slot_bytes(const Lookup& variable) { return kBuffer.in(vari
 
 Status check_send_chunks(const Lookup& variable, int release) {
   const auto overruns = [&](const Parameter& size, std::int64_t slot, const char* share, const Parameter& limit) {
-    return make_error(Fault::usage, size.name, "=", size.in(variable), " is above ", slot, ", which is ", share,
-                      limit.name, ". Sends would overrun NCCL's buffers and results would be wrong. Lower the first, ",
-                      "or raise the second");
+    return make_error(Fault::usage,
+                      "{}={} is above {}, which is {}{}. Sends would overrun NCCL's buffers and results would be "
+                      "wrong. Lower the first, or raise the second",
+                      size.name, size.in(variable), slot, share, limit.name);
   };
   const std::int64_t slot = network_slot_bytes(variable);
   const std::int64_t chunk = kSendChunk.in(variable);
-  if (chunk < 0) return make_error(Fault::usage, kSendChunk.name, "=", chunk, " is no size. Unset it");
+  if (chunk < 0) return make_error(Fault::usage, "{}={} is no size. Unset it", kSendChunk.name, chunk);
   if (chunk > slot) return overruns(kSendChunk, slot, "an eighth of ", kBuffer);
   // The second is the slot of a communicator on one node.
   for (const Parameter& limit : {kNetworkChunk, kNvlinkChunk}) {
@@ -147,7 +148,7 @@ std::string process_choices(const Lookup& variable) {
   std::string lines;
   for (const Parameter& parameter : kCompared) {
     if (const std::int64_t value = parameter.in(variable); value != parameter.preset)
-      lines += concat(parameter.name, "=", value, "\n");
+      lines += fmt::format("{}={}\n", parameter.name, value);
   }
   return lines;
 }
@@ -157,7 +158,7 @@ std::string communicator_choices(const Lookup& variable) {
   return list_choice("NCCL_PROTO", variable, {"LL", "LL128", "Simple"}) +
          list_choice("NCCL_ALGO", variable,
                      {"Tree", "Ring", "CollNetDirect", "CollNetChain", "NVLS", "NVLSTree", "PAT"}) +
-         (thresholds.empty() ? "" : concat("NCCL_THREAD_THRESHOLDS=", printable(thresholds), "\n"));
+         (thresholds.empty() ? "" : fmt::format("NCCL_THREAD_THRESHOLDS={}\n", printable(thresholds)));
 }
 
 }  // namespace railyard::platform

@@ -28,7 +28,7 @@ struct Entry {
     // Without the comma such a list would read as another.
     const bool needs_comma = protocols.empty() || protocols[0].starts_with('^');
     const char* start = negated ? "^" : needs_comma ? "," : "";
-    return concat(collective, collective.empty() ? "" : ":", start, join(protocols, ","));
+    return fmt::format("{}{}{}{}", collective, collective.empty() ? "" : ":", start, join(protocols, ","));
   }
 };
 
@@ -50,9 +50,10 @@ std::vector<Entry> parse(const std::string& value) {
 
 Error asks_for(const std::string& protocol, const char* variable, const std::string& value, const std::string& provider,
                const std::string& remedy) {
-  return make_error(Fault::usage, variable, "=\"", printable(value), "\" asks for ", protocol, ", but the ", provider,
-                    " provider does not keep the order of bytes that it needs, and results would be wrong. Unset ",
-                    variable, remedy);
+  return make_error(Fault::usage,
+                    "{}=\"{}\" asks for {}, but the {} provider does not keep the order of bytes that it needs, and "
+                    "results would be wrong. Unset {}{}",
+                    variable, printable(value), protocol, provider, variable, remedy);
 }
 
 }  // namespace
@@ -64,7 +65,7 @@ bool names_a_provider(const std::optional<std::string>& fi_provider) {
 bool may_be_efa(const std::optional<std::string>& fi_provider) {
   const std::string value = upper(fi_provider.value_or(""));
   const bool excludes = value.starts_with('^');
-  const bool is_listed = concat(",", value.substr(excludes ? 1 : 0), ",").find(",EFA,") != std::string::npos;
+  const bool is_listed = fmt::format(",{},", value.substr(excludes ? 1 : 0)).find(",EFA,") != std::string::npos;
   return value.empty() || is_listed != excludes;
 }
 
@@ -121,16 +122,17 @@ Status check_ring_is_enabled(const Lookup& variable) {
   const auto has = [&](const char* name, const char* term) {
     const std::string list = upper(variable(name).value_or("^"));
     const bool negated = list.starts_with('^');
-    return (concat(",", list.substr(negated ? 1 : 0), ",").find(concat(",", term, ",")) != std::string::npos) !=
+    return (fmt::format(",{},", list.substr(negated ? 1 : 0)).find(fmt::format(",{},", term)) != std::string::npos) !=
            negated;
   };
   const bool has_ring = has("NCCL_ALGO", "RING");
   if (has_ring && (has("NCCL_PROTO", "SIMPLE") || has("NCCL_PROTO", "LL"))) return {};
   const char* name = has_ring ? "NCCL_PROTO" : "NCCL_ALGO";
-  return make_error(Fault::usage, name, "=\"", printable(*variable(name)),
-                    "\" leaves some collectives nothing to run. ",
-                    "NCCL before 2.22 then falls back on Ring with any protocol, and results would be wrong on this ",
-                    "network. Unset it, or list ", has_ring ? "Simple" : "Ring", " between plain commas");
+  return make_error(
+      Fault::usage,
+      "{}=\"{}\" leaves some collectives nothing to run. NCCL before 2.22 then falls back on Ring with any protocol, "
+      "and results would be wrong on this network. Unset it, or list {} between plain commas",
+      name, printable(*variable(name)), has_ring ? "Simple" : "Ring");
 }
 
 }  // namespace railyard::platform

@@ -19,8 +19,10 @@ void answer_to_default_name() {
   std::error_code ignored;
   const auto alias = std::filesystem::canonical(self.dli_fname, ignored).replace_filename("railyard-alias.so");
   if (dlopen(alias.c_str(), RTLD_NOW | RTLD_LOCAL) != nullptr) return;
-  log::warn(concat("NCCL 2.28 and 2.29 will not find Railyard again once all communicators have ended: ", dlerror(),
-                   ". Keep railyard-alias.so beside the plugin, or set NCCL_NET_PLUGIN_REF_COUNT=1"));
+  log::warn(
+      fmt::format("NCCL 2.28 and 2.29 will not find Railyard again once all communicators have ended: {}. Keep "
+                  "railyard-alias.so beside the plugin, or set NCCL_NET_PLUGIN_REF_COUNT=1",
+                  dlerror()));
 }
 
 }  // namespace railyard::plugin

@@ -27,11 +27,11 @@ Status hand_out(const Result<T*>& made, void** out) {
 
 Error wrong_comm(Comm::Kind wanted) {
   constexpr std::array kMakers{"listen", "connect", "accept"};
-  return make_error(Fault::argument, "the comm is not one that ", kMakers.at(static_cast<std::size_t>(wanted)),
-                    " returned");
+  return make_error(Fault::argument, "the comm is not one that {} returned",
+                    kMakers.at(static_cast<std::size_t>(wanted)));
 }
 
-Error missing(const char* what) { return make_error(Fault::argument, "the ", what, " is null"); }
+Error missing(const char* what) { return make_error(Fault::argument, "the {} is null", what); }
 
 Error inherited() {
   return make_error(Fault::usage, "the comm belongs to the process that this one was forked from. Make a new one");
@@ -57,8 +57,9 @@ nccl::Result register_range(const char* call, void* comm, const ofi::Range& rang
     const int kind = range.dmabuf ? nccl::kPointerDmabuf : type;
     if ((type != nccl::kPointerHost && type != nccl::kPointerCuda) ||
         (owner.runtime->host().pointer_kinds & kind) == 0) {
-      return make_error(Fault::argument, "pointer type ", type, range.dmabuf ? " by dmabuf" : "",
-                        " is not offered on this host. NCCL_DEBUG=INFO shows why, at start-up");
+      return make_error(Fault::argument,
+                        "pointer type {}{} is not offered on this host. NCCL_DEBUG=INFO shows why, at start-up", type,
+                        range.dmabuf ? " by dmabuf" : "");
     }
     return hand_out(owner.runtime->register_memory(owner, range, type == nccl::kPointerCuda), memory);
   });

@@ -23,22 +23,24 @@ proto::Buffer make_buffer(void* data, std::size_t size, int tag, void* memory) {
 [[gnu::cold, gnu::noinline]] nccl::Result refuse_unregistered(const char* call, const Comm& comm, void* data,
                                                               std::size_t size, const proto::Memory* memory) {
   const auto* region = static_cast<const ofi::Region*>(memory);
-  const std::string why = region == nullptr             ? "have no memory handle"
-                          : !comm.engine->owns(*region) ? "have the memory handle of another communicator or device"
-                                                        : concat("are outside their handle's ", region->size,
-                                                                 " bytes at ", std::bit_cast<void*>(region->begin));
-  return report(call, make_error(Fault::argument, static_cast<std::ptrdiff_t>(size), " bytes at ", data, " ", why,
-                                 ". Register them on this comm with regMr"));
+  const std::string why =
+      region == nullptr ? "have no memory handle"
+      : !comm.engine->owns(*region)
+          ? "have the memory handle of another communicator or device"
+          : fmt::format("are outside their handle's {} bytes at {}", region->size, std::bit_cast<void*>(region->begin));
+  return report(call, make_error(Fault::argument, "{} bytes at {} {}. Register them on this comm with regMr",
+                                 static_cast<std::ptrdiff_t>(size), data, why));
 }
 
 [[gnu::cold, gnu::noinline]] nccl::Result refuse_size(std::size_t size) {
-  return report("isend", make_error(Fault::argument, "a message of ", static_cast<std::ptrdiff_t>(size),
-                                    " bytes is not between 0 and the limit of ", wire::kMaxMessageBytes, ". Split it"));
+  return report("isend",
+                make_error(Fault::argument, "a message of {} bytes is not between 0 and the limit of {}. Split it",
+                           static_cast<std::ptrdiff_t>(size), wire::kMaxMessageBytes));
 }
 
 [[gnu::cold, gnu::noinline]] nccl::Result refuse_group(int count) {
   return report("irecv",
-                make_error(Fault::argument, "a group of ", count, " buffers is not between 1 and ", proto::kMaxGroup));
+                make_error(Fault::argument, "a group of {} buffers is not between 1 and {}", count, proto::kMaxGroup));
 }
 
 [[gnu::cold, gnu::noinline]] nccl::Result refuse_null_request() noexcept try {

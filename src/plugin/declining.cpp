@@ -15,13 +15,13 @@ namespace {
 using platform::EfaHardware;
 
 std::string library_of(const ofi::Provider& provider) {
-  return concat("libfabric ", provider.library_version, " (", join(loaded_libraries("libfabric"), " or "), ")");
+  return fmt::format("libfabric {} ({})", provider.library_version, join(loaded_libraries("libfabric"), " or "));
 }
 
 std::string as_given(const std::string& fi_provider) {
   const bool has_strays = fi_provider.find_first_of(" \t\r\n\"'") != std::string::npos;
-  return concat("FI_PROVIDER=\"", printable(fi_provider), "\"",
-                has_strays ? " (libfabric takes spaces, quotes and line ends for part of a name)" : "");
+  return fmt::format("FI_PROVIDER=\"{}\"{}", printable(fi_provider),
+                     has_strays ? " (libfabric takes spaces, quotes and line ends for part of a name)" : "");
 }
 
 std::string why_no_efa(EfaHardware hardware, const std::optional<std::string>& fi_provider,
@@ -40,12 +40,13 @@ std::string why_no_efa(EfaHardware hardware, const std::optional<std::string>& f
   if (fi_provider && !platform::may_be_efa(fi_provider)) return as_given(*fi_provider) + " leaves out efa. Unset it";
   if (const auto device = ofi::unfiltered_device()) return *device;
   if (const auto only = environment::get("FI_EFA_IFACE")) {
-    return concat("FI_EFA_IFACE=\"", printable(*only),
-                  "\" names no EFA device that works. Unset it, or see `ibv_devices`");
+    return fmt::format("FI_EFA_IFACE=\"{}\" names no EFA device that works. Unset it, or see `ibv_devices`",
+                       printable(*only));
   }
-  return concat("this host has an EFA device, but ", library,
-                " offers none. If `fi_info -l` lacks efa, put /opt/amazon/efa/lib first on LD_LIBRARY_PATH; otherwise "
-                "FI_LOG_LEVEL=warn says why, often a low `ulimit -l`");
+  return fmt::format(
+      "this host has an EFA device, but {} offers none. If `fi_info -l` lacks efa, put /opt/amazon/efa/lib first on "
+      "LD_LIBRARY_PATH; otherwise FI_LOG_LEVEL=warn says why, often a low `ulimit -l`",
+      library);
 }
 
 }  // namespace
@@ -66,22 +67,25 @@ Error refuse_to_start(const Error& error, const Settings& settings) {
 }
 
 Error no_thread(const std::system_error& error) {
-  return make_error(Fault::system, "no thread can be made: ", error.what(),
-                    ". Raise `ulimit -u` or the container's limit on processes, or lower `ulimit -s`");
+  return make_error(
+      Fault::system,
+      "no thread can be made: {}. Raise `ulimit -u` or the container's limit on processes, or lower `ulimit -s`",
+      error.what());
 }
 
 Error decline(const std::optional<std::string>& fi_provider, const ofi::Provider& provider, const Settings& settings) {
   const std::string library = library_of(provider);
   if (platform::names_a_provider(fi_provider) && !platform::may_be_efa(fi_provider)) {
-    return refuse_to_start(
-        make_error(Fault::usage, library, " has no usable device for ", as_given(*fi_provider),
-                   ". `fi_info -l` lists its providers; on tcp, check FI_TCP_IFACE and the addresses"),
-        settings);
+    return refuse_to_start(make_error(Fault::usage,
+                                      "{} has no usable device for {}. `fi_info -l` lists its providers; on tcp, check "
+                                      "FI_TCP_IFACE and the addresses",
+                                      library, as_given(*fi_provider)),
+                           settings);
   }
   if (settings.efa_fabric == "EFA-DIRECT" && !ofi::unfiltered_device()) {
     return refuse_to_start(
-        make_error(Fault::usage, library,
-                   " has no efa-direct fabric with RDMA writes on this host. Unset OFI_NCCL_EFA_FABRIC"),
+        make_error(Fault::usage, "{} has no efa-direct fabric with RDMA writes on this host. Unset OFI_NCCL_EFA_FABRIC",
+                   library),
         settings);
   }
   const EfaHardware hardware = platform::efa_hardware();
@@ -98,8 +102,8 @@ Error decline(const std::optional<std::string>& fi_provider, const ofi::Provider
 void warn_of_unused_efa(const std::optional<std::string>& fi_provider, const ofi::Provider& provider) {
   const EfaHardware hardware = platform::efa_hardware();
   if (hardware == EfaHardware::absent) return;
-  log::alert(concat("running on ", provider.name,
-                    ", which is far slower than EFA: ", why_no_efa(hardware, fi_provider, library_of(provider))));
+  log::alert(fmt::format("running on {}, which is far slower than EFA: {}", provider.name,
+                         why_no_efa(hardware, fi_provider, library_of(provider))));
 }
 
 }  // namespace railyard::plugin

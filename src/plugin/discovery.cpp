@@ -39,8 +39,10 @@ platform::Site site_of(const Host& host, const LoadedSettings& loaded) {
   if (!host.provider.quirks.is_efa && settings.force_product_name.empty()) return site;
   site.instance = platform::describe_instance(site.product, host.provider.interfaces[0].efa_generation);
   if (!settings.force_product_name.empty() && site.instance.family.empty()) {
-    log::alert(concat("OFI_NCCL_FORCE_PRODUCT_NAME=\"", printable(site.product),
-                      "\" is of no known family, so NCCL gets general settings. Write it like p5en.48xlarge"));
+    log::alert(
+        fmt::format("OFI_NCCL_FORCE_PRODUCT_NAME=\"{}\" is of no known family, so NCCL gets general settings. Write it "
+                    "like p5en.48xlarge",
+                    printable(site.product)));
   }
   if (!host.provider.quirks.is_efa) return site;
   static const auto& machine = *new Result(platform::read_machine());
@@ -73,8 +75,10 @@ Status settle_gpu_direct(Host& host) {
     const bool has_driver = started || !loaded_libraries("libcuda").empty();
     const bool is_expected = has_driver && host.instance.has(platform::Instance::gpu_direct);
     if (is_expected && !host.settings.accepts_no_gpu_direct) {
-      return make_error(Fault::system, "no GPUDirect RDMA, though this instance type has it: ", found.error().text,
-                        ". OFI_NCCL_DISABLE_GDR_REQUIRED_CHECK=1 accepts copies through host memory, which are slow");
+      return make_error(Fault::system,
+                        "no GPUDirect RDMA, though this instance type has it: {}. "
+                        "OFI_NCCL_DISABLE_GDR_REQUIRED_CHECK=1 accepts copies through host memory, which are slow",
+                        found.error().text);
     }
     const std::string text = "no GPUDirect RDMA, so NCCL copies all data through host memory: " + found.error().text;
     is_expected ? log::warn(text) : log::info(text);
@@ -109,22 +113,23 @@ std::string libraries_in_use() {
   for (const char* stem : {"libnccl", "libfabric", "libibverbs", "libefa", "libhwloc", "libcuda"})
     std::ranges::copy(loaded_libraries(stem), std::back_inserter(files));
   if (const int release = nccl_release(); release > 0)
-    files.insert(files.begin(), concat("NCCL ", release / 10000, ".", release / 100 % 100, ".", release % 100));
+    files.insert(files.begin(), fmt::format("NCCL {}.{}.{}", release / 10000, release / 100 % 100, release % 100));
   return join(files, ", ");
 }
 
 void announce(const Host& host, const LoadedSettings& loaded) {
   const ofi::Quirks& quirks = host.provider.quirks;
-  log::info(concat("Railyard ", PACKAGE_VERSION, " on libfabric ", host.provider.library_version, ", provider ",
-                   quirks.is_efa ? wire::describe_fabric(host.provider.fabric_id) : host.provider.name,
-                   quirks.emulates_writes ? ", writes emulated" : "",
-                   host.copies_in_threads ? ", with threads that copy" : "", quirks.recovers ? ", with failover" : "",
-                   ", tuner profile ", hash_text(host.tuning->hash)));
+  log::info(fmt::format("Railyard {} on libfabric {}, provider {}{}{}{}, tuner profile {}", PACKAGE_VERSION,
+                        host.provider.library_version,
+                        quirks.is_efa ? wire::describe_fabric(host.provider.fabric_id) : host.provider.name,
+                        quirks.emulates_writes ? ", writes emulated" : "",
+                        host.copies_in_threads ? ", with threads that copy" : "",
+                        quirks.recovers ? ", with failover" : "", hash_text(host.tuning->hash)));
   log::info("libraries: " + libraries_in_use());
   for (std::size_t number = 0; number < host.devices.size(); ++number) {
     const platform::DevicePlan& device = host.devices[number];
-    log::info(concat("device ", number, ": ", device.name, ", ", device.rails.size(),
-                     device.rails.size() == 1 ? " rail, " : " rails, ", device.speed_mbps, " Mb/s"));
+    log::info(fmt::format("device {}: {}, {}{}{} Mb/s", number, device.name, device.rails.size(),
+                          device.rails.size() == 1 ? " rail, " : " rails, ", device.speed_mbps));
   }
   log::info("changed settings: " + (loaded.changed.empty() ? "none" : join(loaded.changed, " ")));
   if (!loaded.ignored.empty()) log::info("accepted, with no effect in Railyard: " + join(loaded.ignored, " "));
@@ -135,12 +140,12 @@ Status settle(Host& host, const LoadedSettings& loaded) {
   Settings& settings = host.settings;
   const ofi::Quirks& quirks = host.provider.quirks;
   if (settings.require_efa == true && !quirks.is_efa)
-    return make_error(Fault::usage, "FI_PROVIDER chooses ", host.provider.name, ", not efa. Unset it");
+    return make_error(Fault::usage, "FI_PROVIDER chooses {}, not efa. Unset it", host.provider.name);
   if (settings.failover && !quirks.is_direct && !quirks.is_tcp) {
-    return make_error(
-        Fault::usage, "OFI_NCCL_FAILOVER needs tcp or the efa-direct fabric, and this host has ",
-        quirks.is_efa ? "the efa fabric" : host.provider.name,
-        ". Unset it, or use libfabric 2.3 or later on NICs with RDMA write and leave OFI_NCCL_EFA_FABRIC unset");
+    return make_error(Fault::usage,
+                      "OFI_NCCL_FAILOVER needs tcp or the efa-direct fabric, and this host has {}. Unset it, or use "
+                      "libfabric 2.3 or later on NICs with RDMA write and leave OFI_NCCL_EFA_FABRIC unset",
+                      quirks.is_efa ? "the efa fabric" : host.provider.name);
   }
   host.provider.quirks.recovers = settings.failover;
   if (Status examined = ofi::examine(host.provider); !examined) return examined;

@@ -141,8 +141,10 @@ Status EngineSet::stop(const Engines& engines, const Error& why) const {
   for (const auto& engine : engines) {
     if (!engine->poll_until(start + std::chrono::duration_cast<proto::Time>(timeout),
                             [](const Engine& one) { return !one.owes_delivery(); })) {
-      log::alert(concat("a peer has not confirmed finished sends within ", timeout.count(),
-                        " s (OFI_NCCL_PEER_TIMEOUT), and may never get them. It is stopped or cut off."));
+      log::alert(fmt::format(
+          "a peer has not confirmed finished sends within {:g} s (OFI_NCCL_PEER_TIMEOUT), and may never get "
+          "them. It is stopped or cut off.",
+          timeout.count()));
     }
     engine->poll_until(start + LockedEngine::kPatience, [](Engine& one) { return !one.owes_packets(); });
   }

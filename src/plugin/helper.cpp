@@ -39,7 +39,7 @@ void Helper::run() {
     try {
       if (attend_(tick)) lively_until = now + kLivelyFor;
     } catch (const std::exception& exception) {
-      log::warn(concat("background progress failed: ", exception.what()));
+      log::warn(fmt::format("background progress failed: {}", exception.what()));
     }
     std::unique_lock lock(mutex_);
     const Clock::time_point until = now < lively_until ? Clock::now() + kLivelyPeriod : next_tick;

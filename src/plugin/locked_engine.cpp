@@ -14,7 +14,7 @@ using namespace std::chrono_literals;
 
 proto::Config completed(proto::Config config, const Host& host) {
   const Settings& settings = host.settings;
-  config.host = concat(host.name.substr(0, 48), " (pid ", getpid(), ")");
+  config.host = fmt::format("{} (pid {})", host.name.substr(0, 48), getpid());
   config.tuning = host.tuning->hash;
   config.eager_limit = ofi::OfiFabric::eager_limit(settings, host.provider.quirks);
   config.min_stripe = static_cast<std::size_t>(settings.min_stripe_size);
@@ -30,7 +30,7 @@ LockedEngine::LockedEngine(std::shared_ptr<ofi::Domains> domains, bool caches)
 Status LockedEngine::open(const Host& host, proto::Config config) {
   if (Status opened = fabric_.open(*domains_, host.settings, host.provider.fabric_id); !opened) return opened;
   if (getentropy(&config.seed, sizeof config.seed) != 0)
-    return make_error(Fault::system, "the kernel gives no random numbers for ids: ", describe_errno(errno));
+    return make_error(Fault::system, "the kernel gives no random numbers for ids: {}", describe_errno(errno));
   if (host.settings.nvtx && nvtx::attach()) traced_as_ = host.devices[config.device].name.c_str();
   engine_.emplace(fabric_, completed(std::move(config), host));
   engine_->poll();

@@ -65,8 +65,8 @@ Result<std::shared_ptr<NcclSettings>> NcclSettings::plan(const Host& host, const
   if (quirks.is_efa && settings->release_ > 0 && settings->release_ < 21805 && !settings->planned("NCCL_NVLS_ENABLE"))
     settings->changes_.emplace_back("NCCL_NVLS_ENABLE", "0");
   // Each rank puts its own latency into its cost model, and its tuner rules out what its own NICs cannot order.
-  settings->process_choices_ = concat("OFI_NCCL_NET_LATENCY=", host.settings.net_latency, "\n",
-                                      quirks.keeps_lines_in_order ? "NICs that keep 128 bytes in order\n" : "");
+  settings->process_choices_ = fmt::format("OFI_NCCL_NET_LATENCY={:g}\n{}", host.settings.net_latency,
+                                           quirks.keeps_lines_in_order ? "NICs that keep 128 bytes in order\n" : "");
   return settings;
 }
 
@@ -124,7 +124,7 @@ void NcclSettings::open(std::uintptr_t context) {
     std::string told;
     for (const auto& [name, value] : changes_) {
       environment::set(name, value);
-      told += concat(" ", name, "=", value);
+      told += fmt::format(" {}={}", name, value);
     }
     if (!told.empty()) log::info("set for NCCL:" + told);
     if (refusal_) announce_refusal(*refusal_);
@@ -170,12 +170,14 @@ Status NcclSettings::narrow_protocols() const {
   environment::set(kProtocolsVariable, safe);
   if (variable_(kProtocolsVariable) != safe) {
     if (!wanted) return wanted.error();
-    return make_error(Fault::usage, "NCCL takes its settings from an environment plugin, which does not pass on ",
-                      "NCCL_PROTO. The ", provider_, " provider does not keep the order of bytes that every protocol ",
-                      "needs, and results would be wrong. Have it give NCCL_PROTO=", safe);
+    return make_error(
+        Fault::usage,
+        "NCCL takes its settings from an environment plugin, which does not pass on NCCL_PROTO. The {} provider does "
+        "not keep the order of bytes that every protocol needs, and results would be wrong. Have it give NCCL_PROTO={}",
+        provider_, safe);
   }
-  if (!wanted) log::alert(concat(wanted.error().text, ". It is now ", safe));
-  log::info(concat("set for NCCL: NCCL_PROTO=", safe));
+  if (!wanted) log::alert(fmt::format("{}. It is now {}", wanted.error().text, safe));
+  log::info(fmt::format("set for NCCL: NCCL_PROTO={}", safe));
   return {};
 }
 
@@ -201,8 +203,8 @@ std::shared_ptr<const proto::Requirements> NcclSettings::requirements(std::uintp
   const std::lock_guard lock(mutex_);
   const auto own = communicator_choices_.find(context);
   // The first line makes the other end fail too.
-  const std::string choices = concat(refusal_ ? "a setting that would give wrong results\n" : "", process_choices_,
-                                     own != communicator_choices_.end() ? own->second : "");
+  const std::string choices = fmt::format("{}{}{}", refusal_ ? "a setting that would give wrong results\n" : "",
+                                          process_choices_, own != communicator_choices_.end() ? own->second : "");
   return std::make_shared<proto::Requirements>(proto::Requirements{choices, refusal_});
 }
 

@@ -118,7 +118,7 @@ nccl::Result result_code(Fault fault) {
 }
 
 nccl::Result report(const char* call, const Error& error) {
-  const std::string text = concat(call, ": ", error.text);
+  const std::string text = fmt::format("{}: {}", call, error.text);
   if (abort_on_error) {
     log::alert(text + ". Aborting, as OFI_NCCL_ABORT_ON_ERROR is set");
     std::abort();

@@ -15,7 +15,7 @@ Runtime::Runtime(Host host) try : host_(std::move(host)), engines_(host_) {
 
 Status Runtime::check_device(int device) const {
   if (device >= 0 && static_cast<std::size_t>(device) < host_.devices.size()) return {};
-  return make_error(Fault::argument, "there is no device ", device, ": they are numbered from 0 to ",
+  return make_error(Fault::argument, "there is no device {}: they are numbered from 0 to {}", device,
                     host_.devices.size() - 1);
 }
 
@@ -114,8 +114,8 @@ Result<ofi::Region*> Runtime::register_memory(Comm& comm, ofi::Range range, bool
   const auto begin = reinterpret_cast<std::uintptr_t>(range.data);
   if ((begin == 0 && range.size > 0) || range.size > static_cast<std::size_t>(PTRDIFF_MAX) ||
       begin + range.size < begin) {
-    return make_error(Fault::argument, static_cast<std::ptrdiff_t>(range.size), " bytes at ", range.data,
-                      " are not a range of memory");
+    return make_error(Fault::argument, "{} bytes at {} are not a range of memory",
+                      static_cast<std::ptrdiff_t>(range.size), range.data);
   }
   Result<gpu::Placement> placement =
       is_cudas && range.size > 0 ? gpu::locate(range.data, range.size) : gpu::Placement{};
@@ -134,8 +134,10 @@ Status Runtime::deregister_memory(Comm& comm, ofi::Region* region) {
     const std::lock_guard lock(mutex_);
     const auto held = comm.regions.find(region);
     if (held == comm.regions.end()) {
-      return make_error(Fault::argument, "the memory handle ", static_cast<void*>(region),
-                        " is not registered on this comm. Release each handle once, on the comm that made it");
+      return make_error(
+          Fault::argument,
+          "the memory handle {} is not registered on this comm. Release each handle once, on the comm that made it",
+          static_cast<void*>(region));
     }
     was_last = --held->second == 0;
     if (was_last) comm.regions.erase(held);

@@ -136,8 +136,9 @@ TunerContext::TunerContext(std::shared_ptr<const tuner::Selection> selection, tu
     // NCCL would say only that no protocol is available.
     const auto enables = [&](Protocol one) { return platform::enables(variable("NCCL_PROTO"), "", name(one)); };
     if (enables(protocol) == true && enables(Protocol::simple) == false) {
-      alert(logger, concat("the tuner rules out ", name(protocol), ", which could give wrong results on this network. ",
-                           "Unset NCCL_PROTO, or add Simple to it"));
+      alert(logger, fmt::format("the tuner rules out {}, which could give wrong results on this network. Unset "
+                                "NCCL_PROTO, or add Simple to it",
+                                name(protocol)));
     }
   }
   for (std::size_t number = 0; number < tuner::kCollectives; ++number) {

@@ -42,9 +42,10 @@ class Engine {
   Result<ReceiveConnection*> listen(wire::Handle& handle, std::shared_ptr<const Requirements> requirements = {}) {
     if (shut_down_) return *shut_down_;
     if (connections_.receiving.size() >= receiver_.max_connections()) {
-      return make_error(Fault::system, "the completion queues have room for ", receiver_.max_connections(),
-                        " receiving connections, and all are taken. Unset OFI_NCCL_CQ_SIZE if it is set; otherwise use "
-                        "PXN, or split the ranks among communicators");
+      return make_error(Fault::system,
+                        "the completion queues have room for {} receiving connections, and all are taken. Unset "
+                        "OFI_NCCL_CQ_SIZE if it is set; otherwise use PXN, or split the ranks among communicators",
+                        receiver_.max_connections());
     }
     return &handshake_.listen(handle, std::move(requirements));
   }
@@ -106,7 +107,7 @@ class Engine {
     if (port().take_lost_a_peer()) fail_connections_of_lost_peers();
     if (const auto cause = port().fabric().breakdown()) port().break_down(*cause);
     if (!port().breakdown().empty()) {
-      const Status closed = shut_down(make_error(Fault::system, "the fabric has failed: ", port().breakdown()));
+      const Status closed = shut_down(make_error(Fault::system, "the fabric has failed: {}", port().breakdown()));
       if (!closed) log::warn(closed.error().text);
     }
     serve_due();

@@ -40,21 +40,22 @@ class Handshake {
 
   Result<SendConnection*> connect(const wire::Handle& handle, std::shared_ptr<const Requirements> requirements) {
     if ((handle.fabric ^ traits().id) == wire::kFailover) {
-      return make_error(Fault::usage, config_.host, " has failover ", traits().recovers ? "on" : "off", " and peer ",
-                        handle.host, " does not. Give all hosts the same OFI_NCCL_FAILOVER");
+      return make_error(Fault::usage,
+                        "{} has failover {} and peer {} does not. Give all hosts the same OFI_NCCL_FAILOVER",
+                        config_.host, traits().recovers ? "on" : "off", handle.host);
     }
     // Ends that differ only in the order of bytes can greet each other, and both then fail.
     if (((handle.fabric ^ traits().id) & ~wire::kOrdered) != 0) {
       return make_error(
-          Fault::usage, config_.host, " uses ", wire::describe_fabric(traits().id), ", and peer ", handle.host,
-          " uses ",
-          (handle.fabric ^ traits().id) % 256 == 0 ? "another kind of it" : wire::describe_fabric(handle.fabric),
-          ". Give all hosts the same FI_PROVIDER, OFI_NCCL_EFA_FABRIC and release of libfabric; where their NICs "
-          "differ, set FI_EFA_USE_UNSOLICITED_WRITE_RECV=0");
+          Fault::usage,
+          "{} uses {}, and peer {} uses {}. Give all hosts the same FI_PROVIDER, OFI_NCCL_EFA_FABRIC and release of "
+          "libfabric; where their NICs differ, set FI_EFA_USE_UNSOLICITED_WRITE_RECV=0",
+          config_.host, wire::describe_fabric(traits().id), handle.host,
+          (handle.fabric ^ traits().id) % 256 == 0 ? "another kind of it" : wire::describe_fabric(handle.fabric));
     }
     const Result<Peer*> peer = peers_.acquire(handle.engine, std::span(handle.addresses).first(handle.rails));
     if (!peer)
-      return make_error(Fault::remote, config_.host, " cannot reach peer ", handle.host, ": ", peer.error().text);
+      return make_error(Fault::remote, "{} cannot reach peer {}: {}", config_.host, handle.host, peer.error().text);
     if (!(*peer)->has_greeted) (*peer)->call(handle.host);
     SendConnection& connection = connections_.sending.add(random_());
     connection.requirements = std::move(requirements);
@@ -192,18 +193,19 @@ class Handshake {
   std::optional<Error> objection_to(const Connection& connection, const wire::Greeting& theirs) const {
     if (connection.requirements && connection.requirements->refusal) return connection.requirements->refusal;
     if (theirs.tuning != config_.tuning) {
-      return make_error(Fault::usage, config_.host, " has the tuner profile ", hash_text(config_.tuning), " and ",
-                        host_of(theirs), " has ", hash_text(theirs.tuning),
-                        ", so NCCL would choose differently on them and hang. Give all hosts the same "
-                        "OFI_NCCL_FORCE_PRODUCT_NAME, OFI_NCCL_TUNER_PROFILE and OFI_NCCL_TUNER_TYPE");
+      return make_error(
+          Fault::usage,
+          "{} has the tuner profile {} and {} has {}, so NCCL would choose differently on them and hang. Give all "
+          "hosts the same OFI_NCCL_FORCE_PRODUCT_NAME, OFI_NCCL_TUNER_PROFILE and OFI_NCCL_TUNER_TYPE",
+          config_.host, hash_text(config_.tuning), host_of(theirs), hash_text(theirs.tuning));
     }
     const std::string own = choices_of(connection);
     const std::string_view others = text_of(theirs.choices);
     if (own == others) return std::nullopt;
-    return make_error(Fault::usage, config_.host, " has ", only_in(own, others), " and ", host_of(theirs), " has ",
-                      only_in(others, own),
-                      ", so NCCL would choose differently on them and hang. Give all ranks the same values, and hosts "
-                      "of different types the same OFI_NCCL_FORCE_PRODUCT_NAME");
+    return make_error(Fault::usage,
+                      "{} has {} and {} has {}, so NCCL would choose differently on them and hang. Give all ranks the "
+                      "same values, and hosts of different types the same OFI_NCCL_FORCE_PRODUCT_NAME",
+                      config_.host, only_in(own, others), host_of(theirs), only_in(others, own));
   }
 
   // If they do not fit a greeting, a checksum stands for their end.
@@ -211,7 +213,7 @@ class Handshake {
     std::string choices = connection.requirements ? connection.requirements->choices : "";
     if (choices.size() <= wire::kMaxChoicesText) return choices;
     const std::string end =
-        concat("\nfurther settings with the checksum ", wire::checksum(std::as_bytes(std::span(choices))));
+        fmt::format("\nfurther settings with the checksum {}", wire::checksum(std::as_bytes(std::span(choices))));
     return choices.substr(0, wire::kMaxChoicesText - end.size()) + end;
   }
 
@@ -247,9 +249,10 @@ class Handshake {
   static std::string host_of(const wire::Greeting& greeting) { return printable(text_of(greeting.host)); }
 
   static Error version_mismatch(const std::string& peer, unsigned version) {
-    return make_error(Fault::usage, "this rank speaks version ", unsigned{wire::kVersion},
-                      " of Railyard's wire protocol and the peer ", peer, " speaks version ", version,
-                      ". Install one release on all hosts");
+    return make_error(Fault::usage,
+                      "this rank speaks version {} of Railyard's wire protocol and the peer {} speaks version {}. "
+                      "Install one release on all hosts",
+                      unsigned{wire::kVersion}, peer, version);
   }
 
   Streams<F>& streams_;

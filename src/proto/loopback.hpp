@@ -256,8 +256,8 @@ class Loopback {
   }
 
   [[gnu::cold]] static Error failure(const Errand& errand, const std::string& cause) {
-    return make_error(Fault::system, "cannot ", errand.is_flush ? "flush" : "deliver a message to",
-                      " GPU memory through rail ", unsigned{errand.rail}, ": ", cause);
+    return make_error(Fault::system, "cannot {} GPU memory through rail {}: {}",
+                      errand.is_flush ? "flush" : "deliver a message to", unsigned{errand.rail}, cause);
   }
 
   [[gnu::cold]] void fail(Errand& errand, const Error& why) {

@@ -158,11 +158,11 @@ class Port {
   }
 
   [[gnu::cold]] std::string describe(const Path& path) const {
-    return concat("peer ", path.peer->name, " (from ", host_, " on rail ", unsigned{path.rail}, ", ",
-                  fabric_.describe(path.rail, path.address), ")");
+    return fmt::format("peer {} (from {} on rail {}, {})", path.peer->name, host_, unsigned{path.rail},
+                       fabric_.describe(path.rail, path.address));
   }
   [[gnu::cold]] Error failure(const Path& path, const std::string& what) const {
-    return make_error(Fault::remote, describe(path), " ", what);
+    return make_error(Fault::remote, "{} {}", describe(path), what);
   }
 
   [[gnu::cold]] void lose(const Path& path, const std::string& what) {
@@ -176,14 +176,16 @@ class Port {
     }
     lost_a_peer_ = true;
   }
-  [[gnu::cold]] void lose_as_gone(const Path& path) { lose(path, concat("has closed its endpoint: ", kSeemsGone)); }
+  [[gnu::cold]] void lose_as_gone(const Path& path) {
+    lose(path, fmt::format("has closed its endpoint: {}", kSeemsGone));
+  }
   [[gnu::cold]] void lose_as_unreachable(const Path& path, bool has_answered, Time timeout) {
     const std::string& error = path.peer->last_error;
-    lose(path, concat(has_answered ? "stopped answering for " : "never answered in ",
-                      std::chrono::duration<double>(timeout).count(),
-                      " s (OFI_NCCL_PEER_TIMEOUT). Check that its process is running, and that routes, firewalls and "
-                      "security groups let the rails through",
-                      error.empty() ? "" : ". The last error was: ", error));
+    lose(path, fmt::format("{}{:g} s (OFI_NCCL_PEER_TIMEOUT). Check that its process is running, and that routes, "
+                           "firewalls and security groups let the rails through{}{}",
+                           has_answered ? "stopped answering for " : "never answered in ",
+                           std::chrono::duration<double>(timeout).count(),
+                           error.empty() ? "" : ". The last error was: ", error));
   }
   bool take_lost_a_peer() { return std::exchange(lost_a_peer_, false); }
   void forget(Peer& peer) {

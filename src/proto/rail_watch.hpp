@@ -178,8 +178,8 @@ class RailWatch {
     peer.control(rail).reached = false;
     if (peer.in_flight_on(rail) > 0) alarms_.ask(Part::writer, rail);
     if ((*config_.outages)[rail]++ > 0) return;
-    log::alert(concat("the rail to ", port_.describe(peer.control(rail)), " ", what,
-                      ". The other rails carry its traffic, more slowly, until it answers again"));
+    log::alert(fmt::format("the rail to {} {}. The other rails carry its traffic, more slowly, until it answers again",
+                           port_.describe(peer.control(rail)), what));
   }
 
   void judge_fallen(Peer& peer, unsigned rail, bool has_echoed) {
@@ -202,7 +202,7 @@ class RailWatch {
     health.awaits_fence = false;
     alarms_.take_back(peer, rail);
     if (was_down && --(*config_.outages)[rail] == 0)
-      log::notice(concat("the rail to ", port_.describe(peer.control(rail)), " answers again and is back in use"));
+      log::notice(fmt::format("the rail to {} answers again and is back in use", port_.describe(peer.control(rail))));
   }
 
   // Only errors that keep coming count. Posts that do not complete are what a paused peer gives too.

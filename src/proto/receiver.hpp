@@ -261,9 +261,10 @@ class Receiver {
   [[gnu::cold, gnu::noinline]] bool wind_down(ReceiveConnection& connection) {
     if (connection.bye_received && connection.pieces_landed == connection.final_pieces) {
       streams_.fail(connection,
-                    make_error(Fault::remote, "peer ", connection.peer->name,
-                               " closed its end of the connection without sending this message. Look at that rank's "
-                               "log for the reason"),
+                    make_error(Fault::remote,
+                               "peer {} closed its end of the connection without sending this message. Look at that "
+                               "rank's log for the reason",
+                               connection.peer->name),
                     wire::Reason::closed);
       close_slots(connection);
     }

@@ -107,8 +107,9 @@ class Sender {
     streams_.hear_bye(connection, body);
     connection.bye_sent |= !connection.welcomed;  // It was turned away, and nobody awaits an answer.
     streams_.end(connection,
-                 make_error(Fault::remote, "peer ", connection.peer->name,
-                            " has closed its end of the connection. Look at that rank's log for the reason"),
+                 make_error(Fault::remote,
+                            "peer {} has closed its end of the connection. Look at that rank's log for the reason",
+                            connection.peer->name),
                  wire::Reason::closed);
   }
 

@@ -56,22 +56,23 @@ class Stalls {
     if (wait == Wait::receive)
       return tell(connection, *connection.home, "a receive that matches its send to be posted by ");
     const Path& fullest = *std::ranges::max_element(connection.peer->paths, {}, &Path::queued_bytes);
-    tell(connection, fullest, concat(fullest.queued_bytes, " bytes that it has sent to arrive at "));
+    tell(connection, fullest, fmt::format("{} bytes that it has sent to arrive at ", fullest.queued_bytes));
   }
 
   [[gnu::cold, gnu::noinline]] void tell(const ReceiveConnection& connection, Wait wait) const {
     if (wait == Wait::own_nic)
       return tell(connection, *connection.home, "its own NIC to deliver or flush in GPU memory a message from ");
     const Slot& slot = connection.slots.front();
-    const std::string begun = *slot.size > 0 ? concat("; ", *slot.size, " have come") : "";
+    const std::string begun = *slot.size > 0 ? fmt::format("; {} have come", *slot.size) : "";
     tell(connection, *connection.home,
-         concat("a message (tag ", static_cast<std::int32_t>(slot.buffer.tag), ", up to ", slot.buffer.size, " bytes",
-                begun, ") from "));
+         fmt::format("a message (tag {}, up to {} bytes{}) from ", static_cast<std::int32_t>(slot.buffer.tag),
+                     slot.buffer.size, begun));
   }
 
   void tell(const Connection& connection, const Path& path, const std::string& what) const {
-    log::warn(concat("this rank has waited ", std::chrono::duration<double>(connection.still_for).count(), " s for ",
-                     what, port_.describe(path), ". It keeps waiting: if that is not expected, look at that rank"));
+    log::warn(fmt::format(
+        "this rank has waited {:g} s for {}{}. It keeps waiting: if that is not expected, look at that rank",
+        std::chrono::duration<double>(connection.still_for).count(), what, port_.describe(path)));
   }
 
   const Port<F>& port_;

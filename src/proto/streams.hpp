@@ -166,8 +166,8 @@ class Streams {
     if (bye.reason != wire::Reason::closed) {
       const std::string_view text(reinterpret_cast<const char*>(body.data()) + sizeof bye, body.size() - sizeof bye);
       fail(connection,
-           make_error(bye.reason == wire::Reason::misused ? Fault::usage : Fault::remote, "peer ",
-                      connection.peer->name, " ended the connection, saying: ", printable(text)),
+           make_error(bye.reason == wire::Reason::misused ? Fault::usage : Fault::remote,
+                      "peer {} ended the connection, saying: {}", connection.peer->name, printable(text)),
            wire::Reason::closed);
     }
     return bye;
@@ -175,15 +175,18 @@ class Streams {
 
   // Counts a packet or an immediate that made no sense.
   [[gnu::cold, gnu::noinline]] void drop(const char* what) {
-    log::warn(concat("dropped a malformed packet: ", what, " (", ++dropped_,
-                     " so far). Check that only ranks of this job, with one release of Railyard, reach this host"));
+    log::warn(
+        fmt::format("dropped a malformed packet: {} ({} so far). Check that only ranks of this job, with one release "
+                    "of Railyard, reach this host",
+                    what, ++dropped_));
   }
 
   // Drops a packet that the connection cannot go on without.
   [[gnu::cold, gnu::noinline]] void reject(Connection& connection, const char* what) {
     drop(what);
-    fail(connection, make_error(Fault::remote, "peer ", connection.peer->name, " sent a malformed packet: ", what,
-                                ". Check that all ranks run one release of Railyard"));
+    fail(connection, make_error(Fault::remote,
+                                "peer {} sent a malformed packet: {}. Check that all ranks run one release of Railyard",
+                                connection.peer->name, what));
   }
 
   // Frees what the connection has from the pools here.
@@ -230,9 +233,10 @@ class Streams {
 
 // What a send that does not fit its receive is told, at whichever end finds out.
 [[gnu::cold]] inline Error oversized(std::size_t size, std::size_t room, std::uint32_t tag) {
-  return make_error(Fault::usage, "a send of ", size, " bytes (tag ", static_cast<std::int32_t>(tag),
-                    ") is larger than its receive of ", room,
-                    " bytes. Check that all ranks make the same calls with the same counts and NCCL settings");
+  return make_error(Fault::usage,
+                    "a send of {} bytes (tag {}) is larger than its receive of {} bytes. Check that all ranks make the "
+                    "same calls with the same counts and NCCL settings",
+                    size, static_cast<std::int32_t>(tag), room);
 }
 
 }  // namespace railyard::proto

@@ -17,23 +17,24 @@ constexpr double kLargest = 1e12;  // Of any real number, so that no cost overfl
 constexpr double kSmallest = 1e-9;
 
 // Ends the reading, as the library's own errors do.
-template <class... Parts>
-[[noreturn]] void refuse(const toml::source_region& where, const Parts&... why) {
-  throw toml::parse_error(concat(why...).c_str(), where);
+template <class... Values>
+[[noreturn]] void refuse(const toml::source_region& where, fmt::format_string<const Values&...> why,
+                         const Values&... values) {
+  throw toml::parse_error(fmt::format(why, values...).c_str(), where);
 }
 
 double real_of(const toml::node& node, std::string_view key, double least) {
   const std::optional<double> value = node.is_number() ? node.value<double>() : std::nullopt;
   if (value && *value >= least && *value <= kLargest) return *value;
-  refuse(node.source(), key, " must be a number from ", least, " to ", kLargest);
+  refuse(node.source(), "{} must be a number from {:g} to {:g}", key, least, kLargest);
 }
 
 std::uint64_t count_of(const toml::node& node, std::string_view key, std::uint64_t least, std::uint64_t most) {
   const auto text = node.value_exact<std::string>();
   const auto value = text ? parse_size(*text) : node.is_number() ? node.value<std::int64_t>() : std::nullopt;
   if (value && *value >= static_cast<std::int64_t>(least) && *value <= static_cast<std::int64_t>(most)) return *value;
-  refuse(node.source(), key, " must be a whole number from ", least, most == kNoLimit ? " up" : concat(" to ", most),
-         ", or one with a unit in quotes, such as \"64k\"");
+  refuse(node.source(), "{} must be a whole number from {}{}, or one with a unit in quotes, such as \"64k\"", key,
+         least, most == kNoLimit ? " up" : fmt::format(" to {}", most));
 }
 
 // One table. Keys may have any letter case. One that nobody has asked for by the end is an error.
@@ -48,7 +49,7 @@ class Fields {
     const toml::node* found = nullptr;
     for (const auto& [name, node] : *table_) {
       if (!same_ignoring_case(name.str(), key)) continue;
-      if (found != nullptr) refuse(name.source(), key, " is given twice");
+      if (found != nullptr) refuse(name.source(), "{} is given twice", key);
       found = &node;
     }
     return found;
@@ -56,7 +57,7 @@ class Fields {
 
   const toml::node& get(const char* key) {
     if (const toml::node* node = find(key)) return *node;
-    refuse(table_->source(), key, " is missing from the table that starts here");
+    refuse(table_->source(), "{} is missing from the table that starts here", key);
   }
 
   double real(const char* key, double least) { return real_of(get(key), key, least); }
@@ -71,7 +72,7 @@ class Fields {
     const toml::node* node = needed ? &get(key) : find(key);
     if (node == nullptr) return std::nullopt;
     if (const auto term = parse<Term>(node->value_or(std::string()))) return term;
-    refuse(node->source(), key, " must be one of ", names_of<Term>());
+    refuse(node->source(), "{} must be one of {}", key, names_of<Term>());
   }
 
   // The tables of each [[key]].
@@ -79,7 +80,7 @@ class Fields {
   void each(const char* key, Read read) {
     const toml::node* node = find(key);
     if (node == nullptr) return;
-    if (!node->is_array()) refuse(node->source(), "write [[", key, "]], with two pairs of brackets");
+    if (!node->is_array()) refuse(node->source(), "write [[{}]], with two pairs of brackets", key);
     for (const toml::node& element : *node->as_array()) {
       Fields fields(element);
       read(fields);
@@ -92,13 +93,13 @@ class Fields {
       const std::string_view key = name.str();
       if (std::ranges::any_of(known_, [&](const std::string& known) { return same_ignoring_case(known, key); }))
         continue;
-      refuse(name.source(), "\"", key, "\" is not a key here. The nearest one is ", nearest(key, known_));
+      refuse(name.source(), "\"{}\" is not a key here. The nearest one is {}", key, nearest(key, known_));
     }
   }
 
-  template <class... Parts>
-  void require(bool holds, const Parts&... why) const {
-    if (!holds) refuse(table_->source(), why...);
+  template <class... Values>
+  void require(bool holds, fmt::format_string<const Values&...> why, const Values&... values) const {
+    if (!holds) refuse(table_->source(), why, values...);
   }
 
  private:
@@ -109,7 +110,7 @@ class Fields {
 void read_choice(Fields& fields, Collective& collective, Candidate& candidate) {
   collective = *fields.term<Collective>("collective", true);
   candidate = {*fields.term<Algorithm>("algorithm", true), *fields.term<Protocol>("protocol", true)};
-  fields.require(implements(candidate, collective), "NCCL has no ", candidate.text(), " for ", name(collective));
+  fields.require(implements(candidate, collective), "NCCL has no {} for {}", candidate.text(), name(collective));
 }
 
 Curve read_curve(Fields& fields) {
@@ -164,7 +165,7 @@ Pin read_pin(Fields& fields) {
                                        return pin.allows(candidate) &&
                                               (!pin.collective || implements(candidate, *pin.collective));
                                      }),
-                 "across nodes NCCL has no such algorithm and protocol for ",
+                 "across nodes NCCL has no such algorithm and protocol for {}",
                  pin.collective ? name(*pin.collective) : "any collective");
   return pin;
 }
@@ -172,16 +173,17 @@ Pin read_pin(Fields& fields) {
 Profile read_root(const toml::table& root) {
   Fields fields(root);
   const toml::node* version = fields.find("version");
-  fields.require(version != nullptr, "a profile starts with version = ", kProfileVersion);
+  fields.require(version != nullptr, "a profile starts with version = {}", kProfileVersion);
   if (const std::uint64_t number = count_of(*version, "version", 1, kNoLimit); number > kProfileVersion) {
-    refuse(version->source(), "it has version ", number, ", and this release reads up to ", kProfileVersion,
-           ". Upgrade Railyard, or fit the profile again");
+    refuse(version->source(),
+           "it has version {}, and this release reads up to {}. Upgrade Railyard, or fit the profile again", number,
+           kProfileVersion);
   }
 
   Profile profile;
   if (const toml::node* product = fields.find("product")) {
     const auto builtin = builtin_profile(product->value_or(std::string()));
-    if (!builtin) refuse(product->source(), "product must be one of ", builtin_families());
+    if (!builtin) refuse(product->source(), "product must be one of {}", builtin_families());
     profile = *builtin;
   }
   if (const toml::node* node = fields.find("rails")) {
@@ -208,7 +210,7 @@ Profile read_root(const toml::table& root) {
     profile.measured.push_back(std::move(series));
   });
   fields.each("pin", [&](Fields& table) {
-    table.require(profile.pins.size() < kMostPins, "a profile holds at most ", kMostPins, " pins");
+    table.require(profile.pins.size() < kMostPins, "a profile holds at most {} pins", kMostPins);
     profile.pins.push_back(read_pin(table));
   });
   fields.finish();
@@ -221,14 +223,14 @@ Result<Profile> parse_profile(std::string_view text, const std::string& file) {
   try {
     return read_root(toml::parse(text));
   } catch (const toml::parse_error& error) {
-    return make_error(Fault::usage, "tuner profile ", printable(file), ", line ", error.source().begin.line, ": ",
+    return make_error(Fault::usage, "tuner profile {}, line {}: {}", printable(file), error.source().begin.line,
                       printable(error.description()));
   }
 }
 
 Result<Profile> read_profile(const std::string& file) {
   const Result<std::string> text = read_file(file, kMostFileBytes);
-  if (!text) return make_error(Fault::usage, "tuner profile ", text.error().text);
+  if (!text) return make_error(Fault::usage, "tuner profile {}", text.error().text);
   return parse_profile(*text, file);
 }
 

@@ -62,7 +62,7 @@ Result<Selection> select_profile(const Circumstances& circumstances) {
   Selection selection;
   const bool tears = platform::describe_instance(circumstances.product, -1).has(platform::Instance::tears);
   selection.ordering = circumstances.other_network.value_or(tears ? Ordering::none : Ordering::lines);
-  const std::string product = concat("\"", printable(circumstances.product), "\"");
+  const std::string product = fmt::format("\"{}\"", printable(circumstances.product));
 
   if (circumstances.turned_off) {
     selection.source = "the tuner is turned off";
@@ -78,8 +78,9 @@ Result<Selection> select_profile(const Circumstances& circumstances) {
     selection.source = "the network is not EFA, and OFI_NCCL_TUNER_PROFILE is not set";
   } else {
     selection.profile = builtin_profile(circumstances.product);
-    selection.source = selection.profile ? "built in for " + product
-                                         : concat("none is built in for ", product, ", only for ", builtin_families());
+    selection.source = selection.profile
+                           ? "built in for " + product
+                           : fmt::format("none is built in for {}, only for {}", product, builtin_families());
   }
   if (selection.profile) selection.hash = profile_hash(*selection.profile);
   return selection;

@@ -11,6 +11,6 @@ std::optional<std::size_t> find_name(std::string_view text, std::span<const char
   return std::nullopt;
 }
 
-std::string Job::text() const { return concat(ranks, " ranks on ", nodes, nodes == 1 ? " node" : " nodes"); }
+std::string Job::text() const { return fmt::format("{} ranks on {}{}", ranks, nodes, nodes == 1 ? " node" : " nodes"); }
 
 }  // namespace railyard::tuner

@@ -65,8 +65,9 @@ Status encode_handle(const Handle& handle, std::byte* out) {
     }
   }
   if (rest.size() > encoded.rest.size()) {
-    return make_error(Fault::usage, "the addresses of ", unsigned{handle.rails},
-                      " rails of this provider do not fit NCCL's handle. Use fewer rails");
+    return make_error(Fault::usage,
+                      "the addresses of {} rails of this provider do not fit NCCL's handle. Use fewer rails",
+                      unsigned{handle.rails});
   }
   std::ranges::copy(std::as_bytes(std::span(handle.host)), std::back_inserter(rest));
   std::copy_n(rest.begin(), std::min(rest.size(), encoded.rest.size()), encoded.rest.begin());
@@ -92,8 +93,8 @@ Result<Handle> decode_handle(const std::byte* in) {
     handle.addresses[rail] = address;
   }
   if (!is_whole) {
-    return make_error(Fault::argument, "the peer's handle is damaged. Pass all ", kHandleBytes,
-                      " bytes that listen wrote, unchanged");
+    return make_error(Fault::argument, "the peer's handle is damaged. Pass all {} bytes that listen wrote, unchanged",
+                      kHandleBytes);
   }
   const std::string_view host(reinterpret_cast<const char*>(rest.data()), rest.size());
   handle.host = printable(host.substr(0, host.find('\0')));
@@ -102,10 +103,11 @@ Result<Handle> decode_handle(const std::byte* in) {
 
 std::string describe_fabric(std::uint32_t id) {
   if ((id & kEfa) == 0) return (id & kTcp) != 0 ? "tcp" : "another provider than efa and tcp";
-  return concat((id & kDirect) == 0        ? "efa"
-                : (id & kUnsolicited) != 0 ? "efa-direct with unsolicited writes"
-                                           : "efa-direct without unsolicited writes",
-                (id & kOrdered) != 0 ? ", in 128-byte order" : ", in no order");
+  return fmt::format("{}{}",
+                     (id & kDirect) == 0        ? "efa"
+                     : (id & kUnsolicited) != 0 ? "efa-direct with unsolicited writes"
+                                                : "efa-direct without unsolicited writes",
+                     (id & kOrdered) != 0 ? ", in 128-byte order" : ", in no order");
 }
 
 }  // namespace railyard::wire

@@ -18,7 +18,7 @@ void check_properties(const Rank& rank) {
     check(rank.net.properties(device, properties), "getProperties");
     if (!names.insert(properties.name).second || (properties.pointer_support & nccl::kPointerHost) == 0 ||
         properties.speed_mbps <= 0 || properties.max_receives < 1 || properties.device_type != nccl::kDeviceTypeHost) {
-      throw std::runtime_error(concat("device ", device, " has properties that NCCL cannot use"));
+      throw std::runtime_error(fmt::format("device {} has properties that NCCL cannot use", device));
     }
   }
 }

@@ -26,14 +26,14 @@ void all_gather(const Rank& rank, const Link& link, std::size_t block) {
       });
       for (void* request : {receive, send}) {
         const int size = await_request(rank.net, request);
-        if (size != static_cast<int>(block)) throw std::runtime_error(concat("wrong size ", size, " for ", block));
+        if (size != static_cast<int>(block)) throw std::runtime_error(fmt::format("wrong size {} for {}", size, block));
       }
       flush(link.receive, {&incoming, 1});
     }
     for (int back = 0; back < rank.count; ++back) {
       inspect(rank.memory, blocks.bytes.subspan(offset(back), block), [&](auto bytes) {
         const std::size_t wrong = first_mismatch(bytes, offset(back));
-        if (wrong != block) throw std::runtime_error(concat("wrong byte at ", wrong, " of a block of ", block));
+        if (wrong != block) throw std::runtime_error(fmt::format("wrong byte at {} of a block of {}", wrong, block));
       });
     }
   });

@@ -18,7 +18,7 @@ trap 'rm -rf "$work"' EXIT
 fuzz() {
   target=$1
   shift
-  printf '#include "%s.cpp"\n' "fuzz/${target}_fuzz" base/text wire/handle "$@" >"$work/$target.cpp"
+  printf '#include "%s.cpp"\n' base/fmt "fuzz/${target}_fuzz" base/text wire/handle "$@" >"$work/$target.cpp"
   clang++ -std=c++20 "$optimisation" -g1 -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all \
     -I"$top/src" -I"$top/tests" -o "$work/$target" "$work/$target.cpp" &&
     passes_with 'Done [0-9]{2,} runs' "$work/$target" -max_total_time="$seconds" -len_control=0 -max_len=2048 -close_fd_mask=2 &&

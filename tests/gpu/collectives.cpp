@@ -13,7 +13,6 @@
 #include <cstdlib>
 #include <cstring>
 #include <deque>
-#include <iomanip>
 #include <thread>
 
 #include "base/text.hpp"
@@ -94,23 +93,20 @@ void time_collectives(GpuRank& rank, const Options& options) {
 
 // Both halves of a row are out of place. A wrong element ends the run, so the count of them is always 0.
 void print_as_nccl_tests(GpuRank& rank, const Options& options) {
-  const auto print = [&](const auto&... parts) {
-    std::fputs(rank.number == 0 ? concat(parts...).c_str() : "", stdout);
-  };
+  const auto print = [&](const std::string& text) { std::fputs(rank.number == 0 ? text.c_str() : "", stdout); };
   print("# Collective test starting: all_reduce_perf\n");
   for (int number = 0; number < rank.ranks; ++number) {
-    print("#  Rank ", number, " Group 0 Pid ", getpid(), " on railyard-rank-", number, " device 0\n");
+    print(fmt::format("#  Rank {} Group 0 Pid {} on railyard-rank-{} device 0\n", number, getpid(), number));
   }
   print("#       size      count    type  redop  root      time  algbw  busbw #wrong      time  algbw  busbw #wrong\n");
   for (std::size_t bytes = options.least; bytes <= options.most; bytes *= options.factor) {
     const int repeats = static_cast<int>(std::clamp<std::size_t>((4 << 20) / bytes, 1, 30));
     median_seconds(rank, bytes, repeats, 1);
-    print(std::setw(12), bytes, std::setw(11), bytes / sizeof(Element), "  uint32    sum    -1");
+    print(fmt::format("{:12}{:11}  uint32    sum    -1", bytes, bytes / sizeof(Element)));
     for (int half = 0; half < 2; ++half) {
       const double us = median_seconds(rank, bytes, repeats, 3) * 1e6;
       const double gbytes = static_cast<double>(bytes) / us / 1e3;
-      print(std::fixed, std::setprecision(2), " ", std::setw(9), us, std::setw(7), gbytes, std::setw(7),
-            gbytes * 2 * (rank.ranks - 1) / rank.ranks, "      0");
+      print(fmt::format(" {:9.2f}{:7.2f}{:7.2f}      0", us, gbytes, gbytes * 2 * (rank.ranks - 1) / rank.ranks));
     }
     print("\n");
   }
@@ -193,7 +189,7 @@ void run_in_processes(Meeting& meeting, const Options& options) {
     if (child < 0) throw std::runtime_error("cannot fork");
     if (child > 0) continue;
     prctl(PR_SET_PDEATHSIG, SIGKILL);
-    setenv("NCCL_HOSTID", concat("railyard-rank-", number).c_str(), 1);
+    setenv("NCCL_HOSTID", fmt::format("railyard-rank-{}", number).c_str(), 1);
     join_and_run(NcclCopy(options.library, number, false), number, meeting, options);
     std::exit(0);
   }

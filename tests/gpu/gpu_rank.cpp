@@ -20,7 +20,7 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 void check_cuda(cudaError_t result) {
-  if (result != cudaSuccess) throw std::runtime_error(concat("CUDA: ", cudaGetErrorString(result)));
+  if (result != cudaSuccess) throw std::runtime_error(fmt::format("CUDA: {}", cudaGetErrorString(result)));
 }
 
 // NCCL's calls that make and end a communicator block without a deadline.
@@ -178,13 +178,14 @@ double GpuRank::run(const Collective& collective, std::size_t bytes, int repeats
   await_stream();
   for_each_index(outputs, [&](std::size_t index) {
     if (host_[index] == collective.expected(*this, count, index)) return;
-    throw std::runtime_error(concat(collective.name, " of ", bytes, " bytes is wrong at element ", index));
+    throw std::runtime_error(fmt::format("{} of {} bytes is wrong at element {}", collective.name, bytes, index));
   });
   return elapsed.count() / repeats;
 }
 
 void GpuRank::check(ncclResult_t result) const {
-  if (result != ncclSuccess) throw std::runtime_error(concat("NCCL error ", result, ": ", nccl.get_last_error(comm)));
+  if (result != ncclSuccess)
+    throw std::runtime_error(fmt::format("NCCL error {}: {}", static_cast<int>(result), nccl.get_last_error(comm)));
 }
 
 // After a network error NCCL's kernel spins for ever, so the error has to be looked for meanwhile.

@@ -22,23 +22,23 @@ std::map<std::string, Variables, std::less<>>* overrides = nullptr;
 
 // The loader takes a second file for a second library, even with the same contents.
 std::string copy_in_memory(const std::string& path) {
-  std::string copy = concat("/proc/self/fd/", memfd_create("copy", MFD_CLOEXEC));
+  std::string copy = fmt::format("/proc/self/fd/{}", memfd_create("copy", MFD_CLOEXEC));
   if (!(std::ofstream(copy, std::ios::binary) << std::ifstream(path, std::ios::binary).rdbuf())) {
-    throw std::runtime_error(concat("cannot copy \"", path, "\". Give the library's full path"));
+    throw std::runtime_error(fmt::format("cannot copy \"{}\". Give the library's full path", path));
   }
   return copy;
 }
 
 void* load(const std::string& library, int rank, bool own_plugin) {
   const std::string path = copy_in_memory(library);
-  Variables variables{{"NCCL_HOSTID", concat("railyard-rank-", rank)}};
+  Variables variables{{"NCCL_HOSTID", fmt::format("railyard-rank-{}", rank)}};
   const std::string plugin = environment::get("NCCL_NET_PLUGIN").value_or("none");
   if (own_plugin && plugin != "none") variables["NCCL_NET_PLUGIN"] = copy_in_memory(plugin);
   if (overrides == nullptr) overrides = new std::remove_pointer_t<decltype(overrides)>;
   (*overrides)[path] = variables;
 
   void* handle = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
-  if (handle == nullptr) throw std::runtime_error(concat("cannot load ", library, ": ", dlerror()));
+  if (handle == nullptr) throw std::runtime_error(fmt::format("cannot load {}: {}", library, dlerror()));
   return handle;
 }
 

@@ -179,10 +179,10 @@ void Flow::test_receive() {
     Message& message = messages_[index];
     require(request.sizes[position] == static_cast<int>(message.size) && message.landed >= message.size &&
                 test::first_mismatch({&receiver.arena[index * kRoom], message.size}, pattern(index)) == message.size,
-            "invariant 3: message ", index, " of ", message.size, " bytes completed as ", request.sizes[position],
-            " with ", message.landed, " landed");
-    require(receiver.node.fabric.is_flushed({&receiver.arena[index * kRoom], kRoom}), "message ", index,
-            " is not visible after its flush");
+            "invariant 3: message {} of {} bytes completed as {} with {} landed", index, message.size,
+            request.sizes[position], message.landed);
+    require(receiver.node.fabric.is_flushed({&receiver.arena[index * kRoom], kRoom}),
+            "message {} is not visible after its flush", index);
     message.open = false;
   }
   receiver.node.engine.finish(request);
@@ -210,16 +210,16 @@ bool Flow::observe(const std::byte* to, std::span<const std::byte> bytes) {
   const std::size_t offset = position % kRoom;
   require(index < messages_.size() && messages_[index].open, "invariant 1: bytes landed outside every open receive");
   Message& message = messages_[index];
-  require(offset + bytes.size() <= message.size, "invariants 1 and 4: message ", index, " was given too many bytes");
+  require(offset + bytes.size() <= message.size, "invariants 1 and 4: message {} was given too many bytes", index);
   for (std::size_t i = 0; i < bytes.size(); ++i) {
-    require(bytes[i] == test::pattern_byte(pattern(index), offset + i), "invariants 1 and 4: message ", index,
-            " was given another's bytes");
+    require(bytes[i] == test::pattern_byte(pattern(index), offset + i),
+            "invariants 1 and 4: message {} was given another's bytes", index);
   }
   // With failover a piece may land in part and then again, and the network checks that one attempt ends first.
   require((message.landed += bytes.size()) <= message.size || receiver.node.fabric.traits().recovers,
-          "invariant 2: message ", index, " landed twice");
+          "invariant 2: message {} landed twice", index);
   require(offset % 128 == 0 && (bytes.size() % 128 == 0 || offset + bytes.size() == message.size),
-          "invariant 8: message ", index, " was cut inside a 128-byte line");
+          "invariant 8: message {} was cut inside a 128-byte line", index);
   return true;
 }
 

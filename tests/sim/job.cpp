@@ -191,7 +191,7 @@ void Job::check_outcome(const Flow& flow) const {
   if (victim_ == &flow.sender.node || victim_ == &flow.receiver.node) {
     require(!error || error->fault == Fault::remote, "a dead peer gave another error than a remote one");
   } else {
-    require(complete, "invariants 10 and 11: a connection between live processes failed: ", error ? error->text : "");
+    require(complete, "invariants 10 and 11: a connection between live processes failed: {}", error ? error->text : "");
   }
 }
 

@@ -253,7 +253,7 @@ wire::Address SimFabric::sink_address(unsigned rail) const {
 }
 
 std::string SimFabric::describe(unsigned /*rail*/, const wire::Address& address) {
-  return concat("sim://", wire::get<proto::Destination>(address.data()));
+  return fmt::format("sim://{}", wire::get<proto::Destination>(address.data()));
 }
 
 Result<proto::Destination> SimFabric::insert(unsigned rail, const wire::Address& address) {
@@ -261,7 +261,7 @@ Result<proto::Destination> SimFabric::insert(unsigned rail, const wire::Address&
   const std::size_t fabric = fabric_of(destination);
   if (fabric >= network_.fabrics_.size() || destination % wire::kMaxRails != rail ||
       rail >= network_.fabrics_[fabric]->traits_.rails) {
-    return make_error(Fault::system, "no such address: ", describe(rail, address));
+    return make_error(Fault::system, "no such address: {}", describe(rail, address));
   }
   ++inserted_[destination];
   return destination;

@@ -22,9 +22,9 @@ struct Violation : std::logic_error {
   using std::logic_error::logic_error;
 };
 
-template <class... Parts>
-void require(bool holds, const Parts&... what) {
-  if (!holds) throw Violation(concat(what...));
+template <class... Values>
+void require(bool holds, fmt::format_string<const Values&...> what, const Values&... values) {
+  if (!holds) throw Violation(fmt::format(what, values...));
 }
 
 // The standard distributions differ between libraries, and a seed must replay anywhere.

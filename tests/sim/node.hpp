@@ -15,7 +15,7 @@ inline constexpr proto::Time kTickPeriod = std::chrono::milliseconds(10);
 // Limits that small messages reach.
 inline proto::Config small_config(std::uint64_t seed, std::uint64_t tuning = 0) {
   proto::Config config;
-  config.host = concat("node-", seed % 1000);
+  config.host = fmt::format("node-{}", seed % 1000);
   config.seed = seed;
   config.tuning = tuning;
   config.eager_limit = 256;

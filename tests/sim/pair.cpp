@@ -30,7 +30,7 @@ void Pair::start_connecting() { sending = *sender.engine.connect(handle); }
 void Pair::connect() {
   start_connecting();
   settle();
-  require(sending->is_ready() && receiving->is_ready(), "no connection: ", error_of(sending));
+  require(sending->is_ready() && receiving->is_ready(), "no connection: {}", error_of(sending));
 }
 
 void Pair::settle() {

@@ -154,10 +154,12 @@ class VersionedNet final : public Net {
 
 template <int V>
 std::unique_ptr<Net> find_table(Library library, int wanted) {
-  void* table = wanted == 0 || wanted == V ? dlsym(library.get(), concat("ncclNetPlugin_v", V).c_str()) : nullptr;
+  void* table =
+      wanted == 0 || wanted == V ? dlsym(library.get(), fmt::format("ncclNetPlugin_v{}", V).c_str()) : nullptr;
   if (table != nullptr) return std::make_unique<VersionedNet<V>>(std::move(library), table);
   if constexpr (V > kOldestAbi) return find_table<V - 1>(std::move(library), wanted);
-  throw std::runtime_error(concat("the plugin has no ncclNetPlugin table", wanted == 0 ? "" : concat(" v", wanted)));
+  throw std::runtime_error(
+      fmt::format("the plugin has no ncclNetPlugin table{}", wanted == 0 ? "" : fmt::format(" v{}", wanted)));
 }
 
 }  // namespace
@@ -166,9 +168,9 @@ std::unique_ptr<Net> Net::load(int abi, std::string plugin) {
   if (plugin.empty()) plugin = environment::get("NCCL_NET_PLUGIN").value_or("libnccl-net.so");
   Library library(dlopen(plugin.c_str(), RTLD_NOW | RTLD_LOCAL), dlclose);
   if (!library && plugin.find('/') == std::string::npos && !plugin.ends_with(".so")) {
-    library.reset(dlopen(concat("libnccl-net-", plugin, ".so").c_str(), RTLD_NOW | RTLD_LOCAL));
+    library.reset(dlopen(fmt::format("libnccl-net-{}.so", plugin).c_str(), RTLD_NOW | RTLD_LOCAL));
   }
-  if (!library) throw std::runtime_error(concat(dlerror(), ". Set NCCL_NET_PLUGIN to the plugin's path"));
+  if (!library) throw std::runtime_error(fmt::format("{}. Set NCCL_NET_PLUGIN to the plugin's path", dlerror()));
   return find_table<kNewestAbi>(std::move(library), abi);
 }
 
@@ -182,11 +184,12 @@ void record_log(nccl::LogLevel level, unsigned long subsystems, const char* /*fi
 
   Log& log = the_log();
   const std::lock_guard lock(log.mutex);
-  const std::string line = concat(level == nccl::LogLevel::warn          ? "WARN "
-                                  : level == nccl::LogLevel::trace       ? "TRACE "
-                                  : subsystems == nccl::kLogRegistration ? "REG "
-                                                                         : "INFO ",
-                                  text.data(), "\n");
+  const std::string line = fmt::format("{}{}\n",
+                                       level == nccl::LogLevel::warn          ? "WARN "
+                                       : level == nccl::LogLevel::trace       ? "TRACE "
+                                       : subsystems == nccl::kLogRegistration ? "REG "
+                                                                              : "INFO ",
+                                       text.data());
   log.text += line;
   if (level == nccl::LogLevel::warn) log.last_warning = text.data();
   if (log.prints) std::fputs(line.c_str(), stderr);
@@ -196,8 +199,8 @@ void check(Result result, const char* call) {
   if (result == Result::success) return;
   const std::lock_guard lock(the_log().mutex);
   const std::string warning = std::exchange(the_log().last_warning, "");
-  throw std::runtime_error(
-      concat(call, " returned ", static_cast<int>(result), warning.empty() ? "" : concat(" (", warning, ")")));
+  throw std::runtime_error(fmt::format("{} returned {}{}", call, static_cast<int>(result),
+                                       warning.empty() ? "" : fmt::format(" ({})", warning)));
 }
 
 std::string take_log() {

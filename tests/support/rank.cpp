@@ -38,7 +38,8 @@ int run(const MpiTest& test, int argc, char** argv) {
   bool largest = false;
   bool quick = false;
   Memory memory = Memory::host;
-  CLI::App app(concat(test.description, " Run it under mpirun, with the plugin named by NCCL_NET_PLUGIN."), test.name);
+  CLI::App app(fmt::format("{} Run it under mpirun, with the plugin named by NCCL_NET_PLUGIN.", test.description),
+               test.name);
   app.add_option("--abi", abi, "The version of NCCL's interface (default: the newest)")
       ->check(CLI::Range(kOldestAbi, kNewestAbi));
   app.add_flag("--largest", largest, "Send a 1 GiB message too, where the test sends by size");
@@ -56,7 +57,7 @@ int run(const MpiTest& test, int argc, char** argv) {
   MPI_Comm_size(MPI_COMM_WORLD, &count);
   try {
     if (count < test.least_ranks || count % test.ranks_multiple != 0) {
-      throw std::runtime_error(concat("it cannot run on ", count, " ranks. Use mpirun -n ", test.least_ranks));
+      throw std::runtime_error(fmt::format("it cannot run on {} ranks. Use mpirun -n {}", count, test.least_ranks));
     }
     Scope::run([&](Scope& scope) {
       Net& net = open_net(scope, abi);

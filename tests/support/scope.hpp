@@ -30,7 +30,7 @@ class Scope {
     try {
       step();
     } catch (const std::exception& error) {
-      errors_.push_back(concat(when, error.what()));
+      errors_.push_back(fmt::format("{}{}", when, error.what()));
     }
   }
 

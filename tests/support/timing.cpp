@@ -9,7 +9,8 @@ bool is_done(Net& net, void* request, std::size_t size) {
   bool done = false;
   int reported = -1;
   check(net.test(request, done, &reported), "test");
-  if (done && reported != static_cast<int>(size)) throw std::runtime_error(concat(size, " bytes came as ", reported));
+  if (done && reported != static_cast<int>(size))
+    throw std::runtime_error(fmt::format("{} bytes came as {}", size, reported));
   return done;
 }
 

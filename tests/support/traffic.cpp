@@ -61,7 +61,7 @@ void await(const char* what, const std::function<bool()>& is_done) {
   for (unsigned tries = 1; !is_done(); ++tries) {
     if (tries % 16 != 0) continue;
     const Clock::time_point now = Clock::now();
-    if (now - start > kHang) throw std::runtime_error(concat("hang: ", what, " never ended"));
+    if (now - start > kHang) throw std::runtime_error(fmt::format("hang: {} never ended", what));
     if (std::exchange(completed, completed_requests) != completed_requests) last_news = now;
     now - last_news < kLull ? std::this_thread::yield() : std::this_thread::sleep_for(kNap);
   }
@@ -187,7 +187,8 @@ bool Sending::step() {
     int size = -1;
     check(comm_.net->test(request, done, &size), "test");
     if (!done) return false;
-    if (size != static_cast<int>(slot.size)) throw std::runtime_error(concat("sent ", slot.size, " bytes as ", size));
+    if (size != static_cast<int>(slot.size))
+      throw std::runtime_error(fmt::format("sent {} bytes as {}", slot.size, size));
     // A finished send frees its buffer at once.
     edit(comm_.memory, bytes_of(slot), wipe);
   }
@@ -201,7 +202,8 @@ bool Receiving::step() {
   while (done_ + in_flight_.size() < slots_.size() && in_flight_.size() < script_.depth) {
     void* request = stale_request();
     check(comm_.net->irecv(comm_.pointer, slots_[done_ + in_flight_.size()], request), "irecv");
-    if (request == nullptr) throw std::runtime_error(concat("irecv declined with ", in_flight_.size(), " in flight"));
+    if (request == nullptr)
+      throw std::runtime_error(fmt::format("irecv declined with {} in flight", in_flight_.size()));
     in_flight_.push_back(request);
   }
   for (; !in_flight_.empty(); in_flight_.pop_front()) {
@@ -218,15 +220,15 @@ bool Receiving::step() {
 void Receiving::verify(std::size_t group, std::span<const int> sizes) const {
   for (std::size_t position = 0; position < sizes.size(); ++position) {
     const Message& message = script_.groups[group][position];
-    const auto wrong = [&](const auto&... what) {
-      return std::runtime_error(concat("receive ", group, ".", position, " of ", message.size, " bytes: ", what...));
+    const auto wrong = [&](const std::string& what) {
+      return std::runtime_error(fmt::format("receive {}.{} of {} bytes: {}", group, position, message.size, what));
     };
-    if (sizes[position] != static_cast<int>(message.size)) throw wrong("wrong size ", sizes[position]);
+    if (sizes[position] != static_cast<int>(message.size)) throw wrong(fmt::format("wrong size {}", sizes[position]));
     inspect(comm_.memory, {bytes_of(slots_[group][position]).data(), message.room + kGuard},
             [&](std::span<const std::byte> bytes) {
               const std::size_t offset =
                   first_mismatch(bytes.first(message.size), pattern_of(script_, group, position));
-              if (offset != message.size) throw wrong("wrong byte at ", offset);
+              if (offset != message.size) throw wrong(fmt::format("wrong byte at {}", offset));
               if (!is_filled_with(bytes.subspan(message.size), kUntouched))
                 throw wrong("bytes past its end were written");
             });

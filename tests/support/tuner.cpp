@@ -21,7 +21,7 @@ Tuner::Tuner(int abi, std::size_t nodes, std::size_t ranks, nccl::Logger logger,
     : abi_(abi), library_(nullptr, dlclose) {
   if (plugin.empty()) plugin = environment::get("NCCL_NET_PLUGIN").value_or("libnccl-tuner.so");
   library_.reset(dlopen(plugin.c_str(), RTLD_NOW | RTLD_LOCAL));
-  if (library_) table_ = dlsym(library_.get(), concat("ncclTunerPlugin_v", abi).c_str());
+  if (library_) table_ = dlsym(library_.get(), fmt::format("ncclTunerPlugin_v{}", abi).c_str());
   if (table_ == nullptr) throw std::runtime_error(dlerror());
   started = abi == 1  ? as<nccl::TunerV1>().init(ranks, nodes, logger)
             : abi < 5 ? as<nccl::TunerV2>().init(ranks, nodes, logger, &context_)

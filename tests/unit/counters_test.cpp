@@ -135,7 +135,7 @@ TEST(CounterTables, TotalsOutliveTheRowsOfManyPeers) {
   std::vector<counters::Row*> rows;
   for (int peer = 0; peer < 2000; ++peer) {
     counters::Row& row = *rows.emplace_back(&table->take(0));
-    counters::set_text(row.name, concat("peer\n", peer / 2));
+    counters::set_text(row.name, fmt::format("peer\n{}", peer / 2));
     row.counts.rails[3].bytes_sent = 5;
   }
   EXPECT_EQ(own_device().peers.size(), 1000);

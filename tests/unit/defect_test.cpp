@@ -19,7 +19,7 @@ std::string first_violation(const std::function<void(Network&)>& spoil) {
     try {
       job.run();
     } catch (const Violation& violation) {
-      return concat(violation.what(), " (seed ", seed, ")");
+      return fmt::format("{} (seed {})", violation.what(), seed);
     }
   }
   return "";

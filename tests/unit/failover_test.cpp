@@ -43,7 +43,7 @@ class Rails : public testing::Test {
     proto::Request& receive = pair().receive(kSize);
     proto::Request* send = nullptr;
     while (send == nullptr || send->pending + receive.pending > 0) {
-      require(pair().network.now - start < 10s, "no transfer: ", error_of(pair().sending));
+      require(pair().network.now - start < 10s, "no transfer: {}", error_of(pair().sending));
       if (send == nullptr) send = pair().send(kSize);
       pair().pass_time(kTickPeriod);
     }

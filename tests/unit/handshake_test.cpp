@@ -37,8 +37,8 @@ TEST(Handshake, FailsOnBothSidesNamingBothVersions) {
   hello.resize(hello.size() + 24);  // Another version's greeting may have any size.
   pair.inject(pair.receiver, hello);
 
-  const auto names_both = AllOf(HasSubstr(concat("this rank speaks version ", unsigned{wire::kVersion})),
-                                HasSubstr(concat("speaks version ", unsigned{kOther})));
+  const auto names_both = AllOf(HasSubstr(fmt::format("this rank speaks version {}", unsigned{wire::kVersion})),
+                                HasSubstr(fmt::format("speaks version {}", unsigned{kOther})));
   EXPECT_THAT(error_of(pair.sending), names_both);
   EXPECT_THAT(error_of(pair.receiving), names_both);
   EXPECT_FALSE(pair.sending->is_ready() || pair.receiving->is_ready());

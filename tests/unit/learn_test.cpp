@@ -36,9 +36,9 @@ std::string read(const std::string& text, const std::string& file = "run.txt", c
   std::vector<std::string> lines;
   for (const bool forced : {true, false}) {
     for (const Series& series : forced ? evidence->forced : evidence->unforced) {
-      std::string& line = lines.emplace_back(concat(name(series.collective), ", ", series.job.text(), ", ",
-                                                    forced ? series.candidate.text() : "unforced", ":"));
-      for (const tuner::Point& point : series.points) line += concat(" ", point.bytes, "=", point.us);
+      std::string& line = lines.emplace_back(fmt::format("{}, {}, {}:", name(series.collective), series.job.text(),
+                                                         forced ? series.candidate.text() : "unforced"));
+      for (const tuner::Point& point : series.points) line += fmt::format(" {}={:g}", point.bytes, point.us);
     }
   }
   lines.insert(lines.end(), evidence->warnings.begin(), evidence->warnings.end());
@@ -48,7 +48,7 @@ std::string read(const std::string& text, const std::string& file = "run.txt", c
 std::string each_line(const std::string& text, const std::string& before, const std::string& after = "") {
   std::string out;
   std::istringstream in(text);
-  for (std::string line; std::getline(in, line);) out += concat(before, line, after, "\n");
+  for (std::string line; std::getline(in, line);) out += fmt::format("{}{}{}\n", before, line, after);
   return out;
 }
 
@@ -101,8 +101,8 @@ TEST(Logs, LoseARowWhoseNumbersDisagree) {
 
 TEST(Logs, LoseRowsWithWrongResultsByName) {
   for (const char* wrong : {"3", "1.04858e+06", "4e-03", "nan"}) {
-    const std::string text =
-        concat(kRanks, kHeader, kSmall, "8388608 2097152 float sum -1 200.0 41.94 62.91 0 210.0 39.95 59.92 ", wrong);
+    const std::string text = fmt::format("{}{}{}8388608 2097152 float sum -1 200.0 41.94 62.91 0 210.0 39.95 59.92 {}",
+                                         kRanks, kHeader, kSmall, wrong);
     EXPECT_THAT(read(text), HasSubstr("1024=51\nrun.txt: line 7: the row for 8388608 B has wrong results")) << wrong;
     EXPECT_THAT(read(text, "tree_ll128.log"),
                 AllOf(Not(HasSubstr("1024=51")), HasSubstr("Tree LL128 is left out of the profile")));
@@ -185,7 +185,7 @@ TEST(Fit, MatchesPublishedTimesOnSizesLeftOut) {
   const auto folder = environment::get("RAILYARD_DATA");
   if (!folder) GTEST_SKIP() << "SKIPPED: the fit to published times: RAILYARD_DATA is not set";
   for (const char* product : {"p5", "p4de"}) {
-    const auto log = read_test_log(concat(*folder, "/nccl-tests/all_reduce.2x-", product, ".srun.txt"));
+    const auto log = read_test_log(fmt::format("{}/nccl-tests/all_reduce.2x-{}.srun.txt", *folder, product));
     ASSERT_TRUE(log) << log.error().text;
     const Evidence evidence = *gather({{product, *log}}, {{}, {}, {}, 2, 0});
     const Errors left_out = *score(evidence, std::nullopt).at(0).left_out;

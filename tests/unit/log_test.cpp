@@ -39,7 +39,8 @@ TEST_F(Log, ThinsOutOneTextAtEveryLevelAndSaysHowOftenItCame) {
 }
 
 TEST_F(Log, ThinsOutTextsThatDifferOnlyInNumbers) {
-  for (int count = 0; count < kFlood; ++count) log::warn(concat(count, " bytes at ", &lines + count, " are wrong"));
+  for (int count = 0; count < kFlood; ++count)
+    log::warn(fmt::format("{} bytes at {} are wrong", count, static_cast<const void*>(&lines + count)));
   EXPECT_EQ(lines.size(), 64 + 8);
   EXPECT_THAT(lines.back(), HasSubstr("16384 messages like this"));
 }
@@ -48,7 +49,7 @@ TEST_F(Log, LetsOtherEventsThroughAFlood) {
   for (int count = 0; count < kFlood; ++count) log::warn("peer host-1 has gone");
   log::warn("peer host-2 has gone");
   EXPECT_EQ(lines.back(), "peer host-2 has gone");
-  for (int count = 0; count < kFlood; ++count) log::warn(concat("packet ", count, " is malformed"));
+  for (int count = 0; count < kFlood; ++count) log::warn(fmt::format("packet {} is malformed", count));
   log::warn("the fabric has failed");
   EXPECT_EQ(lines.back(), "the fabric has failed");
 }

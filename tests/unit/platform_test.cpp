@@ -2,6 +2,7 @@
 
 #include <map>
 #include <random>
+#include <sstream>
 
 #include "platform/devices.hpp"
 #include "platform/protocols.hpp"
@@ -22,7 +23,7 @@ std::string plan(const std::vector<std::string>& environment, const std::vector<
   const auto plans = plan_devices(nics, load_settings(environment).values);
   if (!plans) return plans.error().text;
   std::vector<std::string> devices;
-  for (const DevicePlan& device : *plans) devices.push_back(concat(device.name, ":", device.speed_mbps));
+  for (const DevicePlan& device : *plans) devices.push_back(fmt::format("{}:{}", device.name, device.speed_mbps));
   return join(devices, " ");
 }
 
@@ -81,7 +82,7 @@ TEST(Protocols, AreNarrowedInEveryEntryAndForCollectivesThatNoEntryNames) {
 
 TEST(Protocols, RefuseAnUnsafeOneThatIsAskedFor) {
   for (const char* value : {"LL128", "ll128", "Simple,LL128", "Simple;allgather:LL128", "^LL,Simple"}) {
-    EXPECT_THAT(narrowed(value, Ordering::words), HasSubstr(concat("NCCL_PROTO=\"", value, "\" asks for LL128")));
+    EXPECT_THAT(narrowed(value, Ordering::words), HasSubstr(fmt::format("NCCL_PROTO=\"{}\" asks for LL128", value)));
   }
   EXPECT_THAT(narrowed("LL", Ordering::none), HasSubstr("use only Simple"));
   EXPECT_THAT(narrowed("^Simple", Ordering::none), HasSubstr("asks for LL or LL128"));

@@ -102,7 +102,7 @@ TEST(Profiles, ThatAreBrokenNameTheFileTheLineAndTheCause) {
       {series + "bytes_and_us = [[8, 1]]\n" + series + "bytes_and_us = [[9, 1]]", 9, "the same run"}};
   for (const auto& [text, line, cause] : cases) {
     EXPECT_THAT(hash_or_error("version = 1\n" + text),
-                AllOf(StartsWith(concat("tuner profile my.toml, line ", line, ": ")), HasSubstr(cause)));
+                AllOf(StartsWith(fmt::format("tuner profile my.toml, line {}: ", line)), HasSubstr(cause)));
   }
   EXPECT_THAT(hash_or_error(""), HasSubstr("line 1: a profile starts with version = 1"));
   EXPECT_THAT(hash_or_error("version = 2"), HasSubstr("it has version 2, and this release reads up to 1"));
@@ -161,8 +161,8 @@ std::string nvls_sizes(std::map<std::string, std::string> variables) {
       {"", "", 0, 0, 1, 0, platform::Instance::nvls},
       [&](const char* name) { return variables.contains(name) ? std::optional(variables[name]) : std::nullopt; });
   for (const auto& [name, value] : defaults.variables) EXPECT_TRUE(variables.emplace(name, value).second);
-  return concat(variables["NCCL_NVLS_CHUNKSIZE"], " ", variables["NCCL_NVLSTREE_MAX_CHUNKSIZE"], " ",
-                join(defaults.warnings, " "));
+  return fmt::format("{} {} {}", variables["NCCL_NVLS_CHUNKSIZE"], variables["NCCL_NVLSTREE_MAX_CHUNKSIZE"],
+                     join(defaults.warnings, " "));
 }
 
 TEST(NvlsDefaults, KeepTheSlotAtLeastAsLargeAsTheTreesChunk) {

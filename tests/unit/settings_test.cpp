@@ -20,7 +20,7 @@ std::string refusal(const std::vector<std::string>& environment) {
 TEST(Settings, HaveDefaultsThatTheirOwnChecksAccept) {
   for (const Setting& setting : all_settings()) {
     if (!setting.has_effect()) continue;
-    EXPECT_EQ(refusal({concat(kSettingPrefix, setting.name, "=", setting.default_value)}), "accepted");
+    EXPECT_EQ(refusal({fmt::format("{}{}={}", kSettingPrefix, setting.name, setting.default_value)}), "accepted");
   }
   const LoadedSettings loaded = load_settings({"PATH=/bin", "NCCL_DEBUG=INFO", "broken"});
   EXPECT_EQ(loaded.values.eager_max_size, 8192);
@@ -30,7 +30,7 @@ TEST(Settings, HaveDefaultsThatTheirOwnChecksAccept) {
 
 TEST(Settings, TakeSizesAsPeopleTypeThem) {
   for (const char* value : {"16384", "16k", "16K", "16KB", "16KiB", "16 kib", " 16k ", "16k\r", "\"16k\"", "'16384'"}) {
-    EXPECT_EQ(load_settings({concat("OFI_NCCL_EAGER_MAX_SIZE=", value)}).values.eager_max_size, 16384) << value;
+    EXPECT_EQ(load_settings({fmt::format("OFI_NCCL_EAGER_MAX_SIZE={}", value)}).values.eager_max_size, 16384) << value;
   }
   EXPECT_EQ(load_settings({"OFI_NCCL_EAGER_MAX_SIZE=-1"}).values.eager_max_size, -1);
   EXPECT_EQ(load_settings({"OFI_NCCL_MIN_STRIPE_SIZE=1g"}).values.min_stripe_size, 1 << 30);
@@ -38,10 +38,10 @@ TEST(Settings, TakeSizesAsPeopleTypeThem) {
 
 TEST(Settings, TakeFlagsAndWordsInAnyCase) {
   for (const char* value : {"1", "true", "TRUE", "Yes", "on"}) {
-    EXPECT_TRUE(load_settings({concat("OFI_NCCL_ABORT_ON_ERROR=", value)}).values.abort_on_error) << value;
+    EXPECT_TRUE(load_settings({fmt::format("OFI_NCCL_ABORT_ON_ERROR={}", value)}).values.abort_on_error) << value;
   }
   for (const char* value : {"0", "False", "NO", "off"}) {
-    const LoadedSettings loaded = load_settings({concat("OFI_NCCL_ABORT_ON_ERROR=", value)});
+    const LoadedSettings loaded = load_settings({fmt::format("OFI_NCCL_ABORT_ON_ERROR={}", value)});
     EXPECT_TRUE(loaded.status && !loaded.values.abort_on_error) << value;
   }
   EXPECT_THAT(load_settings({"OFI_NCCL_PROTOCOL=rdma"}).ignored, ElementsAre("OFI_NCCL_PROTOCOL"));
@@ -58,11 +58,12 @@ TEST(Settings, LeaveAnAutoFlagEmptyUnlessItIsGiven) {
 TEST(Settings, NameTheVariableTheValueAndWhatIsAllowed) {
   for (const char* value :
        {"", "lots", "8x", "8kk", "1.5k", "+", "+-1", "0x10", "99999999999999999999", "9000000000000g"}) {
-    EXPECT_THAT(refusal({concat("OFI_NCCL_EAGER_MAX_SIZE=", value)}),
-                AllOf(HasSubstr(concat("OFI_NCCL_EAGER_MAX_SIZE=\"", value, "\"")), HasSubstr("from -1 to 256k")));
+    EXPECT_THAT(refusal({fmt::format("OFI_NCCL_EAGER_MAX_SIZE={}", value)}),
+                AllOf(HasSubstr(fmt::format("OFI_NCCL_EAGER_MAX_SIZE=\"{}\"", value)), HasSubstr("from -1 to 256k")));
   }
   for (const char* value : {"nan", "inf", "0", "1,5"}) {
-    EXPECT_THAT(refusal({concat("OFI_NCCL_PEER_TIMEOUT=", value)}), HasSubstr("a number from 0.1 to 86400")) << value;
+    EXPECT_THAT(refusal({fmt::format("OFI_NCCL_PEER_TIMEOUT={}", value)}), HasSubstr("a number from 0.1 to 86400"))
+        << value;
   }
   EXPECT_THAT(refusal({"OFI_NCCL_ENGINES_PER_DEVICE=2m"}), HasSubstr("from 0 to 1m"));
   EXPECT_THAT(refusal({"OFI_NCCL_PROTOCOL=udp"}), HasSubstr("one of SENDRECV, RDMA"));
@@ -71,7 +72,8 @@ TEST(Settings, NameTheVariableTheValueAndWhatIsAllowed) {
 // aws-ofi-nccl reads them with a stream's >>, into an int, a size_t or a float.
 TEST(Settings, TakeEveryNumberThatAwsOfiNcclTakes) {
   const auto takes = [](std::string_view name, std::initializer_list<const char*> values) {
-    for (const char* value : values) EXPECT_EQ(refusal({concat(kSettingPrefix, name, "=", value)}), "accepted");
+    for (const char* value : values)
+      EXPECT_EQ(refusal({fmt::format("{}{}={}", kSettingPrefix, name, value)}), "accepted");
   };
   for (const Setting& setting : all_settings()) {
     if (!setting.is_inherited) continue;
@@ -126,7 +128,7 @@ TEST(Environment, ChangesLeaveWhatAReaderHoldsAsItWas) {
   environment::set("RAILYARD_TEST_VARIABLE", "first");
   char** const held = environ;
   const std::vector<std::string> before = environment::entries();
-  for (int count = 0; count < 100; ++count) environment::set("RAILYARD_TEST_VARIABLE", concat(count));
+  for (int count = 0; count < 100; ++count) environment::set("RAILYARD_TEST_VARIABLE", fmt::format("{}", count));
   EXPECT_EQ(environment::get("RAILYARD_TEST_VARIABLE"), "99");
   EXPECT_EQ(environment::entries().size(), before.size());
   EXPECT_EQ(std::vector<std::string>(held, held + before.size()), before);

@@ -37,7 +37,7 @@ struct Host {
   // The rails of each device.
   std::string shape() const {
     std::string text;
-    for (const DevicePlan& device : plan()) text += concat(device.rails.size());
+    for (const DevicePlan& device : plan()) text += fmt::format("{}", device.rails.size());
     return text;
   }
 
@@ -71,7 +71,7 @@ struct Host {
 };
 
 Host from_xml(const std::string& product, const std::string& xml) {
-  const std::string file = concat(testing::TempDir(), "railyard-", getpid(), ".xml");
+  const std::string file = fmt::format("{}railyard-{}.xml", testing::TempDir(), getpid());
   std::ofstream(file) << xml;
   Host host(product, file);
   std::remove(file.c_str());
@@ -123,8 +123,8 @@ TEST(Grouping, DoesTheSameOnRealMachines) {
   const auto folder = environment::get("RAILYARD_DATA");
   if (!folder) GTEST_SKIP() << "SKIPPED: grouping on dumps of real machines: RAILYARD_DATA is not set";
   const auto real = [&](const std::string& product) {
-    return Host(product,
-                concat(*folder, "/hwloc/", product, product == "p4d" || product == "p3dn" ? ".24xl.xml" : ".48xl.xml"));
+    return Host(product, fmt::format("{}/hwloc/{}{}", *folder, product,
+                                     product == "p4d" || product == "p3dn" ? ".24xl.xml" : ".48xl.xml"));
   };
   check_the_four(real);
   EXPECT_EQ(real("p3dn").shape(), "1111");
@@ -199,12 +199,10 @@ TEST(NcclTopology, WidensAGroupsLinkAndShowsHiddenSwitches) {
 
 TEST(NcclTopology, KeepsSocketsApartThatAlsoHaveNodesWithNoProcessor) {
   std::string xml = softefa::topology_of(softefa::model_named("p5"));
-  const auto nodes = [](int mask) {
-    return concat("nodeset=\"0x", std::hex, mask, "\" complete_nodeset=\"0x", mask, "\"");
-  };
+  const auto nodes = [](int mask) { return fmt::format(R"(nodeset="0x{0:x}" complete_nodeset="0x{0:x}")", mask); };
   xml.replace(xml.find(nodes(3)), nodes(3).size(), nodes(15));
   for (const int socket : {0, 1}) {
-    const std::size_t start = xml.find(concat(R"(<object type="NUMANode" os_index=")", socket));
+    const std::size_t start = xml.find(fmt::format("<object type=\"NUMANode\" os_index=\"{}", socket));
     const std::size_t end = xml.find('\n', start);
     std::string further = xml.substr(start, end - start);
     further.replace(further.find(nodes(1 << socket)), nodes(1).size(), nodes(4 << socket));
@@ -220,8 +218,8 @@ std::string defaults_of(const char* product, int generation, std::map<std::strin
   const auto defaults = nccl_defaults(
       instance, [&](const char* name) { return users.contains(name) ? std::optional(users[name]) : std::nullopt; });
   if (!defaults) return defaults.error().text;
-  std::string text = concat(instance.latency_us);
-  for (const auto& [name, value] : defaults->variables) text += concat(" ", name.substr(5), "=", value);
+  std::string text = fmt::format("{:g}", instance.latency_us);
+  for (const auto& [name, value] : defaults->variables) text += fmt::format(" {}={}", name.substr(5), value);
   return text;
 }
 

@@ -42,8 +42,10 @@ Tuner tuner_of(const std::string& text, Job job = {2, 16}, Ordering ordering = O
 const std::string kP5 = "product = 'p5'\n";
 
 std::string measured(const char* algorithm, const char* protocol, const char* points, int channels = 0) {
-  return concat("[[measured]]\ncollective = 'AllReduce'\nnodes = 2\nranks = 16\nalgorithm = '", algorithm,
-                "'\nprotocol = '", protocol, "'\nchannels = ", channels, "\nbytes_and_us = ", points, "\n");
+  return fmt::format(
+      "[[measured]]\ncollective = 'AllReduce'\nnodes = 2\nranks = 16\nalgorithm = '{}'\nprotocol = '{}'\nchannels = "
+      "{}\nbytes_and_us = {}\n",
+      algorithm, protocol, channels, points);
 }
 
 TEST(Model, CountsTheHopsAndBytesOfEachAlgorithm) {
@@ -89,7 +91,7 @@ TEST(Model, LeavesRingLlNearWhereItIsKnownToLose) {
                                             {"p5en", 16, 768},
                                             {"p6-b200", 16, 768},
                                             {"p6-b300", 16, 1664}}) {
-    const Tuner tuner = tuner_of(concat("product = '", product, "'"), {2, ranks});
+    const Tuner tuner = tuner_of(fmt::format("product = '{}'", product), {2, ranks});
     const auto winner = [&](std::uint64_t bytes) {
       return decision_of(tuner, bytes, offer_of(ring_ll), Collective::all_gather).winner;
     };

@@ -34,7 +34,7 @@ Status env(const Origins& origins, bool json) {
   Json::Array settings;
   std::vector<std::vector<std::string>> rows;
   for (const Setting& setting : all_settings()) {
-    const std::string name = concat(kSettingPrefix, setting.name);
+    const std::string name = fmt::format("{}{}", kSettingPrefix, setting.name);
     const auto [value, source] = value_of(name, setting, loaded, origins);
     settings.emplace_back(
         Json::Object{{"name", name}, {"value", value}, {"source", source}, {"has_effect", setting.has_effect()}});

@@ -19,7 +19,7 @@ void add_term(CLI::App& app, const char* option, Target& target, const std::stri
   const std::string names = tuner::names_of<Term>();
   const auto set = [&target, option, names](const std::string& text) {
     const auto term = tuner::parse<Term>(text);
-    if (!term) throw CLI::ValidationError(option, concat("\"", printable(text), "\" is not one of ", names));
+    if (!term) throw CLI::ValidationError(option, fmt::format("\"{}\" is not one of {}", printable(text), names));
     target = *term;
   };
   // NOLINTNEXTLINE(clang-analyzer-cplusplus.NewDeleteLeaks): it loses track of the copy of a std::function.
@@ -32,12 +32,12 @@ void add_job(CLI::App& app, std::size_t& nodes, std::size_t& ranks_per_node, con
 }
 
 CLI::Option* add_product(CLI::App& app, std::string& product, const std::string& help) {
-  return app.add_option("--product", product, concat(help, ": ", tuner::builtin_families()))
+  return app.add_option("--product", product, fmt::format("{}: {}", help, tuner::builtin_families()))
       ->type_name("NAME")
       ->check([](const std::string& name) {
         return tuner::builtin_profile(name)
                    ? ""
-                   : concat("\"", printable(name), "\" is not one of ", tuner::builtin_families());
+                   : fmt::format("\"{}\" is not one of {}", printable(name), tuner::builtin_families());
       });
 }
 
@@ -52,7 +52,9 @@ CLI::App& add_tool(CLI::App& parent, const char* name, const char* purpose, bool
 void add_number(CLI::App& app, const char* option, double& target, const char* help, double least, double most) {
   app.add_option(option, target, help)->capture_default_str()->check([=](const std::string& text) {
     const double number = parse_number<double>(text).value_or(-1);
-    return number >= least && number <= most ? "" : concat("\"", text, "\" is not a number from ", least, " to ", most);
+    return number >= least && number <= most
+               ? ""
+               : fmt::format("\"{}\" is not a number from {:g} to {:g}", text, least, most);
   });
 }
 
@@ -100,7 +102,7 @@ CLI::App& add_explain(CLI::App& tune, ExplainOptions& options) {
     for (const std::string& text : texts) {
       const std::int64_t bytes = parse_size(text).value_or(-1);
       if (bytes < 0)
-        throw CLI::ValidationError("--size", concat("\"", printable(text), "\" is not a size like 4096 or 64k"));
+        throw CLI::ValidationError("--size", fmt::format("\"{}\" is not a size like 4096 or 64k", printable(text)));
       options.sizes.push_back(bytes);
     }
   };
@@ -233,17 +235,16 @@ int run(int argc, char** argv) {
     return app.exit(success);
   } catch (const CLI::ParseError& error) {
     const bool has_none = app.get_subcommands().empty() && argc > 1;
-    return conclude(
-        make_error(Fault::argument, has_none ? concat("there is no subcommand \"", argv[1], "\"") : error.what(),
-                   ". See --help"),
-        false);
+    return conclude(make_error(Fault::argument, "{}. See --help",
+                               has_none ? fmt::format("there is no subcommand \"{}\"", argv[1]) : error.what()),
+                    false);
   }
   // A sweep's own command reads them on each host.
   if (!tune.got_subcommand("sweep")) origins = read_nccl_files();
   try {
     return conclude(command(), *wants_json);
   } catch (const std::exception& error) {
-    return conclude(make_error(Fault::system, error.what()), *wants_json);
+    return conclude(make_error(Fault::system, "{}", error.what()), *wants_json);
   }
 }
 

@@ -28,8 +28,8 @@ class Efa : public testing::Test {
 // Both ends are this process, so its name must be there twice.
 auto names_both_hosts_and(const char* cause) {
   return AllOf(HasSubstr(returned(Result::remote_error)), HasSubstr(cause), Not(HasSubstr("clean-up")),
-               testing::ContainsRegex(concat("peer .* .pid ", getpid(), ". .from .* .pid ", getpid(),
-                                             ". on rail [0-3], rdmap[0-9s]+ to ")));
+               testing::ContainsRegex(fmt::format("peer .* .pid {}. .from .* .pid {}. on rail [0-3], rdmap[0-9s]+ to ",
+                                                  getpid(), getpid())));
 }
 
 TEST_F(Efa, FiveHundredCommunicatorsFitOneNicAndEndInAnyOrder) {

@@ -26,18 +26,18 @@ void run(const std::string& command) {
 
 // Posts on the rail fail at once.
 void cut(unsigned rail) {
-  if (is_on_efa()) return softefa::inject(concat("dead:", rail));
-  run(concat("ip link set rail", rail, " down"));
+  if (is_on_efa()) return softefa::inject(fmt::format("dead:{}", rail));
+  run(fmt::format("ip link set rail{} down", rail));
 }
 
 void silence(unsigned rail) {
-  if (is_on_efa()) return softefa::inject(concat("silent:", rail));
-  run(concat("tc qdisc replace dev rail", rail, " root pfifo limit 0"));
+  if (is_on_efa()) return softefa::inject(fmt::format("silent:{}", rail));
+  run(fmt::format("tc qdisc replace dev rail{} root pfifo limit 0", rail));
 }
 
 void restore(unsigned rail) {
-  if (is_on_efa()) return softefa::inject(concat("heal:", rail));
-  run(concat("ip link set rail", rail, " up && tc qdisc replace dev rail", rail, " root pfifo limit 1000"));
+  if (is_on_efa()) return softefa::inject(fmt::format("heal:{}", rail));
+  run(fmt::format("ip link set rail{} up && tc qdisc replace dev rail{} root pfifo limit 1000", rail, rail));
 }
 
 // libfabric lists no interface without a carrier, which takes the kernel up to a second to see.
@@ -128,7 +128,7 @@ class Failover : public testing::Test {
   std::size_t lines(unsigned rail, const std::string& what) {
     log_ += take_log();
     return std::ranges::count_if(split(log_, '\n'), [&](const std::string& line) {
-      return occurrences(line, concat("on rail ", rail, ",")) * occurrences(line, what) > 0;
+      return occurrences(line, fmt::format("on rail {},", rail)) * occurrences(line, what) > 0;
     });
   }
   std::size_t warnings(unsigned rail) { return lines(rail, "The other rails carry its traffic"); }

@@ -96,6 +96,6 @@ inline std::string stderr_of(const std::function<void()>& body) {
 }
 
 // How `check` words a result.
-inline std::string returned(Result result) { return concat("returned ", static_cast<int>(result)); }
+inline std::string returned(Result result) { return fmt::format("returned {}", static_cast<int>(result)); }
 
 }  // namespace railyard::test

@@ -238,7 +238,7 @@ TEST_F(Gpu, ARegistrationServesACommunicatorsConnectionsAndTellsWhatItCarried) {
     check(link.send.net->register_memory(link.send.pointer, bytes.data(), 4096, forgotten, nccl::kPointerCuda),
           "regMr");
   });
-  const std::string at = concat(" bytes of GPU memory at ", static_cast<void*>(bytes.data()));
+  const std::string at = fmt::format(" bytes of GPU memory at {}", static_cast<void*>(bytes.data()));
   EXPECT_THAT(take_log(),
               AllOf(ContainsRegex("REG [^ ]* released 1048576" + at +
                                   ": registrations 2, cache hits 1, sent 300100 and received 300100 bytes"),
@@ -252,8 +252,8 @@ TEST_F(Gpu, WrongMemoryIsRefusedAndTheConnectionLives) {
     EXPECT_THAT(failure_of([&] { register_bytes(scope, link.send, on_host); }), HasSubstr("CUDA does not know them"));
     const Region region(scope, link.send, 4096);
     EXPECT_THAT(failure_of([&] { post_send(link.send, region.slot(4000, 97)); }),
-                HasSubstr(concat("97 bytes at ", region.slot(4000, 0).data,
-                                 " are outside their handle's 4096 bytes at ", region.slot(0, 0).data)));
+                HasSubstr(fmt::format("97 bytes at {} are outside their handle's 4096 bytes at {}",
+                                      region.slot(4000, 0).data, region.slot(0, 0).data)));
     const int dmabuf = export_dmabuf(region.bytes);
     for (const auto& [size, offset] : {std::pair{1 << 20, 0}, {8, 3}}) {
       void* handle = nullptr;

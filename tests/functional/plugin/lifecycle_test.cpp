@@ -64,7 +64,7 @@ class BareHost {
   }
 
  private:
-  const std::filesystem::path root_ = concat(testing::TempDir(), "railyard-sys-", getpid());
+  const std::filesystem::path root_ = fmt::format("{}railyard-sys-{}", testing::TempDir(), getpid());
 };
 
 // In a child, because the versions before 11 have no call that ends the plugin.
@@ -113,7 +113,7 @@ TEST(Lifecycle, AnswersToEachNameThatNcclNetHasHad) {
       for (int abi = kOldestAbi; abi <= kNewestAbi; ++abi) std::fputs((Net::load(abi)->name() + ";").c_str(), stderr);
       std::_Exit(0);
     };
-    EXPECT_EXIT(tell(), testing::ExitedWithCode(0), concat("^(", name, ";){7}$"));
+    EXPECT_EXIT(tell(), testing::ExitedWithCode(0), fmt::format("^({};){{7}}$", name));
   }
 }
 
@@ -140,8 +140,8 @@ TEST(Lifecycle, OffersLlToSmallSendsUnlessTheUserHasDecided) {
     const Variable second("NCCL_ALLOC_P2P_NET_LL_BUFFERS", buffers);
     const Variable third("NCCL_P2P_LL_THRESHOLD", threshold);
     with_net([](Scope&, Net&) {});
-    return concat(environment::get("NCCL_ALLOC_P2P_NET_LL_BUFFERS").value_or("-"), " ",
-                  environment::get("NCCL_P2P_LL_THRESHOLD").value_or("-"));
+    return fmt::format("{} {}", environment::get("NCCL_ALLOC_P2P_NET_LL_BUFFERS").value_or("-"),
+                       environment::get("NCCL_P2P_LL_THRESHOLD").value_or("-"));
   };
   for (const char* with_ll : {static_cast<const char*>(nullptr), "^LL128", "ll,simple", "allreduce:simple"})
     EXPECT_EQ(after_init(with_ll, nullptr, nullptr), "1 4096");
@@ -191,7 +191,8 @@ TEST(Lifecycle, DeclinesAloudAndSaysHowFarEfaHasCome) {
         {"bus/pci/devices/a/driver", "", "libfabric [0-9.]+ .*/libfabric.so.1.* offers none"},
         {"bus/pci/devices/a/infiniband_verbs/uverbs999", "", "/dev/infiniband is not visible"}}) {
     host.put(file, text);
-    EXPECT_THAT(host.failed_start(), testing::MatchesRegex(concat("railyard: cannot start[^\n]*", cause, "[^\n]*\n")));
+    EXPECT_THAT(host.failed_start(),
+                testing::MatchesRegex(fmt::format("railyard: cannot start[^\n]*{}[^\n]*\n", cause)));
   }
 }
 
@@ -222,7 +223,7 @@ TEST(Lifecycle, ChangesNothingOfTheProcessThatItDoesNotLog) {
     EXPECT_THAT(signals_and_processors(), AllOf(HasSubstr("SigBlk"), before));
     std::vector<std::string> added = environment::entries();
     std::erase_if(added, [&](const std::string& entry) { return std::ranges::count(variables, entry) > 0; });
-    EXPECT_THAT(take_log(), HasSubstr(concat("set for NCCL: ", join(added, " "), "\n")));
+    EXPECT_THAT(take_log(), HasSubstr(fmt::format("set for NCCL: {}\n", join(added, " "))));
   });
 }
 

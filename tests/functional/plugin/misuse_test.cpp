@@ -23,7 +23,7 @@ TEST(Misuse, ASendLargerThanItsReceiveFailsAndWritesNothing) {
       void* receive = post_receive(link.receive, target.slot(0, size - 1));
       const auto names_both_sizes =
           AllOf(HasSubstr(returned(Result::invalid_usage)),
-                HasSubstr(concat("a send of ", size, " bytes (tag 0) is larger than its receive of ", size - 1)));
+                HasSubstr(fmt::format("a send of {} bytes (tag 0) is larger than its receive of {}", size, size - 1)));
       // A small send is done before anyone can know, so its sender hears of it at a later one.
       const auto keep_sending = [&] {
         for (;;) await_request(*link.send.net, post_send(link.send, source.slot(0, size)));

@@ -3,6 +3,7 @@
 
 #include <fstream>
 #include <map>
+#include <sstream>
 
 #include "fixture.hpp"
 
@@ -167,7 +168,7 @@ TEST(EfaSettings, RanksThatWouldChooseDifferentlyFailAtBothEndsAndSayWhy) {
                                           {"NCCL_BUFFSIZE", "16777216"},
                                           {"NCCL_P2P_NET_CHUNKSIZE", "262144"},
                                           {"NCCL_ALGO", "Ring"}}) {
-    const std::string why = concat("returned 5.*pid [0-9]+. has ", name, "=", value, ".*choose differently");
+    const std::string why = fmt::format("returned 5.*pid [0-9]+. has {}={}.*choose differently", name, value);
     connect_ranks({{name, value}}, why, {}, why);
   }
 }
@@ -237,7 +238,7 @@ TEST(EfaSettings, NcclIsNotAskedToPinMemoryForEachPeer) {
 
 std::string topology_after_init() {
   with_net([](Scope&, Net&) {});
-  return concat(std::ifstream(*environment::get("NCCL_TOPO_FILE")).rdbuf());
+  return (std::ostringstream() << std::ifstream(*environment::get("NCCL_TOPO_FILE")).rdbuf()).str();
 }
 
 TEST(EfaSettings, TheUsersTopologyWinsAndAnInheritedOneIsMadeAnew) {
@@ -266,7 +267,8 @@ TEST(EfaSettings, TheTopologyHasTheHostsHashAsEachNcclComputesIt) {
     release_of_nccl = release;
     const std::string topology = topology_after_init();
     release_of_nccl = 0;
-    EXPECT_THAT(topology, AllOf(HasSubstr(concat("<cpu host_hash=\"", hash, "\" numaid")), Not(HasSubstr("<cpu n"))));
+    EXPECT_THAT(topology,
+                AllOf(HasSubstr(fmt::format("<cpu host_hash=\"{}\" numaid", hash)), Not(HasSubstr("<cpu n"))));
   }
 }
 

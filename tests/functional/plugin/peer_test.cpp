@@ -86,7 +86,7 @@ TEST(Peers, ThatDieFailAWaitingReceiveButNotTheClose) {
     peer.kill();
     EXPECT_THAT(
         failure_of([&] { exchange(link, {}, short_script()); }),
-        AllOf(HasSubstr(returned(Result::remote_error)), HasSubstr(concat("peer ", host.data(), " (pid ")),
+        AllOf(HasSubstr(returned(Result::remote_error)), HasSubstr(fmt::format("peer {} (pid ", host.data())),
               testing::ContainsRegex("process (has|seems to have|may have) ended"), Not(HasSubstr("clean-up"))));
   });
 }

@@ -242,8 +242,9 @@ TEST(Resources, AFailureToReleaseIsLoggedAndReturnedAndTheRestIsReleased) {
                                    {FI_CLASS_DOMAIN, "a domain"},
                                    {FI_CLASS_FABRIC, "a fabric"}}) {
     const auto get_stuck = [stuck = kind](Scope&, Net&, const Link&) { fabric_spy().stuck_class = stuck; };
-    EXPECT_THAT(failure_of([&] { with_link(get_stuck); }),
-                AllOf(HasSubstr("finalize " + returned(Result::system_error)), HasSubstr(concat("release ", name))));
+    EXPECT_THAT(
+        failure_of([&] { with_link(get_stuck); }),
+        AllOf(HasSubstr("finalize " + returned(Result::system_error)), HasSubstr(fmt::format("release {}", name))));
     fabric_spy().stuck_class = FI_CLASS_UNSPEC;
     EXPECT_EQ(fabric_spy().objects, 0);
   }

@@ -91,7 +91,7 @@ class Stream {
     const std::span bytes = target_.bytes.subspan(offset_of(received_), size);
     inspect(link_.receive.memory, bytes, [&](std::span<const std::byte> landed) {
       if ((size != size_of(received_) && !has_received_last_) || first_mismatch(landed, received_) != size)
-        throw std::runtime_error(concat("message ", received_, " is wrong"));
+        throw std::runtime_error(fmt::format("message {} is wrong", received_));
     });
     edit(link_.receive.memory, bytes, wipe);
     ++received_;

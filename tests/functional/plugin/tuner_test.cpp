@@ -25,7 +25,7 @@ class ProfileFile {
   ProfileFile& operator=(const ProfileFile&) = delete;
   ~ProfileFile() { std::remove(path.c_str()); }
 
-  const std::string path = concat(testing::TempDir(), "railyard-", getpid(), ".toml");
+  const std::string path = fmt::format("{}railyard-{}.toml", testing::TempDir(), getpid());
 
  private:
   Variable variable_{"OFI_NCCL_TUNER_PROFILE", path.c_str()};
@@ -248,7 +248,7 @@ TEST(Tuning, RanksWithDifferentProfilesFailToConnectAndNameBoth) {
       Accepting accepting(scope, net, 0);
       channel.put(accepting.handle);
       const std::string failure = failure_of([&] { drive("accepting", accepting); });
-      if (failure.find(concat("(pid ", getppid(), ") has none")) == std::string::npos)
+      if (failure.find(fmt::format("(pid {}) has none", getppid())) == std::string::npos)
         throw std::runtime_error(failure);
     });
   });
@@ -258,8 +258,8 @@ TEST(Tuning, RanksWithDifferentProfilesFailToConnectAndNameBoth) {
     peer.channel.get(connecting.handle);
     EXPECT_THAT(failure_of([&] { drive("connecting", connecting); }),
                 AllOf(HasSubstr(returned(Result::invalid_usage)),
-                      testing::ContainsRegex(concat(
-                          "pid ", getpid(), ". has the tuner profile none and .*pid [0-9]+. has [0-9a-f]{16}"))));
+                      testing::ContainsRegex(fmt::format(
+                          "pid {}. has the tuner profile none and .*pid [0-9]+. has [0-9a-f]{{16}}", getpid()))));
   });
   EXPECT_EQ(peer.wait(), 0);
 }

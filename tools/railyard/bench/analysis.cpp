@@ -17,7 +17,7 @@ const probe::Gauge::Rail& rail_at(const Outcome& outcome, End end) {
   return outcome.hosts[end.host].nics.rails[end.rail];
 }
 std::string place_of(const Outcome& outcome, End end) {
-  return concat(rail_at(outcome, end).name, " on ", host_at(outcome, end));
+  return fmt::format("{} on {}", rail_at(outcome, end).name, host_at(outcome, end));
 }
 
 std::string rate_text(double gbps) { return decimal(gbps, gbps < 1 ? 3 : gbps < 100 ? 2 : 1); }
@@ -71,13 +71,14 @@ class Judge {
     for (const auto& [host, ends] : guilty) {
       const std::size_t rails = outcome_.hosts[host].nics.rails.size();
       if (ends.size() == rails) {
-        outcome_.blame_host(
-            outcome_.hosts[host].name,
-            concat(" is at fault on every rail. ", rail_at(outcome_, ends[0]).name, " ", symptom(*bad_[ends[0]][0])));
+        outcome_.blame_host(outcome_.hosts[host].name,
+                            fmt::format(" is at fault on every rail. {} {}", rail_at(outcome_, ends[0]).name,
+                                        symptom(*bad_[ends[0]][0])));
       }
       for (const End end : ends) {
         for (const Link* link : bad_[end]) unexplained_.erase(link);
-        if (ends.size() < rails) blame_rail(concat(place_of(outcome_, end), " ", symptom(*bad_[end][0])), {end});
+        if (ends.size() < rails)
+          blame_rail(fmt::format("{} {}", place_of(outcome_, end), symptom(*bad_[end][0])), {end});
       }
     }
   }
@@ -86,17 +87,17 @@ class Judge {
     if (sound_.empty() && unexplained_.size() > 1 &&
         std::ranges::none_of(unexplained_, [](const Link* link) { return link->is_measured(); })) {
       outcome_.findings.push_back({"rail", Verdict::failure,
-                                   concat("no rail works. ", (*unexplained_.begin())->error,
-                                          ". On EC2 the hosts must share a zone, and a security group that allows all "
-                                          "traffic to and from itself")});
+                                   fmt::format("no rail works. {}. On EC2 the hosts must share a zone, and a security "
+                                               "group that allows all traffic to and from itself",
+                                               (*unexplained_.begin())->error)});
       return;
     }
     for (const Link* link : unexplained_) {
       const auto [one, other] = link->ends;
-      blame_rail(
-          concat("the link between ", place_of(outcome_, one), " and ", place_of(outcome_, other), " ", symptom(*link),
-                 outcome_.hosts.size() == 2 ? ". A third host would show which end is at fault" : ""),
-          {one, other});
+      blame_rail(fmt::format("the link between {} and {} {}{}", place_of(outcome_, one), place_of(outcome_, other),
+                             symptom(*link),
+                             outcome_.hosts.size() == 2 ? ". A third host would show which end is at fault" : ""),
+                 {one, other});
     }
   }
 
@@ -106,9 +107,9 @@ class Judge {
     for (const Link& link : outcome_.links) {
       if (!link.is_measured() || link.latency_us() < kLate * standard_.latency_us()) continue;
       outcome_.findings.push_back({"latency", Verdict::warning,
-                                   concat(decimal(link.latency_us(), 1), " us between ",
-                                          place_of(outcome_, link.ends[0]), " and ", place_of(outcome_, link.ends[1]),
-                                          ", against ", decimal(standard_.latency_us(), 1), " us elsewhere")});
+                                   fmt::format("{} us between {} and {}, against {} us elsewhere",
+                                               decimal(link.latency_us(), 1), place_of(outcome_, link.ends[0]),
+                                               place_of(outcome_, link.ends[1]), decimal(standard_.latency_us(), 1))});
     }
   }
 
@@ -127,10 +128,10 @@ class Judge {
   std::string symptom(const Link& link) const {
     if (!link.error.empty()) return "does not work. " + link.error;
     const std::size_t side = link.from[0].gbps <= link.from[1].gbps ? 0 : 1;
-    return concat("is slow: ", rate_text(link.gbps()), " Gb/s from ", host_at(outcome_, link.ends[side]), " to ",
-                  host_at(outcome_, link.ends[1 - side]), ", against ",
-                  link.gbps() < options_.least_gbps ? concat(options_.least_gbps, " (--min-gbps)")
-                                                    : rate_text(standard_.gbps(link)) + " elsewhere");
+    return fmt::format("is slow: {} Gb/s from {} to {}, against {}", rate_text(link.gbps()),
+                       host_at(outcome_, link.ends[side]), host_at(outcome_, link.ends[1 - side]),
+                       link.gbps() < options_.least_gbps ? fmt::format("{:g} (--min-gbps)", options_.least_gbps)
+                                                         : rate_text(standard_.gbps(link)) + " elsewhere");
   }
 
   void blame_rail(const std::string& text, std::initializer_list<End> ends) {
@@ -201,8 +202,8 @@ std::string as_text(const Outcome& outcome, const std::vector<bool>& slow) {
                     figure(rate_text(link.from[0].gbps)), figure(rate_text(link.from[1].gbps)),
                     state_of(link, slow[at])});
   }
-  return concat(rows.size() > 1 ? table("llllrrrl", rows) + "\n" : "",
-                is_whole ? "" : "Only --json lists the links that are sound.\n", text_of(outcome.findings));
+  return fmt::format("{}{}{}", rows.size() > 1 ? table("llllrrrl", rows) + "\n" : "",
+                     is_whole ? "" : "Only --json lists the links that are sound.\n", text_of(outcome.findings));
 }
 
 }  // namespace
@@ -229,9 +230,9 @@ void judge(Outcome& outcome, const BenchOptions& options) {
   outcome.findings.push_back(
       {"rail", Verdict::ok,
        outcome.links.size() == 1
-           ? concat("the one link carries ", rate_text(least.gbps()), " Gb/s. Only --min-gbps can call it slow")
-           : concat("all ", outcome.links.size(), " links between ", outcome.hosts.size(), " hosts carry ",
-                    rate_text(least.gbps()), " to ", rate_text(most.gbps()), " Gb/s")});
+           ? fmt::format("the one link carries {} Gb/s. Only --min-gbps can call it slow", rate_text(least.gbps()))
+           : fmt::format("all {} links between {} hosts carry {} to {} Gb/s", outcome.links.size(),
+                         outcome.hosts.size(), rate_text(least.gbps()), rate_text(most.gbps()))});
 }
 
 std::string report(const Outcome& outcome, const BenchOptions& options, bool json) {

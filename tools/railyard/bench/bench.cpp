@@ -20,11 +20,14 @@ Status lead_or_serve(BenchOptions options, const std::string& server, const std:
       listener = std::move(*own);
       if (!listener) leader = connect_to(server, options.port, deadline);
     } catch (const std::runtime_error& error) {
-      const std::string cause = concat(server, ", port ", options.port, ": ", error.what());
+      const std::string cause = fmt::format("{}, port {}: {}", server, options.port, error.what());
       std::this_thread::sleep_for(std::chrono::milliseconds(100));
       if (in({}) > deadline) {
-        return make_error(Fault::remote, "no leader within ", options.wait_seconds, " s (--wait) at ", cause,
-                          ". That host must run `railyard bench` too, and let this one reach that TCP port");
+        return make_error(
+            Fault::remote,
+            "no leader within {:g} s (--wait) at {}. That host must run `railyard bench` too, and let this "
+            "one reach that TCP port",
+            options.wait_seconds, cause);
       }
       if (in({}) > notice) {
         std::fprintf(stderr, "railyard: still trying %s\n", plain(cause).c_str());
@@ -46,7 +49,7 @@ Status run_bench(BenchOptions options) {
   const std::string address(trim(options.listen_address));
   const std::string server(trim(options.server.empty() && rank ? rank->first_host : options.server));
   if (server.empty() && address.empty()) {
-    return make_error(Fault::argument,
+    return make_error(Fault::argument, "{}",
                       rank ? "this launcher does not tell a rank where the others are. Name any one of the job's "
                              "hosts: railyard bench HOST"
                            : "it takes two hosts or more. Run `srun -N 2 railyard bench`, or `railyard bench HOST` on "
@@ -57,8 +60,7 @@ Status run_bench(BenchOptions options) {
   options.secret = *secret;
   if (!address.empty()) {
     Socket listener = listen_at(address, options.port);
-    if (!listener)
-      return make_error(Fault::system, "port ", options.port, " is in use. Give every host another --port");
+    if (!listener) return make_error(Fault::system, "port {} is in use. Give every host another --port", options.port);
     return bench::lead(std::move(listener), options, rank);
   }
 

@@ -22,8 +22,8 @@ constexpr std::size_t kLongestLine = 1 << 16;
 
 [[noreturn]] void throw_errno(const std::string& what) {
   const int code = errno;
-  throw std::runtime_error(
-      concat(what, ": ", describe_errno(code), code == EMFILE ? ". Raise the limit on open files (ulimit -n)" : ""));
+  throw std::runtime_error(fmt::format("{}: {}{}", what, describe_errno(code),
+                                       code == EMFILE ? ". Raise the limit on open files (ulimit -n)" : ""));
 }
 
 // False if the deadline comes first.
@@ -46,8 +46,8 @@ Addresses resolve(const std::string& host, int port) {
   addrinfo hints{};
   hints.ai_socktype = SOCK_STREAM;
   addrinfo* first = nullptr;
-  const int code = getaddrinfo(host.c_str(), concat(port).c_str(), &hints, &first);
-  if (code != 0) throw std::runtime_error(concat("its name cannot be looked up: ", gai_strerror(code)));
+  const int code = getaddrinfo(host.c_str(), fmt::format("{}", port).c_str(), &hints, &first);
+  if (code != 0) throw std::runtime_error(fmt::format("its name cannot be looked up: {}", gai_strerror(code)));
   return {first, freeaddrinfo};
 }
 
@@ -145,7 +145,7 @@ Message Channel::receive(Deadline deadline) {
 Socket listen_at(const std::string& address, int port) try {
   return bind_and_listen(*resolve(address, port));
 } catch (const std::runtime_error& error) {
-  throw std::runtime_error(concat(address, ": ", error.what(), ". Give one of this host's addresses"));
+  throw std::runtime_error(fmt::format("{}: {}. Give one of this host's addresses", address, error.what()));
 }
 
 Result<Socket> listen_as(const std::string& host, int port) {
@@ -162,9 +162,10 @@ Result<Socket> listen_as(const std::string& host, int port) {
     }
   }
   if (!is_on_loopback) return Socket();
-  return make_error(Fault::usage, "this host knows ", host,
-                    " only by a loopback address, such as Debian's 127.0.1.1, which other hosts cannot reach. Give all "
-                    "of them its address: railyard bench ADDRESS");
+  return make_error(Fault::usage,
+                    "this host knows {} only by a loopback address, such as Debian's 127.0.1.1, which other hosts "
+                    "cannot reach. Give all of them its address: railyard bench ADDRESS",
+                    host);
 }
 
 Socket accept_from(const Socket& listener) {

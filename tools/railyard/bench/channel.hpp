@@ -49,7 +49,7 @@ struct Message {
 
 template <class... Fields>
 Message message(const Fields&... fields) {
-  return {{concat(fields)...}};
+  return {{to_text(fields)...}};
 }
 
 class Channel {

@@ -39,8 +39,8 @@ Message greeting(const std::optional<Rank>& rank, const char* report_format) {
   std::error_code ignored;
   const std::string network = std::filesystem::read_symlink("/proc/self/ns/net", ignored);
   return message(Greeting::kMark, Greeting::kProtocol, PACKAGE_VERSION, rank ? rank->job : "",
-                 rank ? concat(rank->number) : "", name.data(), concat(name.data(), boot ? *boot : "", network),
-                 report_format, make_nonce());
+                 rank ? fmt::format("{}", rank->number) : "", name.data(),
+                 fmt::format("{}{}{}", name.data(), boot ? *boot : "", network), report_format, make_nonce());
 }
 
 class Member {
@@ -62,7 +62,7 @@ class Member {
       }
     }
     json_ ? print_json_text(report_) : static_cast<void>(std::fputs(report_.c_str(), stdout));
-    return verdict_.empty() ? Status{} : make_error(Fault::remote, verdict_);
+    return verdict_.empty() ? Status{} : make_error(Fault::remote, "{}", verdict_);
   }
 
   bool has_verdict() const { return !verdict_.empty(); }
@@ -75,7 +75,7 @@ class Member {
     const auto ask = [&](const Message& question, std::string_view expected) -> Result<Message> {
       leader_.send(question);
       Message answer = leader_.receive(deadline);
-      if (answer.text(0) == "refused") return make_error(Fault::usage, "the leader refuses: ", answer.text(1));
+      if (answer.text(0) == "refused") return make_error(Fault::usage, "the leader refuses: {}", answer.text(1));
       if (answer.text(0) != expected)
         throw std::runtime_error("it is not `railyard bench`. Give every host another --port");
       return answer;
@@ -85,8 +85,8 @@ class Member {
     const Challenge challenge{greeting.text(Greeting::nonce), challenged->text(1)};
     Result<Message> welcome = ask(message("proof", challenge.proof(secret, "member")), "welcome");
     if (!welcome || challenge.accepts(secret, "leader", welcome->text(2))) return welcome;
-    return make_error(Fault::usage, "the leader does not have this host's ", kSecretVariable,
-                      ". Something else may be using its port");
+    return make_error(Fault::usage, "the leader does not have this host's {}. Something else may be using its port",
+                      kSecretVariable);
   }
 
   Message next_order() {
@@ -113,7 +113,7 @@ class Member {
     Message reply = message("done");
     if (verb == "open") {
       for (const std::byte byte : gauge_->open(order.number<std::size_t>(2, 0, kMostRails)))
-        reply.fields.push_back(concat(std::to_integer<int>(byte)));
+        reply.fields.push_back(fmt::format("{}", std::to_integer<int>(byte)));
     } else if (verb == "meet") {
       std::vector<std::byte> card;
       for (std::size_t at = 2; at < order.fields.size(); ++at) card.push_back(std::byte(order.number(at, 0, 255)));
@@ -150,7 +150,7 @@ class Member {
     const probe::Gauge::Description nics = gauge_->describe();
     Message reply = message("done", nics.libfabric, nics.provider, nics.fabric_id);
     for (const auto& [name, speed_mbps] : nics.rails)
-      reply.fields.insert(reply.fields.end(), {name, concat(speed_mbps)});
+      reply.fields.insert(reply.fields.end(), {name, fmt::format("{}", speed_mbps)});
     return reply;
   }
 
@@ -174,8 +174,8 @@ void serve(Channel leader, const BenchOptions& options, const std::optional<Rank
     const char* const format = json ? "json" : "text";
     status = member.run(greeting(rank, prints ? format : "none"), options.secret, Seconds(options.wait_seconds));
   } catch (const std::runtime_error& error) {
-    status = make_error(Fault::remote, "lost the leader at ", options.server.empty() ? "this host" : options.server,
-                        ", port ", options.port, ": ", error.what());
+    status = make_error(Fault::remote, "lost the leader at {}, port {}: {}",
+                        options.server.empty() ? "this host" : options.server, options.port, error.what());
   }
   // Under a launcher the leader speaks for all.
   std::_Exit(!prints && member.has_verdict() ? EXIT_FAILURE : conclude(status, json));

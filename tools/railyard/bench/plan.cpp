@@ -19,7 +19,7 @@ const Host& typical(const Outcome& outcome, const std::vector<std::size_t>& host
 }
 
 std::string software_of(const Host& host) {
-  return concat("Railyard ", host.version, " on libfabric ", host.nics.libfabric);
+  return fmt::format("Railyard {} on libfabric {}", host.version, host.nics.libfabric);
 }
 
 bool has_rail(const Host& host, const std::string& name) {
@@ -36,20 +36,20 @@ void compare_hosts(Outcome& outcome, const std::vector<std::size_t>& ring) {
     if (software_of(host) != software_of(usual)) {
       outcome.findings.push_back(
           {"host", Verdict::warning,
-           concat(host.name, " has ", software_of(host), ", and ", usual.name, " has ", software_of(usual))});
+           fmt::format("{} has {}, and {} has {}", host.name, software_of(host), usual.name, software_of(usual))});
     }
     if (host.nics.rails.size() == fullest.nics.rails.size()) continue;
     std::vector<std::string> lacking;
     for (const Rail& rail : fullest.nics.rails) {
       if (!has_rail(host, rail.name)) lacking.push_back(rail.name);
     }
-    outcome.blame_host(host.name,
-                       concat(" has ", host.nics.rails.size(), " of the ", fullest.nics.rails.size(), " rails that ",
-                              fullest.name, " has: it lacks ", join(lacking, ", "), ". Run `railyard doctor` there"));
+    outcome.blame_host(
+        host.name, fmt::format(" has {} of the {} rails that {} has: it lacks {}. Run `railyard doctor` there",
+                               host.nics.rails.size(), fullest.nics.rails.size(), fullest.name, join(lacking, ", ")));
   }
   if (!usual.nics.provider.starts_with("efa"))
     outcome.findings.push_back(
-        {"start", Verdict::warning, concat("the provider is ", usual.nics.provider, ", not EFA")});
+        {"start", Verdict::warning, fmt::format("the provider is {}, not EFA", usual.nics.provider)});
 }
 
 // By position, as the plugin does. Where a NIC is missing that would shift the rest, so names come first there.
@@ -80,10 +80,10 @@ void plan(Outcome& outcome) {
   std::erase_if(ring, [&](std::size_t number) {
     const Host& host = outcome.hosts[number];
     if (host.nics.fabric_id == usual.nics.fabric_id) return false;
-    outcome.blame_host(host.name,
-                       concat(" cannot talk to ", usual.name, ": it has ", host.nics.provider, " of libfabric ",
-                              host.nics.libfabric, ", against ", usual.nics.provider, " of ", usual.nics.libfabric,
-                              ". Give both the same libfabric, FI_ variables and OFI_NCCL_FAILOVER"));
+    outcome.blame_host(host.name, fmt::format(" cannot talk to {}: it has {} of libfabric {}, against {} of {}. Give "
+                                              "both the same libfabric, FI_ variables and OFI_NCCL_FAILOVER",
+                                              usual.name, host.nics.provider, host.nics.libfabric, usual.nics.provider,
+                                              usual.nics.libfabric));
     return true;
   });
   compare_hosts(outcome, ring);

@@ -46,8 +46,9 @@ Result<std::optional<Rank>> own_rank() {
     const auto number = parse_number<std::size_t>(number_text);
     const auto count = parse_number<std::size_t>(count_text);
     if (!number || !count || *number >= *count || *count > kMostRanks) {
-      return make_error(Fault::usage, launcher.rank, "=", number_text, " and ", launcher.count, "=", count_text,
-                        " are not a rank of a job of up to ", kMostRanks, ". Unset them, or give --hosts");
+      return make_error(Fault::usage,
+                        "{}={} and {}={} are not a rank of a job of up to {}. Unset them, or give --hosts",
+                        launcher.rank, number_text, launcher.count, count_text, kMostRanks);
     }
     if (*count == 1) break;
     const bool is_step = &launcher == &kLaunchers.back();

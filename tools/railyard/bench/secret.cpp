@@ -11,20 +11,22 @@ Result<std::string> read_secret() {
   constexpr std::size_t kShortest = 16;
   const std::string secret(trim(environment::get(kSecretVariable).value_or("")));
   if (secret.size() >= kShortest) return secret;
-  return make_error(Fault::usage, kSecretVariable, secret.empty() ? " is not set" : " is too short",
-                    ". Give all hosts the same one, of at least ", kShortest, " characters: export ", kSecretVariable,
-                    "=$(openssl rand -hex 16), and with mpirun add -x ", kSecretVariable);
+  return make_error(Fault::usage,
+                    "{}{}. Give all hosts the same one, of at least {} characters: export {}=$(openssl rand -hex 16), "
+                    "and with mpirun add -x {}",
+                    kSecretVariable, secret.empty() ? " is not set" : " is too short", kShortest, kSecretVariable,
+                    kSecretVariable);
 }
 
 std::string make_nonce() {
   std::array<std::uint64_t, 2> bits{};
   if (getentropy(bits.data(), sizeof bits) != 0)
     throw std::runtime_error("the kernel gives no random numbers: " + describe_errno(errno));
-  return concat(bits[0], "-", bits[1]);
+  return fmt::format("{}-{}", bits[0], bits[1]);
 }
 
 std::string Challenge::proof(std::string_view secret, std::string_view role) const {
-  const std::string text = concat(role, "\t", member_nonce, "\t", leader_nonce);
+  const std::string text = fmt::format("{}\t{}\t{}", role, member_nonce, leader_nonce);
   const auto bytes = [](std::string_view of) { return reinterpret_cast<const unsigned char*>(of.data()); };
   crypto_auth_hmacsha256_state state;
   crypto_auth_hmacsha256_init(&state, bytes(secret), secret.size());

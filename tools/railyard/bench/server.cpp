@@ -10,6 +10,7 @@
 #include <deque>
 #include <map>
 #include <set>
+#include <sstream>
 
 #include "config.h"
 #include "railyard/bench/bench.hpp"
@@ -86,7 +87,7 @@ class Leader {
     // CUDA can take long to start.
     for (const auto& [host, reply] : exchange(orders, Seconds(options_.wait_seconds) + step_time())) {
       if (reply.text(0) != "done") {
-        outcome_.blame_host(name_of(host), concat(" cannot use its NICs: ", reply.text(1)));
+        outcome_.blame_host(name_of(host), fmt::format(" cannot use its NICs: {}", reply.text(1)));
         continue;
       }
       read_from(host, [&, &fields = reply, &nics = outcome_.hosts[host].nics] {
@@ -146,7 +147,7 @@ class Leader {
         continue;  // Its rails were measured, and it will say for itself that it lost the leader.
       }
     }
-    return verdict.empty() ? Status{} : make_error(Fault::system, verdict);
+    return verdict.empty() ? Status{} : make_error(Fault::system, "{}", verdict);
   }
 
  private:
@@ -175,16 +176,17 @@ class Leader {
       if (said.text(0) == "proof" && caller.challenge->accepts(options_.secret, "member", said.text(1))) {
         admit(caller.channel, caller.greeting, caller.challenge->proof(options_.secret, "leader"));
       } else {
-        refuse(caller, concat(" has another ", kSecretVariable, " than the leader. Give all hosts the same"));
+        refuse(caller, fmt::format(" has another {} than the leader. Give all hosts the same", kSecretVariable));
       }
       return true;
     }
     if (said.text(Greeting::mark) != Greeting::kMark) return true;
     caller.greeting = said;
     if (said.text(Greeting::protocol) != Greeting::kProtocol) {
-      refuse(caller, concat(" has Railyard ", said.text(Greeting::version).substr(0, kLongestName),
-                            ", whose bench cannot work with the leader's ", PACKAGE_VERSION,
-                            ". Install one release on all hosts"));
+      refuse(caller,
+             fmt::format(
+                 " has Railyard {}, whose bench cannot work with the leader's {}. Install one release on all hosts",
+                 said.text(Greeting::version).substr(0, kLongestName), PACKAGE_VERSION));
       return true;
     }
     caller.challenge = {said.text(Greeting::nonce), make_nonce()};
@@ -219,14 +221,14 @@ class Leader {
     if (arrived_.size() == expected_) return;
     std::vector<std::string> ranks;
     for (std::size_t rank = 0; rank_ && rank < expected_ && ranks.size() <= kMostNamed; ++rank) {
-      if (!arrived_.contains(rank)) ranks.push_back(ranks.size() < kMostNamed ? concat(rank) : "and more");
+      if (!arrived_.contains(rank)) ranks.push_back(ranks.size() < kMostNamed ? fmt::format("{}", rank) : "and more");
     }
     outcome_.findings.push_back(
         {"start", Verdict::failure,
-         concat("only ", arrived_.size(), " of ", expected_, " processes came within ", options_.wait_seconds,
-                " s (--wait)", ranks.empty() ? "" : ". Missing ranks: ", join(ranks, ", "),
-                ". Each must reach TCP port ", options_.port, " on ", name_of(0),
-                last_refusal_.empty() ? "" : ". A caller was refused: ", last_refusal_)});
+         fmt::format("only {} of {} processes came within {:g} s (--wait){}{}. Each must reach TCP port {} on {}{}{}",
+                     arrived_.size(), expected_, options_.wait_seconds,
+                     ranks.empty() ? "" : ". Missing ranks: ", join(ranks, ", "), options_.port, name_of(0),
+                     last_refusal_.empty() ? "" : ". A caller was refused: ", last_refusal_)});
   }
 
   // Processes of one host would measure each other's load, so one works for each and the rest idle.
@@ -249,7 +251,7 @@ class Leader {
     for (std::size_t host = 0; host < count; ++host) ++uses[name_of(host)];
     for (std::size_t at = 0; at < members_.size(); ++at) {
       Joined& member = members_[at];
-      if (at >= count || uses[member.name] > 1) member.name += concat("#", member.rank);
+      if (at >= count || uses[member.name] > 1) member.name += fmt::format("#{}", member.rank);
       if (at < count) outcome_.hosts.push_back({member.name, member.version, {}});
     }
   }
@@ -262,7 +264,7 @@ class Leader {
       action();
     } catch (const std::runtime_error& error) {
       outcome_.blame_host(name_of(member),
-                          concat(" was lost: ", error.what(), ". Look at its output, and at dmesg there"));
+                          fmt::format(" was lost: {}. Look at its output, and at dmesg there", error.what()));
       members_[member].channel = Channel();
     }
   }
@@ -271,7 +273,7 @@ class Leader {
   Orders exchange(const Orders& orders, Seconds time) {
     for (std::size_t member = 0; member < members_.size(); ++member) {
       Message order = orders.contains(member) ? orders.at(member) : message("rest");
-      order.fields.insert(order.fields.begin() + 1, concat(time.count()));
+      order.fields.insert(order.fields.begin() + 1, fmt::format("{:g}", time.count()));
       read_from(member, [&] { members_[member].channel.send(order); });
     }
     const Deadline deadline = in(time);
@@ -324,7 +326,7 @@ class Leader {
       for (const std::size_t side : sides) {
         const auto reply = replies.find(link->ends[side].host);
         if (reply == replies.end() || reply->second.text(0) == "done" || !link->error.empty()) continue;
-        link->error = concat(name_of(reply->first), " says: ", reply->second.text(1));
+        link->error = fmt::format("{} says: {}", name_of(reply->first), reply->second.text(1));
         if (orders[reply->first].text(0) == "open") link->culprit = side;
       }
     }

@@ -106,8 +106,8 @@ class HostGauge final : public Gauge {
     if (has_ended) return;
     throw std::runtime_error(
         station_->arrivals == arrivals_before_
-            ? concat("no write was answered within ", patience_.count(), " s")
-            : concat("writes were answered at first, but then not within ", patience_.count(), " s"));
+            ? fmt::format("no write was answered within {:g} s", patience_.count())
+            : fmt::format("writes were answered at first, but then not within {:g} s", patience_.count()));
   }
 
   bool post(unsigned slot, std::size_t length) {

@@ -35,18 +35,19 @@ Result<const probe::Probe*> load_probe() {
   keep_failures_from_ending_the_process();
   const auto file = library_folder() / kModule;
   if (!exists(file))
-    return make_error(Fault::system, file.string(),
-                      " is missing. Install Railyard again, and move its folders only together");
+    return make_error(Fault::system, "{} is missing. Install Railyard again, and move its folders only together",
+                      file.string());
   void* const module = dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL);
   void* const entry = module == nullptr ? nullptr : dlsym(module, probe::kProbeSymbol);
   if (entry == nullptr) {
-    return make_error(Fault::system, printable(dlerror()),
-                      ". Railyard needs libfabric 1.17 or later, from /opt/amazon/efa/lib on EC2, and hwloc 2. Install "
-                      "what is missing, or put its folder on LD_LIBRARY_PATH");
+    return make_error(Fault::system,
+                      "{}. Railyard needs libfabric 1.17 or later, from /opt/amazon/efa/lib on EC2, and hwloc 2. "
+                      "Install what is missing, or put its folder on LD_LIBRARY_PATH",
+                      printable(dlerror()));
   }
   const probe::Probe* probe = reinterpret_cast<const probe::Probe* (*)()>(entry)();
   if (probe->version != std::string_view(PACKAGE_VERSION))
-    return make_error(Fault::system, file.string(), " is of Railyard ", probe->version, ". Install one release whole");
+    return make_error(Fault::system, "{} is of Railyard {}. Install one release whole", file.string(), probe->version);
   return probe;
 }
 

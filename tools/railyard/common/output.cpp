@@ -4,7 +4,6 @@
 #include <array>
 #include <bit>
 #include <cstdio>
-#include <iomanip>
 #include <nlohmann/json.hpp>
 
 namespace railyard::cli {
@@ -89,14 +88,14 @@ std::string table(std::string_view alignment, const std::vector<std::vector<std:
     for (std::size_t at = 0; at < row.size(); ++at) {
       const std::string cell = plain(row[at]);
       const std::string padding(widths[at] - width_of(cell), ' ');
-      text += concat(alignment[at] == 'r' ? padding + cell : cell + padding, "  ");
+      text += fmt::format("{}  ", alignment[at] == 'r' ? padding + cell : cell + padding);
     }
     text.erase(text.find_last_not_of(' ') + 1) += '\n';
   }
   return text;
 }
 
-std::string decimal(double number, int places) { return concat(std::fixed, std::setprecision(places), number); }
+std::string decimal(double number, int places) { return fmt::format("{:.{}f}", number, places); }
 
 int conclude(const Status& status, bool json) {
   if (!status && json && !has_printed_json) print(Json::Object{{"ok", false}, {"error", status.error().text}});

@@ -60,7 +60,7 @@ bool start(const NetTable& table, Findings& findings) {
   const auto network = environment::get("NCCL_NET");
   if (network && !same_ignoring_case(*network, table.name)) {
     findings.push_back({"settings", Verdict::failure,
-                        concat("NCCL_NET=\"", *network, "\" chooses another network. Set it to Libfabric")});
+                        fmt::format("NCCL_NET=\"{}\" chooses another network. Set it to Libfabric", *network)});
   }
   void* context = nullptr;
   nccl::CommConfig config{};
@@ -81,10 +81,11 @@ void check_settings(Findings& findings, bool plugin_will) {
     if (!loaded.status) findings.push_back({"settings", Verdict::failure, loaded.status.error().text});
   }
   if (environment::get("NCCL_NET")) return;
-  findings.push_back({"settings", Verdict::warning,
-                      concat("on a host where the plugin ",
-                             loaded.values.require_efa == false ? "cannot start" : "is missing or does not load",
-                             ", NCCL falls back to sockets. Set NCCL_NET=Libfabric to make that an error")});
+  findings.push_back(
+      {"settings", Verdict::warning,
+       fmt::format(
+           "on a host where the plugin {}, NCCL falls back to sockets. Set NCCL_NET=Libfabric to make that an error",
+           loaded.values.require_efa == false ? "cannot start" : "is missing or does not load")});
 }
 
 void check_limits(Findings& findings) {
@@ -97,8 +98,8 @@ void check_limits(Findings& findings) {
     if (other_makers.contains(entry.path())) continue;
     if (entry.path().filename().string().starts_with("uverbs") && access(entry.path().c_str(), R_OK | W_OK) != 0) {
       findings.push_back({"devices", Verdict::failure,
-                          concat("this user cannot open ", entry.path().string(),
-                                 ". It should have mode 666: see /etc/udev/rules.d")});
+                          fmt::format("this user cannot open {}. It should have mode 666: see /etc/udev/rules.d",
+                                      entry.path().string())});
     }
   }
   rlimit locked{};
@@ -106,9 +107,9 @@ void check_limits(Findings& findings) {
   const bool is_unlimited = locked.rlim_cur == RLIM_INFINITY;
   findings.push_back({"memlock", is_unlimited ? Verdict::ok : Verdict::warning,
                       is_unlimited ? "locked memory is unlimited"
-                                   : concat("locked memory is limited to ", size_text(locked.rlim_cur),
-                                            ", which registrations count against. Set `ulimit -l unlimited`, or for a "
-                                            "container --ulimit memlock=-1")});
+                                   : fmt::format("locked memory is limited to {}, which registrations count against. "
+                                                 "Set `ulimit -l unlimited`, or for a container --ulimit memlock=-1",
+                                                 size_text(locked.rlim_cur))});
 }
 
 void examine(Findings& findings) {
@@ -131,7 +132,7 @@ Status doctor(const Origins& origins, bool json) {
   std::map<std::string, std::vector<std::string>> names_by_file;
   for (const auto& [name, file] : origins) names_by_file[file].push_back(name);
   for (const auto& [file, names] : names_by_file)
-    findings.push_back({"settings", Verdict::ok, concat(file, " sets ", join(names, ", "))});
+    findings.push_back({"settings", Verdict::ok, fmt::format("{} sets {}", file, join(names, ", "))});
   examine(findings);
   print(findings, json);
   if (has_failure(findings)) return make_error(Fault::system, "NCCL will not run well on EFA here");

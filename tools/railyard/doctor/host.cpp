@@ -40,11 +40,11 @@ Findings shortfalls(const plugin::Host& host) {
                         started.error().text + ". Install NVIDIA's driver, and give the job or container its GPUs"});
   }
   if (const std::size_t used = nics_in_use(host).size(), needed = nics_needed(host); used < needed) {
-    findings.push_back({"nics", Verdict::failure,
-                        concat("a job would use ", used, " of the ", needed, " EFA devices that its GPUs have on ",
-                               host.instance.family,
-                               ". Attach all at launch, pass them to the container, and unset FI_EFA_IFACE, "
-                               "OFI_NCCL_DEVICES and OFI_NCCL_FORCE_NUM_RAILS")});
+    findings.push_back(
+        {"nics", Verdict::failure,
+         fmt::format("a job would use {} of the {} EFA devices that its GPUs have on {}. Attach all at launch, pass "
+                     "them to the container, and unset FI_EFA_IFACE, OFI_NCCL_DEVICES and OFI_NCCL_FORCE_NUM_RAILS",
+                     used, needed, host.instance.family)});
   }
   if (lacks_native_writes(host)) {
     findings.push_back({"nics", Verdict::failure,
@@ -80,7 +80,7 @@ Findings try_rails() try {
   if (!host->provider.quirks.is_efa) {
     return {
         {"rails", Verdict::failure,
-         concat("the plugin would use the provider ", host->provider.name, ". That is not EFA: unset FI_PROVIDER")}};
+         fmt::format("the plugin would use the provider {}. That is not EFA: unset FI_PROVIDER", host->provider.name)}};
   }
   Findings findings = shortfalls(*host);
   sound_nics(*host, findings);

@@ -26,7 +26,7 @@ std::string file_of(void* library) {
 bool is_railyard(const void* library) { return library == dlopen(kPlugin, kAsNccl | RTLD_NOLOAD); }
 
 std::string remedy() {
-  return concat("Set NCCL_NET_PLUGIN=railyard, and put ", library_folder().string(), " first on LD_LIBRARY_PATH");
+  return fmt::format("Set NCCL_NET_PLUGIN=railyard, and put {} first on LD_LIBRARY_PATH", library_folder().string());
 }
 
 // As it is, and after any error as the middle of a name. An error that is not about the file itself means that it was
@@ -34,15 +34,16 @@ std::string remedy() {
 Result<void*> open_as_nccl(const std::string& kind, const std::string& value) {
   std::vector names{value};
   if (value.find('/') == std::string::npos && !(value.starts_with("lib") && value.ends_with(".so")))
-    names.push_back(concat("libnccl-", kind, "-", value, ".so"));
-  Error failure = make_error(Fault::usage, "NCCL would find no \"", join(names, "\" or \""), "\". ", remedy());
+    names.push_back(fmt::format("libnccl-{}-{}.so", kind, value));
+  Error failure = make_error(Fault::usage, "NCCL would find no \"{}\". {}", join(names, "\" or \""), remedy());
   for (const std::string& name : names) {
     if (void* library = dlopen(name.c_str(), kAsNccl)) return library;
     const std::string error = dlerror();
     if (error.starts_with(name + ": cannot open shared object file")) continue;
-    failure =
-        make_error(Fault::system, name, " is there but does not load: ", error,
-                   ". Install what it lacks, or put that on LD_LIBRARY_PATH; libfabric is in /opt/amazon/efa/lib");
+    failure = make_error(Fault::system,
+                         "{} is there but does not load: {}. Install what it lacks, or put that on LD_LIBRARY_PATH; "
+                         "libfabric is in /opt/amazon/efa/lib",
+                         name, error);
   }
   return failure;
 }
@@ -53,8 +54,8 @@ void check_tuner(probe::Findings& findings) {
   const Result<void*> library = open_as_nccl("tuner", value);
   if (library && !is_railyard(*library)) {
     findings.push_back({"tuner", Verdict::warning,
-                        concat("NCCL would take its tuner from ", file_of(*library),
-                               ". Set NCCL_TUNER_PLUGIN=railyard for Railyard's")});
+                        fmt::format("NCCL would take its tuner from {}. Set NCCL_TUNER_PLUGIN=railyard for Railyard's",
+                                    file_of(*library))});
   }
 }
 
@@ -63,9 +64,10 @@ void name_library(probe::Findings& findings, const char* check, const char* file
                   const char* if_absent, Describe describe) {
   void* const library = dlopen(file, RTLD_LAZY | RTLD_LOCAL);
   void* const address = library == nullptr ? nullptr : dlsym(library, function);
-  findings.push_back(address == nullptr
-                         ? probe::Finding{check, Verdict::skipped, concat(file, " does not load here", if_absent)}
-                         : probe::Finding{check, Verdict::ok, concat(describe(address), " from ", file_of(library))});
+  findings.push_back(
+      address == nullptr
+          ? probe::Finding{check, Verdict::skipped, fmt::format("{} does not load here{}", file, if_absent)}
+          : probe::Finding{check, Verdict::ok, fmt::format("{} from {}", describe(address), file_of(library))});
 }
 
 int ask_version(void* function) {
@@ -112,7 +114,7 @@ const NetTable* find_plugin(probe::Findings& findings) {
       continue;
     }
     if (!is_railyard(*library))
-      return fail(concat("another plugin shadows Railyard: NCCL would load ", file_of(*library), ". ", remedy()));
+      return fail(fmt::format("another plugin shadows Railyard: NCCL would load {}. {}", file_of(*library), remedy()));
     findings.push_back({"plugin", Verdict::ok, "NCCL would load " + file_of(*library)});
     check_tuner(findings);
     return static_cast<const NetTable*>(dlsym(*library, "ncclNetPlugin_v12"));
@@ -123,15 +125,15 @@ const NetTable* find_plugin(probe::Findings& findings) {
 void name_libraries(probe::Findings& findings) {
   name_library(findings, "libfabric", "libfabric.so.1", "fi_version", "", [](void* function) {
     const std::uint32_t version = reinterpret_cast<std::uint32_t (*)()>(function)();
-    return concat(version >> 16, ".", version & 0xffff);
+    return fmt::format("{}.{}", version >> 16, version & 0xffff);
   });
   name_library(findings, "nccl", "libnccl.so.2", "ncclGetVersion", ". PyTorch brings its own", [](void* function) {
     const int version = ask_version(function);
-    return concat(version / 10000, ".", version / 100 % 100, ".", version % 100);
+    return fmt::format("{}.{}.{}", version / 10000, version / 100 % 100, version % 100);
   });
   name_library(findings, "cuda", "libcuda.so.1", "cuDriverGetVersion", ", so there is no GPU", [](void* function) {
     const int version = ask_version(function);
-    return concat("a driver for ", version / 1000, ".", version / 10 % 100);
+    return fmt::format("a driver for {}.{}", version / 1000, version / 10 % 100);
   });
 }
 

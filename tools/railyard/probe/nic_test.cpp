@@ -58,14 +58,14 @@ std::vector<std::size_t> sound_nics(const plugin::Host& host, Findings& findings
       go_there_and_back(host, nic, gpu_memory);
       sound.push_back(nic);
     } catch (const std::runtime_error& error) {
-      findings.push_back(
-          {"rails", Finding::Verdict::failure, concat(host.provider.interfaces[nic].name, ": ", error.what())});
+      findings.push_back({"rails", Finding::Verdict::failure,
+                          fmt::format("{}: {}", host.provider.interfaces[nic].name, error.what())});
     }
   }
   if (sound == all) {
     findings.push_back(
         {"rails", Finding::Verdict::ok,
-         concat("writes to and from ", gpu_memory ? "GPU" : "host", " memory went through each of ", all.size())});
+         fmt::format("writes to and from {} memory went through each of {}", gpu_memory ? "GPU" : "host", all.size())});
   }
   return sound;
 }

@@ -47,7 +47,7 @@ struct Lane {
 
   void await(const char* what, const std::function<bool()>& done) {
     if (!poll_until({&writer, &target}, kPatience, done))
-      throw std::runtime_error(concat(what, " within ", kPatience.count(), " s. ", writer.last_failure));
+      throw std::runtime_error(fmt::format("{} within {} s. {}", what, kPatience.count(), writer.last_failure));
   }
   void write_all() {
     for (unsigned slot = 0; slot < Station::kSlots; ++slot)
@@ -182,12 +182,12 @@ Finding try_on_all(const Assumption& assumption, const plugin::Host& host, const
       writes += assumption.check(pair);
     } catch (const std::runtime_error& error) {
       return {assumption.name, Verdict::failure,
-              concat("from ", host.provider.interfaces[pair.from].name, " to ", host.provider.interfaces[pair.to].name,
-                     ": ", error.what())};
+              fmt::format("from {} to {}: {}", host.provider.interfaces[pair.from].name,
+                          host.provider.interfaces[pair.to].name, error.what())};
     }
   }
   if (writes == 0) return {assumption.name, Verdict::skipped, assumption.if_untried};
-  return {assumption.name, Verdict::ok, concat(writes, " writes ", assumption.if_it_holds)};
+  return {assumption.name, Verdict::ok, fmt::format("{} writes {}", writes, assumption.if_it_holds)};
 }
 
 Findings run_all() {
@@ -195,9 +195,9 @@ Findings run_all() {
   ofi::Provider& provider = host.provider;
   const std::string product = platform::product_name();
   Findings findings{{"host", provider.quirks.is_efa ? Verdict::ok : Verdict::warning,
-                     concat(product.empty() ? "an unknown type" : printable(product), ", libfabric ",
-                            provider.library_version, ", ", wire::describe_fabric(provider.fabric_id),
-                            provider.quirks.is_efa ? "" : ". This says nothing about EFA")}};
+                     fmt::format("{}, libfabric {}, {}{}", product.empty() ? "an unknown type" : printable(product),
+                                 provider.library_version, wire::describe_fabric(provider.fabric_id),
+                                 provider.quirks.is_efa ? "" : ". This says nothing about EFA")}};
   const std::vector<std::size_t> nics = sound_nics(host, findings);
   if (nics.empty()) return findings;
   provider.quirks.recovers = provider.quirks.is_direct || provider.quirks.is_tcp;

@@ -37,12 +37,12 @@ class Tree {
     const auto nic = std::ranges::find(layout_.nics, node.address, &platform::Nic::pci_address);
     if (!node.address.empty() && nic != layout_.nics.end()) return describe(*nic);
     if (node.is_efa())
-      return Branch{{{"kind", "nic"}, {"address", node.address}}, concat("NIC ", node.address, ": not used")};
+      return Branch{{{"kind", "nic"}, {"address", node.address}}, fmt::format("NIC {}: not used", node.address)};
     std::vector<Branch> children = under(number);
     if (children.empty()) return std::nullopt;
     if (node.parent == PciNode::kNone) {
       return Branch{{{"kind", "root"}, {"numa_node", node.numa_node}},
-                    node.numa_node < 0 ? "root" : concat("root, NUMA node ", node.numa_node),
+                    node.numa_node < 0 ? "root" : fmt::format("root, NUMA node {}", node.numa_node),
                     std::move(children)};
     }
     if (children.size() == 1) return std::move(children[0]);
@@ -51,13 +51,13 @@ class Tree {
 
   Branch describe(const platform::Nic& nic) const {
     Branch branch{{{"kind", "nic"}, {"address", nic.pci_address}, {"name", nic.name}},
-                  concat("NIC ", nic.pci_address, nic.name == nic.pci_address ? "" : " " + plain(nic.name))};
+                  fmt::format("NIC {}{}", nic.pci_address, nic.name == nic.pci_address ? "" : " " + plain(nic.name))};
     for (std::size_t device = 0; device < layout_.devices.size(); ++device) {
       const auto& rails = layout_.devices[device].rails;
       const auto rail = std::ranges::find(rails, static_cast<std::size_t>(&nic - layout_.nics.data()));
       if (rail == rails.end()) continue;
       branch.facts.insert(branch.facts.end(), {{"device", device}, {"rail", rail - rails.begin()}});
-      branch.label += concat(": device ", device, ", rail ", rail - rails.begin());
+      branch.label += fmt::format(": device {}, rail {}", device, rail - rails.begin());
       return branch;
     }
     branch.label += ": not used";

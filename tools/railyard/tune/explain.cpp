@@ -23,7 +23,7 @@ Result<tuner::Selection> select(const ExplainOptions& options) {
   circumstances->turned_off &= options.profile.empty();
   auto selection = tuner::select_profile(*circumstances);
   if (!selection || selection->profile) return selection;
-  return make_error(Fault::usage, "a job here has no profile (", selection->source, "). Give --profile or --product");
+  return make_error(Fault::usage, "a job here has no profile ({}). Give --profile or --product", selection->source);
 }
 
 tuner::Job job_for(const ExplainOptions& options, const tuner::Profile& profile) {
@@ -36,9 +36,9 @@ tuner::Job job_for(const ExplainOptions& options, const tuner::Profile& profile)
 
 std::string outcome(const tuner::Decision& decision) {
   if (decision.choice >= kCandidates.size()) return decision.explanation();
-  return concat(kCandidates[decision.choice].text(),
-                decision.reason == tuner::Decision::Reason::pinned ? ", pinned" : "",
-                decision.channels == 0 ? "" : concat(", channel limit ", decision.channels));
+  return fmt::format("{}{}{}", kCandidates[decision.choice].text(),
+                     decision.reason == tuner::Decision::Reason::pinned ? ", pinned" : "",
+                     decision.channels == 0 ? "" : fmt::format(", channel limit {}", decision.channels));
 }
 
 void print_one_size(const tuner::Tuner& tuner, tuner::Job job, const tuner::Query& query) {
@@ -131,7 +131,7 @@ Status tune_explain(const ExplainOptions& options) {
   if (!selection) return selection.error();
   const tuner::Job job = job_for(options, *selection->profile);
   const tuner::Tuner tuner(&*selection->profile, job, selection->ordering);
-  const std::string source = concat(hash_text(selection->hash), " (", selection->source, ")");
+  const std::string source = fmt::format("{} ({})", hash_text(selection->hash), selection->source);
   if (!options.svg.empty()) {
     const WinnerMap map{*selection->profile, selection->ordering, source, job, options.collective, options.pipelined};
     if (Status written = replace_file(options.svg, map.svg()); !written) return written;

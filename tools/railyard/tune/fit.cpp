@@ -23,7 +23,8 @@ Result<std::vector<learn::NamedLog>> read_logs(const std::vector<std::string>& p
       if (entry.path().extension() == ".log") files.insert(entry.path());
     }
     if (not_a_folder) files.insert(path);
-    if (files.empty()) return make_error(Fault::usage, printable(path), " has no *.log file. Name the logs one by one");
+    if (files.empty())
+      return make_error(Fault::usage, "{} has no *.log file. Name the logs one by one", printable(path));
     for (const std::string& file : files) {
       auto log = learn::read_test_log(file);
       if (!log) return log.error();
@@ -41,16 +42,16 @@ Result<std::vector<tuner::Pin>> pins_in(const std::string& file) {
   }
   const auto earlier = tuner::read_profile(file);
   if (earlier) return earlier->pins;
-  return make_error(Fault::usage, earlier.error().text,
-                    ". It is not overwritten: mend it, remove it, or give another -o");
+  return make_error(Fault::usage, "{}. It is not overwritten: mend it, remove it, or give another -o",
+                    earlier.error().text);
 }
 
 void print_scores(const std::vector<learn::Score>& scores) {
   std::printf("%-62s %5s %17s %17s\n", "The model's error", "", "on fitted sizes", "on sizes left out");
   std::printf("%-62s %5s %8s %8s %8s %8s\n", "", "sizes", "median", "worst", "median", "worst");
   for (const auto& [series, forced, fitted, left_out] : scores) {
-    const std::string title = concat(name(series.collective), ", ", series.job.text(), ", ",
-                                     forced ? series.candidate.text() : "NCCL's own choice");
+    const std::string title = fmt::format("{}, {}, {}", name(series.collective), series.job.text(),
+                                          forced ? series.candidate.text() : "NCCL's own choice");
     std::printf("%-62s %5zu", title.c_str(), series.points.size());
     for (const auto& errors : {std::optional(fitted), left_out}) {
       if (errors) std::printf(" %7.1f%% %7.2fx", (errors->median - 1) * 100, errors->worst);

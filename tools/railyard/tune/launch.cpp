@@ -40,7 +40,7 @@ Result<pid_t> start(std::vector<std::string> command, const std::vector<std::str
   const int code = posix_spawnp(&process, command[0].c_str(), &files, nullptr, pointers_to(command).data(),
                                 pointers_to(entries).data());
   posix_spawn_file_actions_destroy(&files);
-  if (code != 0) return make_error(Fault::usage, "cannot run ", printable(command[0]), ": ", describe_errno(code));
+  if (code != 0) return make_error(Fault::usage, "cannot run {}: {}", printable(command[0]), describe_errno(code));
   return process;
 }
 
@@ -74,9 +74,9 @@ Result<std::string> launch(const std::vector<std::string>& command, const std::v
     if (elapsed > timeout && !std::exchange(late, true)) kill(*process, SIGTERM);
     if (elapsed > timeout + kGrace) kill(*process, SIGKILL);
   }
-  if (late) return concat("it was stopped after ", timeout.count(), " s (--timeout)");
-  if (WIFSIGNALED(status)) return concat("it was ended by signal ", WTERMSIG(status));
-  return WEXITSTATUS(status) == 0 ? "" : concat("its exit status is ", WEXITSTATUS(status));
+  if (late) return fmt::format("it was stopped after {:g} s (--timeout)", timeout.count());
+  if (WIFSIGNALED(status)) return fmt::format("it was ended by signal {}", WTERMSIG(status));
+  return WEXITSTATUS(status) == 0 ? "" : fmt::format("its exit status is {}", WEXITSTATUS(status));
 }
 
 }  // namespace railyard::cli

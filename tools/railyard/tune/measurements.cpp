@@ -80,13 +80,16 @@ Result<Job> job_of(const Run& run, Collective collective, const Hints& hints) {
   if (job.nodes < 2 && hints.nodes != 0) job.nodes = hints.nodes;
   if (job.nodes == 0 && hints.ranks_per_node != 0) job.nodes = job.ranks / hints.ranks_per_node;
 
-  const std::string shown = least == most ? concat(least, " ranks") : concat("at least ", least, " ranks");
+  const std::string shown =
+      least == most ? fmt::format("{:g} ranks", least) : fmt::format("at least {:g} ranks", least);
   if (job.ranks == 0) return make_error(Fault::usage, "it does not list its ranks. Give --nodes and --ranks-per-node");
   if (job.nodes == 0)
-    return make_error(Fault::usage, "its bandwidths show ", shown, ", but it does not list their hosts. Give --nodes");
+    return make_error(Fault::usage, "its bandwidths show {}, but it does not list their hosts. Give --nodes", shown);
   if (static_cast<double>(job.ranks) < least || static_cast<double>(job.ranks) > most || job.ranks < job.nodes) {
-    return make_error(Fault::usage, "its bandwidths show ", shown, ", which does not fit ", job.text(),
-                      ". Check --nodes, --ranks-per-node and --collective, and that no Rank line is missing");
+    return make_error(Fault::usage,
+                      "its bandwidths show {}, which does not fit {}. Check --nodes, --ranks-per-node and "
+                      "--collective, and that no Rank line is missing",
+                      shown, job.text());
   }
   if (job.nodes == 1) {
     return make_error(Fault::usage,
@@ -104,8 +107,9 @@ class Gatherer {
  public:
   Status add(const Run& run, const std::string& file, const Hints& hints) {
     if (run.fallback_line != 0) {
-      return make_error(Fault::usage, "line ", run.fallback_line,
-                        ": the plugin did not start, so these are another transport's times. Leave this log out");
+      return make_error(Fault::usage,
+                        "line {}: the plugin did not start, so these are another transport's times. Leave this log out",
+                        run.fallback_line);
     }
     const auto found = collective_of(run, file);
     if (!found) return found.error();
@@ -115,8 +119,8 @@ class Gatherer {
     if (!job) return job.error();
     const auto candidate = candidate_of(run, *collective, file, hints);
     if (candidate && !implements(*candidate, *collective)) {
-      return make_error(Fault::usage, "across nodes NCCL has no ", candidate->text(), " for ", name(*collective),
-                        ". Leave this log out");
+      return make_error(Fault::usage, "across nodes NCCL has no {} for {}. Leave this log out", candidate->text(),
+                        name(*collective));
     }
     const int channels = candidate && run.channels > 0 && run.channels <= tuner::kMostChannels ? run.channels : 0;
     add_rows(run, file, {*collective, candidate.value_or(tuner::Candidate{}), *job, channels, {}},
@@ -151,25 +155,25 @@ class Gatherer {
   void add_rows(const Run& run, const std::string& file, const Series& series, bool forced) {
     const bool names_rows = std::ranges::any_of(run.rows, [&](const Row& row) { return is_wrong(row, series.job); });
     const bool all_in_doubt = run.failure_line != 0 && !names_rows;
-    if (all_in_doubt)
-      warn(file, "line ", run.failure_line, ": the run had wrong results, and all its rows are refused");
+    if (all_in_doubt) warn(file, "line {}: the run had wrong results, and all its rows are refused", run.failure_line);
     for (const Row& row : run.rows) {
       if (is_wrong(row, series.job)) {
-        warn(file, "line ", row.line, ": the row for ", row.bytes, " B has wrong results (", row.error,
-             "), and is refused");
+        warn(file, "line {}: the row for {} B has wrong results ({:g}), and is refused", row.line, row.bytes,
+             row.error);
       } else if (!all_in_doubt) {
         times_[{forced, series.key()}][row.bytes].push_back(row.us);
       }
     }
     if (!forced || !(names_rows || all_in_doubt) || has_failed(series)) return;
     evidence.wrong.push_back(series);
-    warn(file, series.candidate.text(), " is left out of the profile for ", name(series.collective),
-         ". NCCL may still choose it, unless NCCL_ALGO or NCCL_PROTO rules it out");
+    warn(file,
+         "{} is left out of the profile for {}. NCCL may still choose it, unless NCCL_ALGO or NCCL_PROTO rules it out",
+         series.candidate.text(), name(series.collective));
   }
 
-  template <class... Parts>
-  void warn(const std::string& file, const Parts&... parts) {
-    evidence.warnings.push_back(concat(printable(file), ": ", parts...));
+  template <class... Values>
+  void warn(const std::string& file, fmt::format_string<const Values&...> text, const Values&... values) {
+    evidence.warnings.push_back(printable(file) + ": " + fmt::format(text, values...));
   }
 
   using Key = std::pair<bool, decltype(Series().key())>;
@@ -184,17 +188,18 @@ Result<std::optional<Collective>> collective_of(const Run& run, const std::strin
     return looks ? looks : named_in<Collective>(file);
   }
   if (const auto named = named_in<Collective>(run.program)) return named;
-  return make_error(Fault::usage, "NCCL asks no tuner about what ", printable(run.program), " times, only about ",
+  return make_error(Fault::usage, "NCCL asks no tuner about what {} times, only about {}", printable(run.program),
                     tuner::names_of<Collective>());
 }
 
 Result<Evidence> gather(const std::vector<NamedLog>& logs, const Hints& hints) {
   Gatherer gatherer;
   for (const auto& [file, log] : logs) {
-    for (const std::string& note : log.notes) gatherer.evidence.warnings.push_back(concat(printable(file), ": ", note));
+    for (const std::string& note : log.notes)
+      gatherer.evidence.warnings.push_back(fmt::format("{}: {}", printable(file), note));
     for (const Run& run : log.runs) {
       const Status added = gatherer.add(run, file, hints);
-      if (!added) return make_error(Fault::usage, printable(file), ": ", added.error().text);
+      if (!added) return make_error(Fault::usage, "{}: {}", printable(file), added.error().text);
     }
   }
   return gatherer.finish();

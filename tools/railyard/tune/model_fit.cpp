@@ -4,7 +4,6 @@
 #include <array>
 #include <cmath>
 #include <functional>
-#include <iomanip>
 
 #include "tuner/builtin.hpp"
 #include "tuner/model.hpp"
@@ -98,7 +97,7 @@ bool is_of(const Series& series, const Curve& curve) {
 void round_off(Curve& curve) {
   for (double* number :
        {&curve.base_us, &curve.hop_us, &curve.local_hop_us, &curve.ramp, &curve.efficiency, &curve.most_gbytes}) {
-    *number = *parse_number<double>(concat(std::scientific, std::setprecision(3), *number));
+    *number = *parse_number<double>(fmt::format("{:.3e}", *number));
   }
 }
 

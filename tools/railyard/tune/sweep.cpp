@@ -29,12 +29,13 @@ std::vector<Trial> forced_trials(tuner::Collective collective, const learn::Run&
     for (const tuner::Candidate candidate : tuner::kCandidates) {
       if (!implements(candidate, collective) || (job.nodes > 1 && !suits(candidate, job))) continue;
       Trial trial{candidate.text(),
-                  concat(name(candidate.algorithm), "-", name(candidate.protocol)),
-                  {concat("NCCL_ALGO=", name(candidate.algorithm)), concat("NCCL_PROTO=", name(candidate.protocol))}};
+                  fmt::format("{}-{}", name(candidate.algorithm), name(candidate.protocol)),
+                  {fmt::format("NCCL_ALGO={}", name(candidate.algorithm)),
+                   fmt::format("NCCL_PROTO={}", name(candidate.protocol))}};
       if (limit != 0) {
-        trial.label += concat(", at most ", limit, limit == 1 ? " channel" : " channels");
-        trial.stem += concat("-", limit);
-        trial.variables.push_back(concat("NCCL_MAX_NCHANNELS=", limit));
+        trial.label += fmt::format(", at most {}{}", limit, limit == 1 ? " channel" : " channels");
+        trial.stem += fmt::format("-{}", limit);
+        trial.variables.push_back(fmt::format("NCCL_MAX_NCHANNELS={}", limit));
       }
       trials.push_back(std::move(trial));
     }
@@ -51,20 +52,21 @@ class Sweep {
     std::error_code error;
     fs::create_directories(options_.folder, error);
     if (error)
-      return make_error(Fault::usage, "cannot make the folder ", printable(options_.folder), ": ", error.message());
+      return make_error(Fault::usage, "cannot make the folder {}: {}", printable(options_.folder), error.message());
     const std::string record = path_of("command", ".txt");
     const std::string command = join(options_.command, "\n") + "\n";
     const Result<std::string> earlier = read_file(record, 1 << 20);
     if (earlier && *earlier != command && fs::exists(log_of("default"))) {
-      return make_error(Fault::usage, printable(options_.folder), " has the logs of another command, which is in ",
-                        printable(record), ". Give that one to resume, or another --dir");
+      return make_error(Fault::usage,
+                        "{} has the logs of another command, which is in {}. Give that one to resume, or another --dir",
+                        printable(options_.folder), printable(record));
     }
     return replace_file(record, command);
   }
 
   // Whether the trial has a log now.
   Result<bool> run(Trial trial, const std::string& position) {
-    const std::string title = concat(position, " ", trial.label, ": ");
+    const std::string title = fmt::format("{} {}: ", position, trial.label);
     if (fs::exists(log_of(trial.stem))) {
       std::fprintf(progress_, "%sdone before\n", title.c_str());
       note(trial, log_of(trial.stem), "");
@@ -73,14 +75,14 @@ class Sweep {
     // A tuner would measure its own opinion.
     trial.variables.emplace_back("OFI_NCCL_TUNER_TYPE=INTERNAL");
     const std::string draft = path_of(trial.stem, ".part");
-    const Status begun = replace_file(draft, concat(learn::kSweepMark, " ", join(trial.variables, " "), "\n"));
+    const Status begun = replace_file(draft, fmt::format("{} {}\n", learn::kSweepMark, join(trial.variables, " ")));
     if (!begun) return begun.error();
 
     const auto began = std::chrono::steady_clock::now();
     const auto progress = [&] {
       const auto seconds = std::chrono::duration_cast<std::chrono::seconds>(std::chrono::steady_clock::now() - began);
       const auto log = learn::read_test_log(draft);
-      return concat(log ? log->runs.back().rows.size() : 0, " sizes in ", seconds.count(), " s");
+      return fmt::format("{} sizes in {} s", log ? log->runs.back().rows.size() : 0, seconds.count());
     };
     const bool redraws = isatty(fileno(progress_)) != 0;
     const auto show = [&](const std::string& text, bool first) {
@@ -101,7 +103,8 @@ class Sweep {
     if (const std::string flaw = flaw_in(draft); failure->empty() || flaw == kFellBack) *failure = flaw;
 
     const std::string failed = path_of(trial.stem, ".failed");
-    show(failure->empty() ? progress() + "\n" : concat("failed: ", *failure, ". See ", printable(failed), "\n"), false);
+    show(failure->empty() ? progress() + "\n" : fmt::format("failed: {}. See {}\n", *failure, printable(failed)),
+         false);
     fs::remove(failed);
     const std::string kept = failure->empty() ? log_of(trial.stem) : failed;
     fs::rename(draft, kept);
@@ -156,7 +159,7 @@ Status tune_sweep(const SweepOptions& options) {
   const std::vector<Trial> trials = forced_trials(*collective, log->runs[0], options.channels);
   std::size_t done = 0;
   for (std::size_t number = 0; number < trials.size(); ++number) {
-    const Result<bool> ran = sweep.run(trials[number], concat("[", number + 1, "/", trials.size(), "]"));
+    const Result<bool> ran = sweep.run(trials[number], fmt::format("[{}/{}]", number + 1, trials.size()));
     if (!ran) return ran.error();
     done += *ran ? 1 : 0;
   }

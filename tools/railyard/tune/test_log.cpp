@@ -222,7 +222,7 @@ class Parser {
   }
 
   void note(const Draft& draft, const char* what) {
-    log_.notes.push_back(concat("line ", draft.line, ": the row for ", draft.bytes, " B ", what, ", and is left out"));
+    log_.notes.push_back(fmt::format("line {}: the row for {} B {}, and is left out", draft.line, draft.bytes, what));
   }
 
   TestLog log_;
@@ -248,11 +248,12 @@ TestLog parse_test_log(std::istream& in) {
 Result<TestLog> read_test_log(const std::string& file) {
   std::ifstream in(file, std::ios::binary);
   TestLog log = parse_test_log(in);
-  if (!in.eof()) return make_error(Fault::usage, printable(file), ": cannot read it: ", describe_errno(errno));
+  if (!in.eof()) return make_error(Fault::usage, "{}: cannot read it: {}", printable(file), describe_errno(errno));
   if (!log.runs.empty()) return log;
-  return make_error(Fault::usage, printable(file), ": ", "it has no whole row of nccl-tests results",
-                    log.notes.empty() ? "" : concat(" (", log.notes[0], ")"),
-                    ". Give the program's output as it printed it, in UTF-8");
+  return make_error(
+      Fault::usage,
+      "{}: it has no whole row of nccl-tests results{}. Give the program's output as it printed it, in UTF-8",
+      printable(file), log.notes.empty() ? "" : fmt::format(" ({})", log.notes[0]));
 }
 
 }  // namespace railyard::learn

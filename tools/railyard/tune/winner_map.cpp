@@ -27,19 +27,19 @@ std::string escaped(std::string_view text) {
   for (const char letter : text) {
     const auto code = static_cast<unsigned char>(letter);
     out += code < ' ' || code > '~'                          ? "?"
-           : letter == '<' || letter == '>' || letter == '&' ? concat("&#", +code, ";")
+           : letter == '<' || letter == '>' || letter == '&' ? fmt::format("&#{};", +code)
                                                              : std::string(1, letter);
   }
   return out;
 }
 
 std::string label(int x, int y, const std::string& text, const char* attributes = "") {
-  return concat("<text x='", x, "' y='", y, "' ", attributes, ">", escaped(text), "</text>\n");
+  return fmt::format("<text x='{}' y='{}' {}>{}</text>\n", x, y, attributes, escaped(text));
 }
 
 std::string box(int x, int y, int side, std::size_t choice, const std::string& tip) {
-  return concat("<rect x='", x, "' y='", y, "' width='", side, "' height='", side, "' fill='", kColours[choice],
-                "'><title>", escaped(tip), "</title></rect>\n");
+  return fmt::format("<rect x='{}' y='{}' width='{}' height='{}' fill='{}'><title>{}</title></rect>\n", x, y, side,
+                     side, kColours[choice], escaped(tip));
 }
 
 std::string name_of(std::size_t choice) {
@@ -95,16 +95,17 @@ std::string WinnerMap::svg() const {
   for (const std::size_t nodes : rows) {
     const tuner::Job row{nodes, nodes * ranks_per_node};
     const tuner::Tuner tuner(&profile, row, ordering);
-    body += label(kLeft - 8, y + 17, concat(nodes), "text-anchor='end'");
+    body += label(kLeft - 8, y + 17, fmt::format("{}", nodes), "text-anchor='end'");
     for (int power = kFirstPower; power <= kLastPower; ++power) {
       const tuner::Query query{collective, 1ULL << power, pipelined};
       const tuner::Decision decision = best_of_all(tuner, row, query);
       const std::size_t choice = *choices.insert(std::min(decision.choice, kCandidates.size())).first;
       const tuner::Costs costs = tuner.costs(query);
       const int x = kLeft + (power - kFirstPower) * kCellWidth;
-      body += box(x, y, kCellWidth - 1, choice,
-                  concat(nodes, " nodes, ", size_text(query.bytes), ": ", name_of(choice),
-                         tuner::has(costs.known, choice) ? concat(", ", std::llround(costs.us[choice]), " us") : ""));
+      body += box(
+          x, y, kCellWidth - 1, choice,
+          fmt::format("{} nodes, {}: {}{}", nodes, size_text(query.bytes), name_of(choice),
+                      tuner::has(costs.known, choice) ? fmt::format(", {} us", std::llround(costs.us[choice])) : ""));
       const bool pinned = decision.reason == tuner::Decision::Reason::pinned;
       if (pinned || tuner::has(costs.measured, choice)) {
         body += label(x + kCellWidth / 2, y + 17, pinned ? "p" : "m", "text-anchor='middle' pointer-events='none'");
@@ -115,16 +116,16 @@ std::string WinnerMap::svg() const {
 
   const int width = kLeft + kWidth + 170;
   const int height = y + 60;
-  return concat("<svg xmlns='http://www.w3.org/2000/svg' width='", width, "' height='", height, "' viewBox='0 0 ",
-                width, " ", height,
-                "' font-family='sans-serif' font-size='13' xml:space='preserve'>\n<rect width='100%' height='100%' "
-                "fill='white'/>\n",
-                label(kLeft, 26,
-                      concat("The fastest ", name(collective), " with ", ranks_per_node,
-                             ranks_per_node == 1 ? " rank" : " ranks", " on each node"),
-                      "font-size='17' font-weight='bold'"),
-                label(kLeft, 47, "Profile: " + source), body, size_axis(y), legend(choices),
-                label(-(kTop + y) / 2, 24, "Nodes", "text-anchor='middle' transform='rotate(-90)'"), "</svg>\n");
+  return fmt::format(
+      "<svg xmlns='http://www.w3.org/2000/svg' width='{}' height='{}' viewBox='0 0 {} {}' font-family='sans-serif' "
+      "font-size='13' xml:space='preserve'>\n<rect width='100%' height='100%' fill='white'/>\n{}{}{}{}{}{}</svg>\n",
+      width, height, width, height,
+      label(kLeft, 26,
+            fmt::format("The fastest {} with {}{} on each node", name(collective), ranks_per_node,
+                        ranks_per_node == 1 ? " rank" : " ranks"),
+            "font-size='17' font-weight='bold'"),
+      label(kLeft, 47, "Profile: " + source), body, size_axis(y), legend(choices),
+      label(-(kTop + y) / 2, 24, "Nodes", "text-anchor='middle' transform='rotate(-90)'"));
 }
 
 }  // namespace railyard::cli

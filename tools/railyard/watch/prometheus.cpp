@@ -9,7 +9,7 @@ namespace railyard::cli::traffic {
 namespace {
 
 std::string label(const char* name, const std::string& value) {
-  std::string text = concat(name, "=\"");
+  std::string text = fmt::format("{}=\"", name);
   for (const char letter : plain(value)) text.append(letter == '"' || letter == '\\' ? "\\" : "") += letter;
   return text + '"';
 }
@@ -20,10 +20,10 @@ class Metrics {
   void add(const std::string& name, const char* help, const std::string& labels, std::uint64_t value) {
     std::string& text = families_[name];
     if (text.empty()) {
-      text = concat("# HELP railyard_", name, " ", help, "\n# TYPE railyard_", name,
-                    name.ends_with("_total") ? " counter\n" : " gauge\n");
+      text = fmt::format("# HELP railyard_{} {}\n# TYPE railyard_{}{}", name, help, name,
+                         name.ends_with("_total") ? " counter\n" : " gauge\n");
     }
-    text += concat("railyard_", name, labels.empty() ? "" : concat("{", labels, "}"), " ", value, "\n");
+    text += fmt::format("railyard_{}{} {}\n", name, labels.empty() ? "" : fmt::format("{{{}}}", labels), value);
   }
 
   void add_counts(const std::string& prefix, const std::string& labels, const counters::PeerCounts& counts) {
@@ -60,7 +60,8 @@ void add_device(Metrics& metrics, const std::string& labels, const counters::Dev
   metrics.add("stalled_peers", "Peers that are being waited for too long.", labels,
               count([&](const auto& peer) { return is_stalled(peer, options); }));
   for (std::size_t rail = 0; rail < device.rails.size(); ++rail) {
-    const std::string of_rail = join({labels, label("rail", concat(rail)), label("nic", device.rails[rail])}, ",");
+    const std::string of_rail =
+        join({labels, label("rail", fmt::format("{}", rail)), label("nic", device.rails[rail])}, ",");
     const RailState state = state_of(device, rail);
     metrics.add_counts("rail_", of_rail, device.totals.rails[rail]);
     metrics.add("rail_queued_bytes", "Bytes that are on their way.", of_rail, state.queued_bytes);
@@ -70,7 +71,7 @@ void add_device(Metrics& metrics, const std::string& labels, const counters::Dev
   std::set<std::string> names;  // Two may be written alike, and Prometheus refuses a series that comes twice.
   for (const counters::PeerView& peer : device.peers) {
     if (!names.insert(plain(peer.name)).second) continue;
-    const std::string of_peer = concat(labels, ",", label("peer", peer.name));
+    const std::string of_peer = fmt::format("{},{}", labels, label("peer", peer.name));
     metrics.add_counts("peer_", of_peer, peer.counts);
     metrics.add_counts("peer_", of_peer, over_rails(peer.counts));
     metrics.add("peer_lost", "1 if it has gone or was never reached.", of_peer, peer.state.is_lost);
@@ -86,14 +87,15 @@ std::string as_prometheus(const Survey& survey, const WatchOptions& options) {
   metrics.add("processes", "Processes that use Railyard and could be read.", "", survey.processes.size());
   metrics.add("unreadable_processes", "Processes whose counters could not be read.", "", survey.errors.size());
   for (const counters::ProcessView& process : survey.processes) {
-    const std::string pid = label("pid", concat(process.process));
+    const std::string pid = label("pid", fmt::format("{}", process.process));
     metrics.add(
         "process_info", "Always 1.",
         join({pid, label("command", process.command), label("host", process.host), label("provider", process.provider)},
              ","),
         1);
     for (const counters::DeviceView& device : process.devices)
-      add_device(metrics, concat(pid, ",", label("device", concat(device.number))), device, options);
+      add_device(metrics, fmt::format("{},{}", pid, label("device", fmt::format("{}", device.number))), device,
+                 options);
   }
   return metrics.text();
 }

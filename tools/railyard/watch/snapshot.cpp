@@ -45,7 +45,7 @@ Survey take_survey(const WatchOptions& options) {
       survey.errors.push_back(view.error().text);
     } else if (!named.empty()) {
       survey.errors.push_back(
-          concat("process ", process, " has no counters: it has ended, or has not started Railyard"));
+          fmt::format("process {} has no counters: it has ended, or has not started Railyard", process));
     }
   }
   return survey;

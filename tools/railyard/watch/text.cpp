@@ -9,11 +9,11 @@ namespace {
 using Cells = std::vector<std::string>;
 
 std::string bytes_text(std::uint64_t bytes) {
-  if (bytes < 1024) return concat(bytes, " B");
+  if (bytes < 1024) return fmt::format("{} B", bytes);
   auto scaled = static_cast<double>(bytes) / 1024;
   std::string_view units = "KMGTPE";
   for (; scaled >= 1024; units.remove_prefix(1)) scaled /= 1024;
-  return concat(decimal(scaled, 1), " ", units[0], "iB");
+  return fmt::format("{} {}iB", decimal(scaled, 1), units[0]);
 }
 
 struct Section {
@@ -36,7 +36,7 @@ struct Section {
       lines.push_back(row.cells);
       room_for_others -= row.is_troubled ? 0 : 1;
     }
-    return table(alignment, lines) + (shown < rows.size() ? concat("and ", rows.size() - shown, " more\n") : "");
+    return table(alignment, lines) + (shown < rows.size() ? fmt::format("and {} more\n", rows.size() - shown) : "");
   }
 };
 
@@ -59,13 +59,14 @@ class Tables {
     }
     const std::vector<std::string> troubles = troubles_of(process, options_);
     const std::uint64_t messages = all_moved.messages_sent + all_moved.messages_received;
-    processes_.rows.push_back(
-        {!troubles.empty(),
-         {concat(process.process), process.command, process.host,
-          process.provider.substr(0, process.provider.find_first_of(" ,")), amount(over_rails(all_moved).bytes_sent),
-          amount(over_rails(all_moved).bytes_received),
-          change_ != nullptr ? decimal(static_cast<double>(messages) / change_->seconds, 0) : concat(messages),
-          concat(over_rails(all).errors), concat(all.stalls), troubles.empty() ? "ok" : join(troubles, ", ")}});
+    processes_.rows.push_back({!troubles.empty(),
+                               {fmt::format("{}", process.process), process.command, process.host,
+                                process.provider.substr(0, process.provider.find_first_of(" ,")),
+                                amount(over_rails(all_moved).bytes_sent), amount(over_rails(all_moved).bytes_received),
+                                change_ != nullptr ? decimal(static_cast<double>(messages) / change_->seconds, 0)
+                                                   : fmt::format("{}", messages),
+                                fmt::format("{}", over_rails(all).errors), fmt::format("{}", all.stalls),
+                                troubles.empty() ? "ok" : join(troubles, ", ")}});
   }
 
   // Each table takes an equal share of the lines, and what the shorter ones leave.
@@ -96,12 +97,12 @@ class Tables {
     const bool is_troubled = state.health() != counters::Health::up;
     const counters::RailCounts& counts = device.totals.rails[rail];
     const std::string whom =
-        concat(" for ", state.down > 0 ? state.down : state.suspect, " of ", state.peers, " peers");
-    rails_.rows.push_back(
-        {is_troubled,
-         {concat(process.process), concat(device.number), device.rails[rail], amount(moved.bytes_sent),
-          amount(moved.bytes_received), bytes_text(state.queued_bytes), concat(counts.errors), concat(counts.outages),
-          name_of(state.health()) + (is_troubled ? whom : "")}});
+        fmt::format(" for {} of {} peers", state.down > 0 ? state.down : state.suspect, state.peers);
+    rails_.rows.push_back({is_troubled,
+                           {fmt::format("{}", process.process), fmt::format("{}", device.number), device.rails[rail],
+                            amount(moved.bytes_sent), amount(moved.bytes_received), bytes_text(state.queued_bytes),
+                            fmt::format("{}", counts.errors), fmt::format("{}", counts.outages),
+                            name_of(state.health()) + (is_troubled ? whom : "")}});
   }
 
   void add_peer(const counters::ProcessView& process, const counters::DeviceView& device,
@@ -111,13 +112,14 @@ class Tables {
     std::vector<std::string> state = troubles_of(device, peer, options_);
     const bool is_troubled = !state.empty();
     if (peer.state.waits_for != counters::Wait::nothing)
-      state.push_back(concat("has waited ", peer.state.waited_seconds, " s for ",
-                             kAwaited.at(static_cast<std::size_t>(peer.state.waits_for))));
+      state.push_back(fmt::format("has waited {} s for {}", peer.state.waited_seconds,
+                                  kAwaited.at(static_cast<std::size_t>(peer.state.waits_for))));
     if (state.empty()) state.emplace_back(is_connected(peer) ? "ok" : "closed");
-    peers_.rows.push_back({is_troubled,
-                           {concat(process.process), concat(device.number), peer.name, amount(moved.bytes_sent),
-                            amount(moved.bytes_received), concat(over_rails(peer.counts).errors),
-                            concat(peer.counts.stalls), join(state, ", ")}});
+    peers_.rows.push_back(
+        {is_troubled,
+         {fmt::format("{}", process.process), fmt::format("{}", device.number), peer.name, amount(moved.bytes_sent),
+          amount(moved.bytes_received), fmt::format("{}", over_rails(peer.counts).errors),
+          fmt::format("{}", peer.counts.stalls), join(state, ", ")}});
   }
 
   const Change* change_;

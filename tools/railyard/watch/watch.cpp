@@ -19,9 +19,9 @@ Status outcome_of(const traffic::Survey& survey, const WatchOptions& options) {
   for (const counters::ProcessView& process : survey.processes) {
     const std::vector<std::string> troubles = traffic::troubles_of(process, options);
     if (options.checks && !troubles.empty())
-      faults.push_back(concat("process ", process.process, " on ", process.host, ": ", join(troubles, ", ")));
+      faults.push_back(fmt::format("process {} on {}: {}", process.process, process.host, join(troubles, ", ")));
   }
-  return faults.empty() ? Status{} : make_error(Fault::system, join(faults, "; "));
+  return faults.empty() ? Status{} : make_error(Fault::system, "{}", join(faults, "; "));
 }
 
 // Nothing unless standard output is a terminal that can be redrawn.
@@ -37,7 +37,7 @@ void show_frame(const traffic::Survey& survey, const traffic::Change& change, co
   const std::time_t now = std::time(nullptr);
   std::strftime(time.data(), time.size(), "%F %T", localtime_r(&now, &parts));
   const std::optional<winsize> size = window();
-  std::string text = concat("railyard top, ", time.data(), size ? ". Ctrl-C ends it." : "", "\n");
+  std::string text = fmt::format("railyard top, {}{}\n", time.data(), size ? ". Ctrl-C ends it." : "");
   for (const std::string& error : survey.errors) text += plain(error) + "\n";
   text += traffic::as_text(survey, &change, options, size ? size->ws_row - 2 : SIZE_MAX);
   if (size) {

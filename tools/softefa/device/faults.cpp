@@ -8,10 +8,8 @@
 namespace softefa {
 namespace {
 
-using railyard::concat;
-
 [[noreturn]] void refuse_part(const std::string& part, const char* wanted) {
-  throw std::invalid_argument(concat("\"", railyard::printable(part), "\" is not ", wanted, ". See softefa --help"));
+  throw std::invalid_argument(fmt::format("\"{}\" is not {}. See softefa --help", railyard::printable(part), wanted));
 }
 
 double positive(const std::string& text) {

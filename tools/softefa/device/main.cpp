@@ -23,7 +23,6 @@ namespace softefa {
 namespace {
 
 namespace fs = std::filesystem;
-using railyard::concat;
 
 constexpr int kOwnFailure = 125;  // As `env` and `timeout` have it.
 
@@ -59,7 +58,7 @@ struct Options {
 
 std::uint64_t number_in(const char* text) {
   if (const auto number = railyard::parse_number<std::uint32_t>(text)) return *number;
-  throw std::invalid_argument(concat("\"", railyard::printable(text), "\" is not a whole number"));
+  throw std::invalid_argument(fmt::format("\"{}\" is not a whole number", railyard::printable(text)));
 }
 
 Options read_options(int argc, char** argv) {
@@ -117,7 +116,7 @@ class Descendants {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     sigprocmask(SIG_UNBLOCK, &own_signals, nullptr);
     execvp(command[0], command);
-    std::perror(concat("softefa: cannot run ", command[0]).c_str());
+    std::perror(fmt::format("softefa: cannot run {}", command[0]).c_str());
     _exit(127);
   }
   Descendants(const Descendants&) = delete;
@@ -125,7 +124,7 @@ class Descendants {
   ~Descendants() {
     for (bool any = true; any;) {
       any = false;
-      std::ifstream children(concat("/proc/self/task/", getpid(), "/children"));
+      std::ifstream children(fmt::format("/proc/self/task/{}/children", getpid()));
       for (pid_t child = 0; children >> child; any = true) {
         kill(child, SIGKILL);
         waitpid(child, nullptr, 0);
@@ -153,20 +152,20 @@ fs::path find_library(const char* name) {
   for (const fs::path& place : {bin, bin / fs::path(SOFTEFA_LIBRARY_DIR).lexically_relative(SOFTEFA_BIN_DIR)}) {
     if (fs::exists(place / name)) return fs::canonical(place / name);
   }
-  throw std::runtime_error(concat(name, " is missing from " SOFTEFA_LIBRARY_DIR));
+  throw std::runtime_error(fmt::format("{}{}", name, " is missing from " SOFTEFA_LIBRARY_DIR));
 }
 
 void set_environment(const std::string& folder, const Options& options) {
   const auto prepend = [](const char* name, const std::string& value) {
     const auto before = railyard::environment::get(name);
-    setenv(name, (before ? concat(value, ":", *before) : value).c_str(), 1);
+    setenv(name, (before ? fmt::format("{}:{}", value, *before) : value).c_str(), 1);
   };
   setenv(kFolderVariable, folder.c_str(), 1);
   setenv("SYSFS_PATH", (folder + "/sys").c_str(), 1);
   setenv("HWLOC_XMLFILE", options.topology.c_str(), 1);
   // Through a link, as LD_PRELOAD cannot hold a path with a space.
   const auto preload = [&](const char* name) {
-    std::string link = concat(folder, "/", name);
+    std::string link = fmt::format("{}/{}", folder, name);
     fs::create_symlink(find_library(name), link);
     prepend("LD_PRELOAD", link);
     return link;
@@ -217,7 +216,7 @@ int run(Options options, const Model& model, char** command) {
   Server server(folder.path, hardware_of(model, options), nics, options.behaviour, options.threads);
   for (const std::string& fault : options.faults) server.add_fault(fault);
 
-  setenv(kGpusVariable, concat(model.roots * model.gpus).c_str(), 1);
+  setenv(kGpusVariable, fmt::format("{}", model.roots * model.gpus).c_str(), 1);
   if (model.product.starts_with("p6e-gb")) setenv(kCoherentVariable, "1", 1);
   set_environment(folder.path, options);
   const Descendants descendants(command, signals);

@@ -10,8 +10,6 @@
 namespace softefa {
 namespace {
 
-using railyard::concat;
-
 constexpr std::uint32_t kPlain = retries | notifies | tells_source;
 constexpr std::uint32_t kRdma = kPlain | reads | writes;
 constexpr std::uint32_t kLatest = kRdma | takes_unsolicited;
@@ -87,12 +85,12 @@ const Model& model_named(std::string_view product) {
            railyard::same_ignoring_case(product, model.product.substr(0, model.product.find('.')));
   });
   if (found != std::end(kModels)) return *found;
-  throw std::invalid_argument(concat("\"", railyard::printable(product), "\" is not one of ", model_names()));
+  throw std::invalid_argument(fmt::format("\"{}\" is not one of {}", railyard::printable(product), model_names()));
 }
 
 std::string model_names() {
   std::string names;
-  for (const Model& model : kModels) names += concat(names.empty() ? "" : ", ", model.product);
+  for (const Model& model : kModels) names += fmt::format("{}{}", names.empty() ? "" : ", ", model.product);
   return names;
 }
 

@@ -1,7 +1,6 @@
 #include "softefa/device/sysfs.hpp"
 
 #include <fstream>
-#include <iomanip>
 #include <sstream>
 
 #include "base/text.hpp"
@@ -11,11 +10,8 @@ namespace softefa {
 namespace {
 
 namespace fs = std::filesystem;
-using railyard::concat;
 
-std::string four_digits(unsigned number) {
-  return (std::ostringstream() << std::hex << std::setfill('0') << std::setw(4) << number).str();
-}
+std::string four_digits(unsigned number) { return fmt::format("{:04x}", number); }
 
 void put(const fs::path& file, std::string_view text) {
   fs::create_directories(file.parent_path());
@@ -51,7 +47,7 @@ void add_verbs_device(const fs::path& folder, const fs::path& pci_device, const 
   link(device / "device", pci_device);
   link(folder / "sys/class/infiniband" / nic.name, device);
 
-  const std::string file = concat("uverbs", number);
+  const std::string file = fmt::format("uverbs{}", number);
   const fs::path verbs = pci_device / "infiniband_verbs" / file;
   put(verbs / "ibdev", nic.name);
   link(verbs / "device", pci_device);
@@ -76,11 +72,11 @@ std::vector<NicName> write_sysfs(const fs::path& folder, const std::string& topo
     if (!node.is_efa()) continue;
     const auto number = static_cast<unsigned>(nics.size());
     if (number == kMostNics)
-      throw std::invalid_argument(concat("the topology has more than ", kMostNics, " EFA devices"));
+      throw std::invalid_argument(fmt::format("the topology has more than {} EFA devices", kMostNics));
     const auto field = [&](std::size_t start) { return std::stoul(node.address.substr(start, 2), nullptr, 16); };
     // The last two bytes are the card and the function on it. A card of p5 has two, which PCI order does not alternate.
     const unsigned guid = node.device == 0xefa1 ? (number / 4 * 2 + number % 2) << 8 | number / 2 % 2 : number << 8;
-    nics.push_back({concat("rdmap", field(5), "s", field(8)), guid});
+    nics.push_back({fmt::format("rdmap{}s{}", field(5), field(8)), guid});
     add_verbs_device(folder, device, "efa", kFirstEfaDevice + number, nics.back());
   }
   return nics;
