@@ -72,7 +72,7 @@ TEST(Resources, StayFlatOverTenThousandConnections) {
     cycle(100);
     const Usage before = current_usage();
     const int objects = fabric_spy().objects;
-    cycle(static_cast<int>(fewer_if_sanitized(10000)));
+    cycle(by_tier(1000, 10000));
     expect_flat(before);
     EXPECT_EQ(fabric_spy().objects, objects);
   });
