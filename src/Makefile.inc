@@ -70,22 +70,23 @@ noinst_LIBRARIES += src/libofi.a
 src_libofi_a_SOURCES = \
   src/gpu/cuda.cpp src/gpu/cuda.hpp \
   src/gpu/nvtx.cpp src/gpu/nvtx.hpp \
-  src/ofi/address_handles.cpp src/ofi/address_handles.hpp \
-  src/ofi/courier.cpp src/ofi/courier.hpp \
+  src/ofi/domain.cpp src/ofi/domain.hpp \
   src/ofi/domains.cpp src/ofi/domains.hpp \
-  src/ofi/drain.cpp src/ofi/drain.hpp \
-  src/ofi/efa.cpp src/ofi/efa.hpp \
-  src/ofi/efa_sink.hpp \
-  src/ofi/endpoint.cpp src/ofi/endpoint.hpp \
-  src/ofi/gpu_direct.cpp src/ofi/gpu_direct.hpp \
+  src/ofi/efa/address_handles.cpp src/ofi/efa/address_handles.hpp \
+  src/ofi/efa/drain.cpp src/ofi/efa/drain.hpp \
+  src/ofi/efa/gpu_direct.cpp src/ofi/efa/gpu_direct.hpp \
+  src/ofi/efa/quirks.cpp src/ofi/efa/quirks.hpp \
+  src/ofi/efa/sink_receives.hpp \
+  src/ofi/efa/verbs.cpp src/ofi/efa/verbs.hpp \
   src/ofi/handles.hpp \
   src/ofi/ofi_fabric.cpp src/ofi/ofi_fabric.hpp \
   src/ofi/provider.cpp src/ofi/provider.hpp \
   src/ofi/queue_sizes.cpp src/ofi/queue_sizes.hpp \
+  src/ofi/rail.cpp src/ofi/rail.hpp \
   src/ofi/region_cache.cpp src/ofi/region_cache.hpp \
-  src/ofi/sinks.cpp src/ofi/sinks.hpp \
-  src/ofi/trial.cpp src/ofi/trial.hpp \
-  src/ofi/verbs_filter.cpp src/ofi/verbs_filter.hpp
+  src/ofi/tcp/copy_threads.cpp src/ofi/tcp/copy_threads.hpp \
+  src/ofi/tcp/writes.hpp \
+  src/ofi/trial.cpp src/ofi/trial.hpp
 
 # NCCL opens the plugin by name and nothing links it, so it is built as a program and needs no Libtool.
 # It is never unloaded, because NCCL before 2.28 closes it with no call that could stop its thread.

@@ -7,8 +7,8 @@
 #include <cstring>
 
 #include "base/environment.hpp"
-#include "ofi/efa.hpp"
-#include "ofi/verbs_filter.hpp"
+#include "ofi/efa/quirks.hpp"
+#include "ofi/efa/verbs.hpp"
 #include "platform/protocols.hpp"
 #include "platform/sysfs.hpp"
 
@@ -50,7 +50,7 @@ Result<Info> list_best(const std::optional<std::string>& fi_provider, const Sett
   if (Status checked = efa::check_environment(); !checked) return checked.error();
   if (platform::may_be_efa(fi_provider)) {
     if (Status prepared = efa::prepare_environment(settings); !prepared) return prepared.error();
-    const VerbsFilter filter;
+    const efa::VerbsFilter filter;
     for (const std::uint64_t mode : {std::uint64_t{0}, std::uint64_t{FI_RX_CQ_DATA}}) {
       if (settings.efa_fabric == "EFA" || (mode == 0 && !efa::may_use_unsolicited())) continue;
       Result<Info> direct = list(make_hints(true, "efa-direct", mode));

@@ -1,17 +1,19 @@
-// Finding out at start-up whether a job could open a device.
+// Finding out at start-up what the provider can do, and whether a job could open its devices.
 #pragma once
 
-#include <span>
+#include <functional>
 
-#include "base/result.hpp"
-#include "base/settings.hpp"
-#include "ofi/provider.hpp"
+#include "ofi/domains.hpp"
+#include "platform/devices.hpp"
 
 namespace railyard::ofi {
 
-// Opens every kind of object that an engine on these rails will, at the same sizes, and closes them again.
-// `threads` is as for `Domains::open`.
-Status try_device(std::span<const Interface* const> rails, const Quirks& quirks, const Settings& settings,
-                  bool threads);
+// Learns the rest of the provider's quirks, and with them its fabric's id.
+Status examine(Provider& provider);
+
+// Opens every kind of object that an engine will, at the same sizes, calls `check` on the domains, and closes it all
+// again. NCCL chooses a rank's devices only later, so all are tried. `threads` is as for `Domains::open`.
+Status try_devices(const Provider& provider, std::span<const platform::DevicePlan> devices, const Settings& settings,
+                   bool threads, const std::function<Status(Domains&)>& check = {});
 
 }  // namespace railyard::ofi

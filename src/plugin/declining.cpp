@@ -5,7 +5,7 @@
 
 #include "base/environment.hpp"
 #include "base/files.hpp"
-#include "ofi/verbs_filter.hpp"
+#include "ofi/efa/verbs.hpp"
 #include "platform/instances.hpp"
 #include "platform/sysfs.hpp"
 
@@ -38,7 +38,7 @@ std::string why_no_efa(EfaHardware hardware, const std::optional<std::string>& f
     case EfaHardware::ready: break;
   }
   if (fi_provider && !platform::may_be_efa(fi_provider)) return as_given(*fi_provider) + " leaves out efa. Unset it";
-  if (const auto device = ofi::unfiltered_device()) return *device;
+  if (const auto device = ofi::efa::unfiltered_device()) return *device;
   if (const auto only = environment::get("FI_EFA_IFACE")) {
     return fmt::format("FI_EFA_IFACE=\"{}\" names no EFA device that works. Unset it, or see `ibv_devices`",
                        printable(*only));
@@ -82,7 +82,7 @@ Error decline(const std::optional<std::string>& fi_provider, const ofi::Provider
                                       library, as_given(*fi_provider)),
                            settings);
   }
-  if (settings.efa_fabric == "EFA-DIRECT" && !ofi::unfiltered_device()) {
+  if (settings.efa_fabric == "EFA-DIRECT" && !ofi::efa::unfiltered_device()) {
     return refuse_to_start(
         make_error(Fault::usage, "{} has no efa-direct fabric with RDMA writes on this host. Unset OFI_NCCL_EFA_FABRIC",
                    library),

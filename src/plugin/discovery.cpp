@@ -3,7 +3,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <set>
 
 #include "base/environment.hpp"
 #include "base/files.hpp"
@@ -11,8 +10,7 @@
 #include "base/thread.hpp"
 #include "config.h"
 #include "gpu/cuda.hpp"
-#include "ofi/endpoint.hpp"
-#include "ofi/gpu_direct.hpp"
+#include "ofi/efa/gpu_direct.hpp"
 #include "ofi/trial.hpp"
 #include "platform/grouping.hpp"
 #include "platform/sysfs.hpp"
@@ -65,13 +63,21 @@ void warn_of_emulated_writes(const Host& host) {
       "Unset FI_EFA_USE_DEVICE_RDMA, and use the driver, rdma-core and libfabric of AWS's EFA installer");
 }
 
-// A process with no CUDA driver has no GPU memory, and so has lost nothing.
-Status settle_gpu_direct(Host& host) {
-  if (!host.provider.quirks.is_efa) return {};
+Status try_devices(const Host& host) try {
+  return ofi::try_devices(host.provider, host.devices, host.settings, host.copies_in_threads);
+} catch (const std::system_error& error) {
+  return no_thread(error);
+}
+
+// Tries each device, with GPU memory if it can. A process with no CUDA driver has no GPU memory, and so has lost
+// nothing.
+Status settle_devices(Host& host) {
+  if (!host.provider.quirks.is_efa) return try_devices(host);
   const Status started = gpu::start();
-  const Result<ofi::GpuDirect> found =
-      started ? ofi::enable_gpu_direct(host.provider, nics_in_use(host), host.settings) : started.error();
+  const Result<ofi::efa::GpuDirect> found =
+      started ? ofi::efa::enable_gpu_direct(host.provider, host.devices, host.settings) : started.error();
   if (!found) {
+    if (Status opened = try_devices(host); !opened) return opened;
     const bool has_driver = started || !loaded_libraries("libcuda").empty();
     const bool is_expected = has_driver && host.instance.has(platform::Instance::gpu_direct);
     if (is_expected && !host.settings.accepts_no_gpu_direct) {
@@ -90,22 +96,6 @@ Status settle_gpu_direct(Host& host) {
                                            ? "by dmabuf. Not by address: " + found->by_address.error().text
                                            : "by dmabuf and by address"));
   return {};
-}
-
-// NCCL chooses a rank's devices only later, so all are tried.
-Status try_devices(const Host& host) try {
-  std::set<std::vector<std::size_t>> tried;
-  for (const platform::DevicePlan& device : host.devices) {
-    if (!tried.insert(device.rails).second) continue;
-    std::vector<const ofi::Interface*> rails;
-    rails.reserve(device.rails.size());
-    for (const std::size_t nic : device.rails) rails.push_back(&host.provider.interfaces[nic]);
-    Status opened = ofi::try_device(rails, host.provider.quirks, host.settings, host.copies_in_threads);
-    if (!opened) return opened;
-  }
-  return {};
-} catch (const std::system_error& error) {
-  return no_thread(error);
 }
 
 std::string libraries_in_use() {
@@ -172,8 +162,7 @@ Status settle(Host& host, const LoadedSettings& loaded) {
   }
   announce(host, loaded);
   warn_of_emulated_writes(host);
-  if (Status reached = settle_gpu_direct(host); !reached) return reached;
-  if (Status opened = try_devices(host); !opened) return opened;
+  if (Status reached = settle_devices(host); !reached) return reached;
   auto nccl = NcclSettings::plan(host, nics, site);
   if (!nccl) return nccl.error();
   host.nccl = std::move(*nccl);

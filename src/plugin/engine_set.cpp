@@ -91,10 +91,8 @@ Status EngineSet::leave(const std::shared_ptr<LockedEngine>& engine) {
 
 Result<std::shared_ptr<ofi::Domains>> EngineSet::domains_for(std::size_t device) {
   if (shared_domains_[device]) return shared_domains_[device];
-  std::vector<const ofi::Interface*> rails;
-  for (const std::size_t nic : host_.devices[device].rails) rails.push_back(&host_.provider.interfaces[nic]);
   auto domains = std::make_shared<ofi::Domains>();
-  if (Status opened = domains->open(rails, host_.provider.quirks, host_.copies_in_threads); !opened)
+  if (Status opened = domains->open(host_.provider, host_.devices[device].rails, host_.copies_in_threads); !opened)
     return opened.error();
   if (!ofi::Domains::are_private(host_.provider.quirks)) shared_domains_[device] = domains;
   return domains;

@@ -192,7 +192,7 @@ void watch(fid_ep& endpoint) {
     };
     ops.writedata = [](fid_ep* from, const void* data, std::size_t size, void* descriptor, std::uint64_t immediate,
                        fi_addr_t to, std::uint64_t address, std::uint64_t key, void* context) {
-      note_post(descriptor != nullptr && context != nullptr && (std::exchange(notice_is_due, false) || size > 0));
+      note_post(descriptor != nullptr && (std::exchange(notice_is_due, false) || (context != nullptr && size > 0)));
       ++fabric_spy().writes;
       return real(from->rma).writedata(from, data, size, descriptor, immediate, to, address, key, context);
     };

@@ -8,8 +8,7 @@ namespace railyard::probe {
 Station::Station(const ofi::Provider& provider, std::size_t nic, const Settings& settings,
                  const std::optional<ofi::Range>& gpu_memory)
     : buffer_(kSlots * kSlotBytes), source_(gpu_memory ? static_cast<std::byte*>(gpu_memory->data) : buffer_.data()) {
-  const ofi::Interface* const interface = &provider.interfaces.at(nic);
-  must(domains_.open({&interface, 1}, provider.quirks, false));
+  must(domains_.open(provider, {&nic, 1}, false));
   region_ = must(gpu_memory ? domains_.register_range(*gpu_memory, ofi::kGpuAccess)
                             : domains_.register_range({buffer_.data(), buffer_.size()}, FI_WRITE | FI_REMOTE_WRITE));
   must(fabric_.open(domains_, settings, provider.fabric_id));

@@ -1,17 +1,6 @@
-#include "ofi/address_handles.hpp"
+#include "ofi/efa/address_handles.hpp"
 
-#include <algorithm>
-#include <set>
-
-#include "ofi/domains.hpp"
-
-namespace railyard::ofi {
-
-FullAddress widen(const wire::Address& address) {
-  FullAddress full{};
-  std::ranges::copy(address, full.begin());
-  return full;
-}
+namespace railyard::ofi::efa {
 
 Status AddressHandles::open(unsigned rail, const Domain& domain) {
   fi_av_attr attributes{};
@@ -43,4 +32,4 @@ void AddressHandles::hold(const std::function<std::vector<proto::RailAddress>()>
   }
 }
 
-}  // namespace railyard::ofi
+}  // namespace railyard::ofi::efa

@@ -1,6 +1,4 @@
-#include "ofi/efa.hpp"
-
-#include <dlfcn.h>
+#include "ofi/efa/quirks.hpp"
 
 #include <array>
 #include <climits>
@@ -8,6 +6,8 @@
 #include <memory>
 
 #include "base/environment.hpp"
+#include "ofi/domain.hpp"
+#include "ofi/efa/verbs.hpp"
 #include "platform/instances.hpp"
 #include "platform/sysfs.hpp"
 
@@ -46,15 +46,6 @@ std::optional<bool> flag(const char* name) {
   return trim(value) == value ? parse_flag(value) : std::nullopt;
 }
 
-// The function of rdma-core that the provider would call, or null. A provider that is a library of its own may not be
-// loaded yet.
-template <class Function>
-Function* verbs_function(const char* name) {
-  if (void* bound = dlsym(RTLD_DEFAULT, name)) return reinterpret_cast<Function*>(bound);
-  static void* const library = dlopen("libefa.so.1", RTLD_NOW);
-  return library == nullptr ? nullptr : reinterpret_cast<Function*>(dlsym(library, name));
-}
-
 // libfabric cannot be asked this without aborting. False if there is no NIC to ask.
 bool lacks_rdma_read() {
   struct Attributes {  // efadv_device_attr
@@ -64,7 +55,7 @@ bool lacks_rdma_read() {
   };
   constexpr std::uint32_t kRdmaRead = 1;
   auto* const list_devices = verbs_function<void**(int*)>("ibv_get_device_list");
-  auto* const query = verbs_function<int(void*, Attributes*, std::uint32_t)>("efadv_query_device");
+  auto* const query = verbs_function<int(void*, Attributes*, std::uint32_t)>("efadv_query_device", "EFA_1.1");
   if (list_devices == nullptr || query == nullptr) return false;
   int count = 0;
   const std::unique_ptr<void*, void (*)(void**)> devices(list_devices(&count),
@@ -83,7 +74,7 @@ bool lacks_rdma_read() {
 // Linux 5.13 with rdma-core 35 does not.
 bool needs_fork_support() {
   constexpr int kUnneeded = 2;
-  auto* const status = verbs_function<int()>("ibv_is_fork_initialized");
+  auto* const status = verbs_function<int()>("ibv_is_fork_initialized", "IBVERBS_1.13");
   return status == nullptr || status() != kUnneeded;
 }
 
@@ -118,6 +109,49 @@ bool is_known_to_keep_lines(const Interface& interface) {
   const platform::Instance* instance = platform::find_instance(product);
   return instance != nullptr && instance->has(platform::Instance::keeps_lines) &&
          interface.efa_generation == kItsGeneration;
+}
+
+Status ask_about_order(Provider& provider, const Domain& /*domain*/, fid_ep* endpoint) {
+  Quirks& quirks = provider.quirks;
+  const Interface& interface = provider.interfaces[0];
+  quirks.emulates_writes = !quirks.is_direct && emulates(endpoint, kEmulatesWrites);
+  const int code = quirks.emulates_writes ? -FI_EOPNOTSUPP : set_option(endpoint, kWritesLinesInOrder, true);
+  quirks.announces_order = code == 0;
+  quirks.keeps_lines_in_order = code == 0 || (!quirks.emulates_writes && is_known_to_keep_lines(interface));
+  if (code == 0 || code == -FI_EOPNOTSUPP || code == -FI_ENOPROTOOPT) return {};
+  // The question takes an endpoint of its own. A guess could differ from other ranks', and NCCL would hang.
+  return make_error(
+      Fault::system,
+      "cannot ask {} how it orders bytes: {}. All its {} endpoints may be in use: end processes that are left over",
+      interface.name, describe_code(code), interface.info->domain_attr->ep_cnt);
+}
+
+Status ask_about_gpu(Provider& provider, const Domain& domain, fid_ep* endpoint) {
+  if (provider.quirks.is_direct) {
+    provider.quirks.gathers_from_gpu = has_feature(domain.fabric(), "mixed_hmem_iov");
+    return {};
+  }
+  if (emulates(endpoint, kEmulatesReads))
+    return make_error(Fault::system, "this NIC has no RDMA read, or FI_EFA_USE_DEVICE_RDMA turns it off");
+  const int code = set_option(endpoint, kCudaPermitted, false);
+  if (code == 0) return {};
+  return make_error(Fault::system, "{}",
+                    code == -FI_EOPNOTSUPP ? "libfabric could not register any with the NIC. Install the EFA driver of "
+                                             "AWS's installer, or NVIDIA's open kernel driver for dmabuf"
+                                           : "libfabric has no CUDA. Use the one in /opt/amazon/efa/lib");
+}
+
+// The endpoint is not enabled. What it is asked is the same on all NICs.
+Status with_endpoint(Provider& provider, Status (*ask)(Provider&, const Domain&, fid_ep*)) {
+  Domain domain;
+  Owned<fid_ep> endpoint;
+  if (Status opened = domain.open(provider.interfaces[0], provider.quirks); !opened) return opened;
+  if (const int code = fi_endpoint(domain.get(), domain.info(), endpoint.out(), nullptr); code != 0)
+    return domain.failure("open an endpoint", code);
+  Status status = ask(provider, domain, endpoint.get());
+  status.also(endpoint.close("an endpoint"));
+  status.also(domain.close());
+  return status;
 }
 
 }  // namespace
@@ -172,33 +206,8 @@ int configure(fid_ep* endpoint, const Quirks& quirks) {
   return quirks.announces_order && !quirks.is_direct ? set_option(endpoint, kWritesLinesInOrder, true) : 0;
 }
 
-Status examine(fid_ep* endpoint, const Interface& interface, Quirks& quirks) {
-  quirks.emulates_writes = !quirks.is_direct && emulates(endpoint, kEmulatesWrites);
-  const int code = quirks.emulates_writes ? -FI_EOPNOTSUPP : set_option(endpoint, kWritesLinesInOrder, true);
-  quirks.announces_order = code == 0;
-  quirks.keeps_lines_in_order = code == 0 || (!quirks.emulates_writes && is_known_to_keep_lines(interface));
-  if (code == 0 || code == -FI_EOPNOTSUPP || code == -FI_ENOPROTOOPT) return {};
-  // The question takes an endpoint of its own. A guess could differ from other ranks', and NCCL would hang.
-  return make_error(
-      Fault::system,
-      "cannot ask {} how it orders bytes: {}. All its {} endpoints may be in use: end processes that are left over",
-      interface.name, describe_code(code), interface.info->domain_attr->ep_cnt);
-}
-
-Status examine_for_gpu(fid_fabric* fabric, fid_ep* endpoint, Quirks& quirks) {
-  if (quirks.is_direct) {
-    quirks.gathers_from_gpu = has_feature(fabric, "mixed_hmem_iov");
-    return {};
-  }
-  if (emulates(endpoint, kEmulatesReads))
-    return make_error(Fault::system, "this NIC has no RDMA read, or FI_EFA_USE_DEVICE_RDMA turns it off");
-  const int code = set_option(endpoint, kCudaPermitted, false);
-  if (code == 0) return {};
-  return make_error(Fault::system, "{}",
-                    code == -FI_EOPNOTSUPP ? "libfabric could not register any with the NIC. Install the EFA driver of "
-                                             "AWS's installer, or NVIDIA's open kernel driver for dmabuf"
-                                           : "libfabric has no CUDA. Use the one in /opt/amazon/efa/lib");
-}
+Status examine(Provider& provider) { return with_endpoint(provider, ask_about_order); }
+Status examine_for_gpu(Provider& provider) { return with_endpoint(provider, ask_about_gpu); }
 
 // The numbers are those of the provider's efa_errno.h, which is not installed.
 std::optional<std::string> explain(int provider_error) {

@@ -3,10 +3,6 @@
 
 #include <rdma/fi_endpoint.h>
 
-#include <optional>
-#include <string>
-
-#include "base/result.hpp"
 #include "ofi/provider.hpp"
 #include "proto/fabric.hpp"
 
@@ -24,11 +20,11 @@ bool may_use_unsolicited();
 // Sets the options of an endpoint that is not yet enabled. Returns 0 or libfabric's error.
 int configure(fid_ep* endpoint, const Quirks& quirks);
 
-// Asks an endpoint that is not yet enabled what its device can do.
-Status examine(fid_ep* endpoint, const Interface& interface, Quirks& quirks);
+// Opens an endpoint for a moment, to ask what the NICs can do.
+Status examine(Provider& provider);
 
-// The same for an endpoint that was asked to take GPU memory. An error if that would take the CPU or CUDA.
-Status examine_for_gpu(fid_fabric* fabric, fid_ep* endpoint, Quirks& quirks);
+// The same once the provider has been asked to take GPU memory. An error if that would take the CPU or CUDA.
+Status examine_for_gpu(Provider& provider);
 
 // The likely cause and the remedy of a completion's `prov_errno`, if it is one of EFA's.
 std::optional<std::string> explain(int provider_error);

@@ -1,4 +1,4 @@
-#include "ofi/verbs_filter.hpp"
+#include "ofi/efa/verbs.hpp"
 
 #include <dlfcn.h>
 #include <rdma/fabric.h>
@@ -12,23 +12,13 @@
 #include "base/text.hpp"
 #include "platform/sysfs.hpp"
 
-namespace railyard::ofi {
+namespace railyard::ofi::efa {
 namespace {
 
 using platform::VerbsDevice;
 
 thread_local bool is_filtering = false;
 std::atomic<bool> has_filtered = false;
-
-// libibverbs also has these for programs that were built on its first release.
-template <class Function>
-Function* in_libibverbs(const char* name) {
-  constexpr const char* kVersion = "IBVERBS_1.1";
-  void* function = dlvsym(RTLD_NEXT, name, kVersion);
-  if (void* library = function == nullptr ? dlopen("libibverbs.so.1", RTLD_NOW | RTLD_NOLOAD) : nullptr)
-    function = dlvsym(library, name, kVersion);
-  return reinterpret_cast<Function*>(function);
-}
 
 std::string why_unusable(const VerbsDevice& device) {
   return device.open_error != 0
@@ -39,7 +29,7 @@ std::string why_unusable(const VerbsDevice& device) {
 // What is taken out of the list keeps a reference, to a record that libibverbs holds for the whole process anyway.
 int keep_usable(void** list, int count) {
   const std::vector<VerbsDevice> devices = platform::verbs_devices();
-  auto* const name_of = in_libibverbs<const char*(void*)>("ibv_get_device_name");
+  auto* const name_of = verbs_function<const char*(void*)>("ibv_get_device_name");
   if (name_of == nullptr || std::ranges::none_of(devices, &VerbsDevice::is_usable_efa)) return count;
   void** const end = std::remove_if(list, list + count, [&](void* listed) {
     const auto device = std::ranges::find(devices, name_of(listed), &VerbsDevice::name);
@@ -54,6 +44,13 @@ int keep_usable(void** list, int count) {
 }
 
 }  // namespace
+
+// A provider that is a library of its own may not be loaded yet.
+void* find_verbs_function(const char* name, const char* version) {
+  if (void* function = dlvsym(RTLD_NEXT, name, version)) return function;
+  void* const library = dlopen(std::string_view(name).starts_with("efa") ? "libefa.so.1" : "libibverbs.so.1", RTLD_NOW);
+  return library == nullptr ? nullptr : dlvsym(library, name, version);
+}
 
 VerbsFilter::VerbsFilter() { is_filtering = true; }
 VerbsFilter::~VerbsFilter() { is_filtering = false; }
@@ -71,11 +68,11 @@ std::optional<std::string> unfiltered_device() {
       device->is_efa ? "" : fmt::format(", or keep {} out of the container", device->file));
 }
 
-}  // namespace railyard::ofi
+}  // namespace railyard::ofi::efa
 
 extern "C" [[gnu::visibility("default")]] void** ibv_get_device_list(int* count) {
-  using namespace railyard::ofi;
-  auto* const list_all = in_libibverbs<void**(int*)>("ibv_get_device_list");
+  using namespace railyard::ofi::efa;
+  auto* const list_all = verbs_function<void**(int*)>("ibv_get_device_list");
   int listed = 0;
   if (list_all == nullptr) errno = ENOSYS;
   void** const list = list_all == nullptr ? nullptr : list_all(&listed);

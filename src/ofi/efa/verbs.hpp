@@ -8,7 +8,14 @@
 #include <optional>
 #include <string>
 
-namespace railyard::ofi {
+namespace railyard::ofi::efa {
+
+// A function of rdma-core in that version of its interface, or null. It is never this library's own.
+void* find_verbs_function(const char* name, const char* version);
+template <class Function>
+Function* verbs_function(const char* name, const char* version = "IBVERBS_1.1") {
+  return reinterpret_cast<Function*>(find_verbs_function(name, version));
+}
 
 // While it lives, libfabric is shown on this thread only the EFA devices that can be opened, if there are any.
 class VerbsFilter {
@@ -22,4 +29,4 @@ class VerbsFilter {
 // A device that libfabric was shown all the same and must have failed on, with the remedy.
 std::optional<std::string> unfiltered_device();
 
-}  // namespace railyard::ofi
+}  // namespace railyard::ofi::efa

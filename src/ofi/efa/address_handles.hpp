@@ -5,21 +5,12 @@
 // insertion or removal only changes a count.
 #pragma once
 
-#include <array>
 #include <functional>
 #include <mutex>
-#include <vector>
 
-#include "ofi/handles.hpp"
-#include "proto/fabric.hpp"
+#include "ofi/rail.hpp"
 
-namespace railyard::ofi {
-
-class Domain;
-
-// An address as libfabric takes it: ours, and zeros up to whatever length the provider reads.
-using FullAddress = std::array<std::byte, 128>;
-FullAddress widen(const wire::Address& address);
+namespace railyard::ofi::efa {
 
 class AddressHandles {
  public:
@@ -35,4 +26,4 @@ class AddressHandles {
   std::array<Owned<fid_av>, wire::kMaxRails> vectors_;
 };
 
-}  // namespace railyard::ofi
+}  // namespace railyard::ofi::efa

@@ -1,0 +1,75 @@
+#include "ofi/efa/drain.hpp"
+
+#include <algorithm>
+#include <thread>
+
+namespace railyard::ofi::efa {
+
+void Drain::start(std::span<Rail> rails, std::byte* packet, std::span<void* const> descriptors) {
+  using namespace std::chrono;
+  rails_ = rails;
+  packet_ = packet;
+  wire::put(packet, wire::Header{wire::kVersion, wire::Type::ping, 0, 0, 0});
+  for (std::size_t rail = 0; rail < rails.size(); ++rail) {
+    for (const auto& [address, entry] : rails[rail].inserted()) {
+      if (entry.references > 0)
+        pings_.push_back({{}, &rails[rail], descriptors[rail], address, entry.destination, Ping::State::unposted});
+    }
+  }
+  for (const auto deadline = steady_clock::now() + 250ms; !step(); std::this_thread::sleep_for(50us)) {
+    if (steady_clock::now() >= deadline) return cancel_transfers();
+  }
+}
+
+bool Drain::step() {
+  if (pings_.empty()) return true;
+  for (Ping& ping : pings_) {
+    if (ping.state != Ping::State::unposted) continue;
+    const ssize_t code =
+        fi_send(ping.rail->sender(), packet_, sizeof(wire::Header), ping.descriptor, ping.destination, &ping);
+    if (code != -FI_EAGAIN) ping.state = code == 0 ? Ping::State::posted : Ping::State::complete;
+  }
+  for (const Rail& rail : rails_) poll(rail);
+  is_under_way_ = std::ranges::any_of(pings_, [](const Ping& ping) { return ping.state != Ping::State::complete; });
+  return !is_under_way_;
+}
+
+void Drain::poll(const Rail& rail) {
+  constexpr int kMostReads = 64;
+  std::array<fi_cq_data_entry, 64> entries;
+  for (int reads = 0; reads < kMostReads; ++reads) {
+    const ssize_t count = fi_cq_read(rail.queue(), entries.data(), entries.size());
+    if (count == -FI_EAGAIN) return;
+    for (ssize_t number = 0; number < count; ++number) note_completion(entries[number].op_context);
+    if (count >= 0) continue;
+    const Result<Failure> failure = rail.read_error(count);
+    // Nothing more can be learnt from a broken queue.
+    for (Ping& ping : failure ? std::span<Ping>() : pings_) {
+      if (ping.rail == &rail) ping.state = Ping::State::complete;
+    }
+    if (!failure) return;
+    note_completion(failure->context);
+  }
+}
+
+void Drain::note_completion(const void* context) {
+  const std::size_t offset =
+      reinterpret_cast<std::uintptr_t>(context) - reinterpret_cast<std::uintptr_t>(pings_.data());
+  if (offset < pings_.size() * sizeof(Ping)) pings_[offset / sizeof(Ping)].state = Ping::State::complete;
+}
+
+// Removing an address releases the provider's transfers with that peer, the ping among them. The peer's provider
+// drops the second ping as a repeat, which is all the same here.
+void Drain::cancel_transfers() {
+  for (Rail& rail : rails_) {
+    if (const Status removed = rail.remove_all(); !removed) log::warn(removed.error().text);
+  }
+  for (Ping& ping : pings_) {
+    if (ping.state == Ping::State::complete) continue;
+    const Result<proto::Destination> destination = ping.rail->insert(ping.address);
+    if (destination) ping.destination = *destination;
+    ping.state = destination ? Ping::State::unposted : Ping::State::complete;
+  }
+}
+
+}  // namespace railyard::ofi::efa
