@@ -71,6 +71,7 @@ Result<EngineSet::Entry*> EngineSet::add_entry(std::size_t device) {
   std::vector<std::string> rails;
   for (const std::size_t nic : host_.devices[device].rails) rails.push_back(host_.provider.interfaces[nic].name);
   counters_->add_device(device, rails);
+  const std::lock_guard lock(helper_mutex_);
   return &entries_.emplace_back(Entry{std::move(engine), {}, {}, device, 0});
 }
 
@@ -84,6 +85,7 @@ Status EngineSet::leave(const std::shared_ptr<LockedEngine>& engine) {
     const std::lock_guard lock(mutex_);
     const auto entry = std::ranges::find(entries_, engine, &Entry::engine);
     if (--entry->comms > 0 || !engine->access()->is_shut_down()) return {};
+    const std::lock_guard helpers(helper_mutex_);
     entries_.erase(entry);
   }
   return close_or_drain(engine);
@@ -100,25 +102,25 @@ Result<std::shared_ptr<ofi::Domains>> EngineSet::domains_for(std::size_t device)
 
 Status EngineSet::close_or_drain(const std::shared_ptr<LockedEngine>& engine) {
   if (engine->has_drained()) return engine->close();
-  const std::lock_guard lock(mutex_);
+  const std::lock_guard lock(helper_mutex_);
   draining_.push_back(engine);
   return {};
 }
 
 void EngineSet::close_drained() {
-  std::unique_lock lock(mutex_);
+  std::unique_lock lock(helper_mutex_);
   const Engines engines = draining_;
   lock.unlock();
   for (const auto& engine : engines) {
     if (!engine->has_drained()) continue;
     if (const Status closed = engine->close(); !closed) log::warn(closed.error().text);
-    const std::lock_guard again(mutex_);
+    const std::lock_guard again(helper_mutex_);
     std::erase(draining_, engine);
   }
 }
 
 bool EngineSet::is_draining() {
-  const std::lock_guard lock(mutex_);
+  const std::lock_guard lock(helper_mutex_);
   return !draining_.empty();
 }
 
@@ -169,7 +171,7 @@ Status EngineSet::close_context(ContextId context) {
   });
   Status status = stop(left, {Fault::usage, "the communicator is finalized"});
   for (const auto& engine : left) status.also(close_or_drain(engine));
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock locks(mutex_, helper_mutex_);
   std::erase_if(entries_, [&](const Entry& entry) { return std::ranges::count(left, entry.engine) > 0; });
   return status;
 }
@@ -184,7 +186,7 @@ Status EngineSet::close() {
 }
 
 void EngineSet::stop_for_exit() {
-  if (!becomes_free(mutex_)) return;
+  if (!becomes_free(mutex_) || !becomes_free(helper_mutex_)) return;
   const Engines engines = select([](const Entry& entry) { return becomes_free(entry.engine->lock()); });
   const Status stopped = stop(engines, {Fault::usage, "the process is exiting"});
   if (!stopped) log::alert(stopped.error().text);
@@ -194,7 +196,7 @@ void EngineSet::stop_for_exit() {
 bool EngineSet::attend(bool tick) {
   attended_.clear();
   {
-    const std::lock_guard lock(mutex_);
+    const std::lock_guard lock(helper_mutex_);
     for (const Entry& entry : entries_) attended_.push_back(entry.engine);
   }
   bool lively = false;

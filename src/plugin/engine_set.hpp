@@ -61,7 +61,9 @@ class EngineSet {
   bool attend(bool tick);
 
   const Host& host_;
-  std::mutex mutex_;
+  std::mutex mutex_;  // Held while engines open, which takes commands to the NIC.
+  // The helper takes only this one. It guards `draining_`, and adding or removing an entry takes both.
+  std::mutex helper_mutex_;
   std::vector<std::shared_ptr<ofi::Domains>> shared_domains_;
   std::vector<std::shared_ptr<proto::Outages>> outages_;  // By device.
   const std::shared_ptr<counters::Table> counters_ = std::make_shared<counters::Table>();

@@ -12,6 +12,8 @@
 #include <cstring>
 #include <map>
 #include <mutex>
+#include <set>
+#include <string>
 #include <string_view>
 #include <thread>
 #include <utility>
@@ -62,6 +64,7 @@ struct Ledger {
   };
 
   std::mutex mutex;
+  std::set<std::string> names;
   std::map<const fid*, const fid*> domain_of;
   std::map<std::pair<const fid*, fi_addr_t>, Entry> addresses;
 };
@@ -106,7 +109,43 @@ bool is_the_send_thread() {
   return std::string_view(name.data()) == "railyard-send";
 }
 
-void watch(fid_cq& /*queue*/) {}
+void wait_if_held(FabricSpy::Hold call) {
+  if (!fabric_spy().hold.compare_exchange_strong(call, FabricSpy::Hold::holding)) return;
+  while (fabric_spy().hold == FabricSpy::Hold::holding) std::this_thread::yield();
+}
+
+// The plugin gives its objects no context, so that is free to hold the name of their domain. Each domain has a fabric
+// of its own.
+char* lasting_name(const char* name) {
+  return with_ledger([&](Ledger& ledger) { return const_cast<char*>(ledger.names.emplace(name).first->c_str()); });
+}
+
+bool is_on(const fid& object, const char* nic) {
+  return nic != nullptr && object.context != nullptr &&
+         std::string_view(static_cast<char*>(object.context)).starts_with(nic);
+}
+
+void watch(fid_cq& queue) {
+  patch<fi_ops_cq>(queue.ops, [](fi_ops_cq& ops) {
+    ops.read = [](fid_cq* from, void* entries, std::size_t count) -> ssize_t {
+      fabric_spy().queue_reads.fetch_add(1, std::memory_order_relaxed);
+      return is_on(from->fid, fabric_spy().broken_queues) ? -FI_EIO : real(from->ops).read(from, entries, count);
+    };
+  });
+}
+
+void watch(fid_eq& queue) {
+  patch<fi_ops_eq>(queue.ops, [](fi_ops_eq& ops) {
+    ops.readerr = [](fid_eq* from, fi_eq_err_entry* error, std::uint64_t flags) -> ssize_t {
+      if (!is_on(from->fid, fabric_spy().faulty_event_queues)) return real(from->ops).readerr(from, error, flags);
+      constexpr int kInternalError = 2;
+      error->err = FI_EIO;
+      error->prov_errno = kInternalError;
+      return sizeof *error;
+    };
+  });
+}
+
 void watch(fid_av& addresses);
 void watch(fid_mr& /*registration*/) { ++fabric_spy().registrations; }
 void watch(fid_ep& endpoint);
@@ -211,10 +250,11 @@ void watch(fid_domain& domain) {
       if (code == 0) with_ledger([&](Ledger& ledger) { ledger.domain_of[&(*out)->fid] = &in->fid; });
       return code;
     };
-    ops.cq_open = [](fid_domain* in, fi_cq_attr* attributes, fid_cq** out, void* context) {
+    ops.cq_open = [](fid_domain* in, fi_cq_attr* attributes, fid_cq** out, void* /*context*/) {
+      wait_if_held(FabricSpy::Hold::next_queue);
       raise_to(fabric_spy().deepest_queue, attributes->size);
       if (attributes->size > fabric_spy().queue_limit) return -FI_EINVAL;
-      return open_object(out, [&] { return real(in->ops).cq_open(in, attributes, out, context); });
+      return open_object(out, [&] { return real(in->ops).cq_open(in, attributes, out, in->fid.context); });
     };
     ops.endpoint = [](fid_domain* in, fi_info* info, fid_ep** out, void* context) {
       // The plugin gives its endpoints no context, so that is free to mark them with.
@@ -230,10 +270,7 @@ void watch(fid_domain& domain) {
       return open_object(out, [&] { return table.reg(in, data, size, access, offset, key, flags, out, context); });
     };
     ops.regattr = [](fid* in, const fi_mr_attr* attributes, std::uint64_t flags, fid_mr** out) {
-      using Hold = FabricSpy::Hold;
-      if (Hold next = Hold::next_registration; fabric_spy().hold.compare_exchange_strong(next, Hold::holding)) {
-        while (fabric_spy().hold == Hold::holding) std::this_thread::yield();
-      }
+      wait_if_held(FabricSpy::Hold::next_registration);
       const fi_ops_mr& table = real(reinterpret_cast<fid_domain*>(in)->mr);
       return open_object(out, [&] { return table.regattr(in, attributes, flags, out); });
     };
@@ -244,7 +281,12 @@ void watch(fid_fabric& fabric) {
   patch<fi_ops_fabric>(fabric.ops, [](fi_ops_fabric& ops) {
     ops.domain = [](fid_fabric* in, fi_info* info, fid_domain** out, void* context) {
       if (info->domain_attr->threading == FI_THREAD_SAFE) ++fabric_spy().thread_safe_domains;
+      if (!inside_open) context = in->fid.context = lasting_name(info->domain_attr->name);
       return open_object(out, [&] { return real(in->ops).domain(in, info, out, context); });
+    };
+    ops.eq_open = [](fid_fabric* in, fi_eq_attr* attributes, fid_eq** out, void* context) {
+      if (inside_open) return real(in->ops).eq_open(in, attributes, out, context);
+      return open_object(out, [&] { return real(in->ops).eq_open(in, attributes, out, in->fid.context); });
     };
   });
 }

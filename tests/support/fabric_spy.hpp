@@ -17,6 +17,7 @@ struct FabricSpy {
   std::atomic<int> writes_of_the_send_thread{0};
   std::atomic<bool> refuses_the_send_thread{false};
   std::atomic<int> refusals{0};
+  std::atomic<std::size_t> queue_reads{0};
   std::atomic<int> reads{0};
   std::atomic<int> writes{0};
   std::atomic<int> low_latency_packets{0};
@@ -37,9 +38,12 @@ struct FabricSpy {
   std::atomic<int> opens_until_failure{-1};
   // The next packet that is longer than a header loses its last byte.
   std::atomic<bool> cut_next_packet{false};
-  // The next registration of GPU memory says that it is holding, and goes on only when told.
-  enum class Hold { none, next_registration, holding };
+  // The next registration of GPU memory, or opening of a completion queue, is held until this is changed.
+  enum class Hold { none, next_registration, next_queue, holding };
   std::atomic<Hold> hold{Hold::none};
+  // The completion queues of the domain with this name fail, or its event queues report a fault.
+  std::atomic<const char*> broken_queues{nullptr};
+  std::atomic<const char*> faulty_event_queues{nullptr};
 };
 
 FabricSpy& fabric_spy();

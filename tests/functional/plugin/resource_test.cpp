@@ -91,6 +91,23 @@ TEST(Resources, AFurtherConnectionTakesNothingFromLibfabricAndLittleMemory) {
   });
 }
 
+// On EFA opening takes commands to the NIC's firmware.
+TEST(Resources, TheHelperWorksWhileAnotherEngineOpens) {
+  using Hold = FabricSpy::Hold;
+  const Variable none_shared("OFI_NCCL_ENGINES_PER_DEVICE", "3");
+  with_link([](Scope& scope, Net&, const Link& link) {
+    exchange(link, short_script());
+    Net& third = open_net(scope);
+    fabric_spy().hold = Hold::next_queue;
+    const std::jthread opener([&] { Scope::run([&](Scope& own) { const Accepting opens_an_engine(own, third, 0); }); });
+    await("the opening", [] { return fabric_spy().hold == Hold::holding; });
+    const std::size_t enough = fabric_spy().queue_reads + 50;
+    EXPECT_EQ(failure_of([&] { await("the helper's polls", [&] { return fabric_spy().queue_reads > enough; }); }),
+              "no failure");
+    fabric_spy().hold = Hold::none;
+  });
+}
+
 // Whatever shares an endpoint shares its lock. Before version 11 only its thread tells one communicator from another.
 TEST(Resources, ThreadsWithTheirOwnCommunicatorsHaveTheirOwnEndpoints) {
   for (const int abi : {8, kNewestAbi}) {
