@@ -159,7 +159,7 @@ TEST(Commands, CheckAQueuePair) {
   EXPECT_ERRNO(make_pair, EINVAL, core.max_recv_sge = 4);
   EXPECT_ERRNO(make_pair, EINVAL, core.max_inline_data = 33);
   EXPECT_ERRNO(make_pair, EINVAL, core.send_cq_handle = other.queue);
-  EXPECT_ERRNO(make_pair, EINVAL, core.pd_handle = other.domain);
+  EXPECT_ERRNO(make_pair, EINVAL, core.pd_handle = other.run(IB_USER_VERBS_CMD_ALLOC_PD, {}).core.as<std::uint32_t>());
   EXPECT_ERRNO(make_pair, EOPNOTSUPP, core.qp_type = IBV_QPT_RC);
   EXPECT_ERRNO(make_pair, EOPNOTSUPP, efa.type = 1);
   EXPECT_ERRNO(make_pair, EOPNOTSUPP, efa.flags = 2);

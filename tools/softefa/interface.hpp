@@ -10,6 +10,7 @@
 #include <cstdint>
 #include <cstring>
 #include <span>
+#include <string_view>
 
 namespace softefa {
 
@@ -21,6 +22,7 @@ inline constexpr const char* kCoherentVariable = "SOFTEFA_COHERENT_GPUS";
 inline constexpr unsigned kHosts = 8;
 inline constexpr unsigned kMostNics = 32;
 
+inline constexpr std::string_view kDeviceFiles = "/dev/infiniband/uverbs";
 // The N of uverbsN. The first is kept for the fault `foreign-device`.
 inline constexpr unsigned kForeignDevice = 0;
 inline constexpr unsigned kFirstEfaDevice = 1;
@@ -38,6 +40,11 @@ struct Bytes {
     static_assert(sizeof value <= sizeof data);
     Bytes made{sizeof value};
     std::memcpy(made.data.data(), &value, sizeof value);
+    return made;
+  }
+  static Bytes of_text(std::string_view text) {
+    Bytes made;
+    made.size = text.copy(made.data.data(), made.data.size() - 1);
     return made;
   }
   template <class T>
@@ -76,6 +83,7 @@ struct Request {
     open,        // `number` is the device's, on `host`.
     command,     // `number` is the uverbs command's. `core` is for the uverbs layer, and `driver` for EFA's driver.
     gid,         // The reply's `core` is the Gid.
+    path,        // The reply's `core` is that of the device file.
     map,         // `core` is a MapRange. The reply comes with the descriptor to map it from.
     allocation,  // `number` is a registration's handle, and `core` a SharedAllocation.
     fault,       // `core` is its text, and the reply's says what is wrong with it.

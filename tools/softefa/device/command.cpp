@@ -73,11 +73,13 @@ Reply allocate_domain(const Command& command) {
   const std::uint16_t number = free_number(command.caller.nic->domains, kDomains);
   const Id id = command.caller.nic->domains[number] = command.objects.new_id();
   command.objects.domains.emplace(id, Domain{command.caller, number});
-  return {0, Bytes::of(id), Bytes::of(NumberResponse{.number = number})};
+  Id& first = command.objects.contexts.at(command.caller.context).first_domain;
+  if (first == 0) first = id;
+  return {0, Bytes::of(id == first ? Id{0} : id), Bytes::of(NumberResponse{.number = number})};
 }
 
 Reply free_domain(const Command& command) {
-  const Id id = command.input<Id>();
+  const Id id = command.domain_with(command.input<Id>());
   require(command.find(command.objects.domains, id).users == 0, EBUSY);
   command.objects.destroy(id);
   return {};
@@ -93,7 +95,7 @@ Reply register_memory(const Command& command) {
       (access & (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)) == 0 || (access & IBV_ACCESS_LOCAL_WRITE) != 0,
       EINVAL);
   require(access < IBV_ACCESS_HUGETLB << 1, EINVAL);
-  Domain& domain = command.find(objects.domains, range.pd_handle);
+  Domain& domain = command.find(objects.domains, command.domain_with(range.pd_handle));
 
   command.require_no_driver_input();
   std::uint32_t supported = IBV_ACCESS_LOCAL_WRITE;
@@ -113,8 +115,8 @@ Reply register_memory(const Command& command) {
   ++nic.registrations;
   ++domain.users;
   const Id id = objects.new_id();
-  objects.registrations.emplace(
-      id, Registration{command.caller, range.pd_handle, range.start, range.hca_va, range.length, access});
+  objects.registrations.emplace(id, Registration{command.caller, command.domain_with(range.pd_handle), range.start,
+                                                 range.hca_va, range.length, access});
   return {0, Bytes::of(std::array{id, id, id})};  // Its handle, its local key and its remote key.
 }
 
@@ -136,7 +138,7 @@ Reply create_handle(const Command& command) {
   Objects& objects = command.objects;
   const auto given = command.input<ib_uverbs_create_ah>();
   require(given.attr.port_num == 1 && given.attr.grh.sgid_index == 0, EINVAL);
-  Domain& domain = command.find(objects.domains, given.pd_handle);
+  Domain& domain = command.find(objects.domains, command.domain_with(given.pd_handle));
   command.require_no_driver_input();
   const auto to = std::ranges::find(objects.nics, std::bit_cast<Gid>(given.attr.grh.dgid), &Nic::gid);
   require(given.attr.is_global != 0 && to != objects.nics.end(), EINVAL);
@@ -144,13 +146,13 @@ Reply create_handle(const Command& command) {
   auto& destinations = command.caller.nic->destinations;
   if (!domain.destinations.contains(&*to)) {
     const std::uint16_t number = free_number(destinations, kAddressHandles);
-    destinations[domain.destinations[&*to] = number] = {given.pd_handle, &*to, 0};
+    destinations[domain.destinations[&*to] = number] = {command.domain_with(given.pd_handle), &*to, 0};
   }
   const std::uint16_t number = domain.destinations[&*to];
   ++destinations[number].handles;
   ++domain.users;
   const Id id = objects.new_id();
-  objects.handles.emplace(id, AddressHandle{command.caller, given.pd_handle, number});
+  objects.handles.emplace(id, AddressHandle{command.caller, command.domain_with(given.pd_handle), number});
   return {0, Bytes::of(id), Bytes::of(NumberResponse{.number = number})};
 }
 
@@ -205,6 +207,7 @@ Reply serve(Command command) try {
   switch (command.request.kind) {
     case Request::Kind::command: return run_command(command);
     case Request::Kind::gid: return {0, Bytes::of(command.caller.nic->gid)};
+    case Request::Kind::path: return {0, Bytes::of_text(command.caller.nic->memory->device_file())};
     case Request::Kind::map: return check_mapping(command);
     case Request::Kind::allocation: return add_gpu_allocation(command);
     default: return {.error = EINVAL};

@@ -40,6 +40,8 @@ struct Command {
     return found->second;
   }
 
+  Id domain_with(Id handle) const { return handle == 0 ? objects.contexts.at(caller.context).first_domain : handle; }
+
   Objects& objects;
   Owned caller;
   const Request& request;

@@ -9,6 +9,9 @@ Objects::Objects(Hardware hardware, const std::vector<NicName>& names)
     nics[number].name = names[own].name;
     nics[number].guid = names[own].guid;
     nics[number].gid = gid_of(number / names.size(), own);
+    nics[number].memory =
+        own < number ? nics[own].memory
+                     : std::make_shared<QueueMemory>(std::string(kDeviceFiles) + std::to_string(kFirstEfaDevice + own));
   }
 }
 

@@ -32,6 +32,7 @@ struct Nic {
   std::string name;
   std::uint64_t guid = 0;
   Gid gid{};
+  std::shared_ptr<QueueMemory> memory;  // With the same NIC of every host.
   Health health = Health::good;
   double bytes_per_second = 0;  // 0 for no limit.
   Clock::time_point busy_until;
@@ -58,6 +59,7 @@ struct Nic {
 struct Context {
   Nic* nic;
   bool is_ready = false;
+  Id first_domain = 0;  // Its handle is 0, as in the kernel, which numbers those of each context from there.
 };
 
 struct Owned {
@@ -146,7 +148,6 @@ class Objects {
   std::vector<Nic> nics;  // Each host's in turn.
   Limits limits;
   Clock::duration time_for_handle{};  // To create an address handle.
-  QueueMemory queue_memory;
   std::map<pid_t, std::uint64_t> locked_bytes;
   std::map<std::pair<pid_t, std::uint64_t>, std::weak_ptr<GpuAllocation>> gpu_allocations;  // By CUDA's id.
   std::map<Id, Context> contexts;

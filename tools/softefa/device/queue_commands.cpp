@@ -75,8 +75,8 @@ Reply create_completion_queue(Command& command) {
   const std::uint16_t number = free_number(command.caller.nic->queues, kCompletionQueues);
   const bool has_channel = (efa.flags & CompletionQueueCommand::kWithChannel) != 0;
   auto ring = std::make_unique<CompletionRing>(
-      objects.queue_memory, CompletionRing::Shape{given.cqe, efa.entry_bytes, efa.sub_queues, tells_source}, number,
-      has_channel ? std::move(command.attached) : Descriptor(), given.user_handle);
+      *command.caller.nic->memory, CompletionRing::Shape{given.cqe, efa.entry_bytes, efa.sub_queues, tells_source},
+      number, has_channel ? std::move(command.attached) : Descriptor(), given.user_handle);
   const CompletionQueueResponse response{.ring_key = ring->entries.key,
                                          .ring_bytes = ring->entries.size,
                                          .number = number,
@@ -99,7 +99,7 @@ Reply destroy_completion_queue(Command& command) {
 Reply create_queue_pair(Command& command) {
   Objects& objects = command.objects;
   const auto given = command.input<ib_uverbs_create_qp>();
-  Domain& domain = command.find(objects.domains, given.pd_handle);
+  Domain& domain = command.find(objects.domains, command.domain_with(given.pd_handle));
   CompletionQueue& send_queue = command.find(objects.queues, given.send_cq_handle);
   CompletionQueue& receive_queue = command.find(objects.queues, given.recv_cq_handle);
   require(given.is_srq == 0, EINVAL);  // No shared receive queue can exist.
@@ -120,12 +120,12 @@ Reply create_queue_pair(Command& command) {
   auto& numbers = command.caller.nic->queue_pairs;
   const std::uint16_t number = free_number(numbers, std::min<std::uint64_t>(objects.limits.endpoints, kQueuePairs));
   QueuePair made{command.caller,
-                 given.pd_handle,
+                 command.domain_with(given.pd_handle),
                  number,
                  &send_queue,
                  &receive_queue,
-                 std::make_unique<WorkQueue<SendEntry>>(objects.queue_memory, efa.send_ring_bytes, number),
-                 std::make_unique<WorkQueue<ReceiveEntry>>(objects.queue_memory, efa.receive_ring_bytes, number),
+                 std::make_unique<WorkQueue<SendEntry>>(*command.caller.nic->memory, efa.send_ring_bytes, number),
+                 std::make_unique<WorkQueue<ReceiveEntry>>(*command.caller.nic->memory, efa.receive_ring_bytes, number),
                  capacity,
                  given.qp_type == IBV_QPT_DRIVER,
                  efa.flags != 0,

@@ -28,7 +28,8 @@ std::byte* map_pages(int file, std::uint64_t offset, std::size_t size) {
 
 }  // namespace
 
-QueueMemory::QueueMemory() : file_(memfd_create("softefa", MFD_CLOEXEC)) {
+QueueMemory::QueueMemory(std::string device_file)
+    : device_file_(std::move(device_file)), file_(memfd_create(device_file_.c_str(), MFD_CLOEXEC)) {
   if (!file_) throw std::system_error(errno, std::generic_category(), "cannot make the device's memory");
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "base/spinlock.hpp"
@@ -10,15 +11,18 @@
 
 namespace softefa {
 
-// One file holds every queue. An offset in it is the key by which a process maps that part, and is never reused.
+// One file holds all queues of a device file, whose name it has in a process's list of mappings. An offset in it is the
+// key by which a process maps that part, and is never reused.
 class QueueMemory {
  public:
-  QueueMemory();
+  explicit QueueMemory(std::string device_file);
 
+  const std::string& device_file() const { return device_file_; }
   int file() const { return file_.get(); }
   std::uint64_t grow(std::size_t bytes);
 
  private:
+  std::string device_file_;
   Descriptor file_;
   std::uint64_t size_ = 0;
 };

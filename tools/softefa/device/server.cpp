@@ -130,7 +130,9 @@ bool Server::serve_request(Connection& connection) {
     const Owned owner{connection.context, objects_.contexts.at(connection.context).nic, process};
     reply = serve({objects_, owner, request, std::move(attached[1])});
   }
-  const int memory = request.kind == Request::Kind::map && reply.error == 0 ? objects_.queue_memory.file() : -1;
+  const int memory = request.kind == Request::Kind::map && reply.error == 0
+                         ? objects_.contexts.at(connection.context).nic->memory->file()
+                         : -1;
   const Clock::duration delay = is(IB_USER_VERBS_CMD_CREATE_AH) ? objects_.time_for_handle : 0s;
   timers_.emplace(Clock::now() + delay, [=] { send_message(caller->get(), reply, memory); });
   return true;
@@ -151,9 +153,7 @@ Reply Server::take_fault(Request request) try {
   add_fault(request.core.data.data());
   return {};
 } catch (const std::invalid_argument& error) {
-  Reply reply{.error = EINVAL};
-  reply.core.size = std::string_view(error.what()).copy(reply.core.data.data(), reply.core.data.size() - 1);
-  return reply;
+  return {EINVAL, Bytes::of_text(error.what())};
 }
 
 }  // namespace softefa

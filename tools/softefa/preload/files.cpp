@@ -20,8 +20,6 @@ extern "C" int __fxstat(int version, int descriptor, struct stat* status);
 namespace softefa {
 namespace {
 
-constexpr std::string_view kDeviceFiles = "/dev/infiniband/uverbs";
-
 // Null for a file that is the real machine's.
 const char* place_in_folder(const char* file) {
   const std::string_view path = file;
@@ -63,6 +61,15 @@ int open_file(int parent, const char* path, int flags, va_list more) {
 // rdma-core wants the character device that it was told of, and the device files are links to this one.
 int as_character_device(int result, int descriptor, struct stat* status) {
   return result == 0 && S_ISSOCK(status->st_mode) && is_device_file(descriptor) ? stat("/dev/null", status) : result;
+}
+
+// What the kernel would say that a descriptor of ours leads to, or nothing.
+std::string target_of(std::string_view link) {
+  constexpr std::string_view kDescriptors = "/proc/self/fd/";
+  if (!link.starts_with(kDescriptors)) return {};
+  const int descriptor = std::atoi(link.substr(kDescriptors.size()).data());
+  if (is_device_file(descriptor)) return call(descriptor, {.kind = Request::Kind::path}).core.data.data();
+  return is_socket_to_self(descriptor) ? "anon_inode:[infinibandevent]" : "";
 }
 
 }  // namespace
@@ -107,6 +114,11 @@ DIR* opendir(const char* path) { return redirected(path, SOFTEFA_NEXT(opendir));
 
 int access(const char* path, int mode) noexcept {
   return redirected(path, [&](const char* file) { return SOFTEFA_NEXT(access)(file, mode); });
+}
+
+ssize_t readlink(const char* link, char* target, std::size_t room) noexcept {
+  const std::string ours = target_of(link);
+  return ours.empty() ? readlinkat(AT_FDCWD, link, target, room) : static_cast<ssize_t>(ours.copy(target, room));
 }
 
 int stat(const char* path, struct stat* status) noexcept {

@@ -105,10 +105,8 @@ bool is_own_address(const void* address, socklen_t size) {
 
 // Whether a netlink address is being used with the socket that stands in for netlink's.
 bool is_for_stand_in(int socket, const void* address) {
-  if (address == nullptr || static_cast<const sockaddr*>(address)->sa_family != AF_NETLINK) return false;
-  sockaddr_un own{};
-  socklen_t size = sizeof own;
-  return SOFTEFA_NEXT(getsockname)(socket, reinterpret_cast<sockaddr*>(&own), &size) == 0 && is_own_address(&own, size);
+  return address != nullptr && static_cast<const sockaddr*>(address)->sa_family == AF_NETLINK &&
+         is_socket_to_self(socket);
 }
 
 void show_as_kernel(void* address, socklen_t room, socklen_t& size) {
@@ -118,6 +116,13 @@ void show_as_kernel(void* address, socklen_t room, socklen_t& size) {
 }
 
 }  // namespace
+
+bool is_socket_to_self(int descriptor) {
+  sockaddr_un own{};
+  socklen_t size = sizeof own;
+  return SOFTEFA_NEXT(getsockname)(descriptor, reinterpret_cast<sockaddr*>(&own), &size) == 0 &&
+         is_own_address(&own, size);
+}
 
 int socket_to_self() {
   constexpr std::size_t kRandomBytes = 16;

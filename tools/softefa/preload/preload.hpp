@@ -30,6 +30,7 @@ bool is_device_file(int descriptor);
 // A datagram socket that reads what is written to it. Its address starts with kOwnSocket.
 inline constexpr std::string_view kOwnSocket{"\0softefa", 8};
 int socket_to_self();
+bool is_socket_to_self(int descriptor);
 
 bool is_on_gpu(std::uint64_t address);
 // Lets the device map the GPU allocations under a registration.
