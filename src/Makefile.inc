@@ -85,6 +85,7 @@ src_libofi_a_SOURCES = \
   src/ofi/rail.cpp src/ofi/rail.hpp \
   src/ofi/region_cache.cpp src/ofi/region_cache.hpp \
   src/ofi/tcp/copy_threads.cpp src/ofi/tcp/copy_threads.hpp \
+  src/ofi/tcp/socket_addresses.hpp \
   src/ofi/tcp/writes.hpp \
   src/ofi/trial.cpp src/ofi/trial.hpp
 
@@ -101,6 +102,7 @@ libnccl_net_railyard_so_SOURCES = \
   src/plugin/declining.cpp src/plugin/declining.hpp \
   src/plugin/discovery.cpp src/plugin/discovery.hpp \
   src/plugin/engine_set.cpp src/plugin/engine_set.hpp \
+  src/plugin/fork.cpp src/plugin/fork.hpp \
   src/plugin/helper.cpp src/plugin/helper.hpp \
   src/plugin/locked_engine.cpp src/plugin/locked_engine.hpp \
   src/plugin/nccl_settings.cpp src/plugin/nccl_settings.hpp \

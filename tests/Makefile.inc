@@ -55,6 +55,7 @@ tests_functional_plugin_tests_SOURCES = \
   tests/functional/plugin/efa_test.cpp \
   tests/functional/plugin/failover_test.cpp \
   tests/functional/plugin/fixture.hpp \
+  tests/functional/plugin/fork_test.cpp \
   tests/functional/plugin/gpu_test.cpp \
   tests/functional/plugin/late_write_test.cpp \
   tests/functional/plugin/lifecycle_test.cpp \

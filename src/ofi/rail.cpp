@@ -106,7 +106,12 @@ int Rail::open_endpoint(Endpoint& endpoint, const Info& info) const {
   if (code == 0) code = fi_getname(&endpoint.get()->fid, name.data(), &name_size);
   if (code != 0) return code;
   std::copy_n(name.begin(), endpoint.address.size(), endpoint.address.begin());
+  endpoint.listing = list(endpoint.address);
   return widen(endpoint.address) != name ? -FI_ETOOSMALL : 0;
+}
+
+tcp::SocketAddresses::Listing Rail::list(const wire::Address& address) const {
+  return domain_->quirks().is_tcp ? tcp::SocketAddresses::of_process().list(address) : nullptr;
 }
 
 int Rail::open_writer() {
@@ -178,7 +183,7 @@ Result<proto::Destination> Rail::insert(const wire::Address& address) {
                               "EFA reaches only hosts in the same availability zone, and only as many NICs as it has "
                               "address handles for all processes (max_ah in `ibv_devinfo -v`)");
     }
-    entry = inserted_.emplace(address, Inserted{destination, 0}).first;
+    entry = inserted_.emplace(address, Inserted{destination, 0, list(address)}).first;
   }
   ++entry->second.references;
   unused_.erase(address);

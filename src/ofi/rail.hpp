@@ -9,6 +9,7 @@
 
 #include "ofi/domain.hpp"
 #include "ofi/queue_sizes.hpp"
+#include "ofi/tcp/socket_addresses.hpp"
 #include "proto/fabric.hpp"
 
 namespace railyard::ofi {
@@ -33,6 +34,7 @@ class alignas(256) Rail {
   struct Inserted {
     fi_addr_t destination;
     unsigned references;
+    tcp::SocketAddresses::Listing listing;
   };
 
   // On efa-direct it has two endpoints, so that control packets can have a traffic class and receives of their own.
@@ -70,9 +72,13 @@ class alignas(256) Rail {
 
  private:
   struct Endpoint : Owned<fid_ep> {
-    Status close() { return Owned::close("an endpoint"); }
+    Status close() {
+      listing.reset();
+      return Owned::close("an endpoint");
+    }
 
     wire::Address address{};
+    tcp::SocketAddresses::Listing listing;
   };
 
   Status open_queue();
@@ -81,6 +87,7 @@ class alignas(256) Rail {
   int open_endpoint(Endpoint& endpoint, const Info& info) const;
   int open_writer();
   int open_sink();
+  tcp::SocketAddresses::Listing list(const wire::Address& address) const;
   Error cannot_open(int code) const;
   std::string explain(int error, int provider_error) const;
 

@@ -7,7 +7,10 @@
 #include <cstdlib>
 #include <set>
 
+#include "base/environment.hpp"
 #include "base/log.hpp"
+#include "plugin/declining.hpp"
+#include "plugin/fork.hpp"
 #include "plugin/nccl_settings.hpp"
 
 namespace railyard::plugin {
@@ -29,8 +32,8 @@ std::atomic<bool> abort_on_error{false};
 
 State& state() { return *current_state.load(std::memory_order_acquire); }
 
-// A forked child has none of the parent's threads and shares its sockets and NICs. It starts afresh and leaves the
-// parent's state untouched, locks included.
+// A forked child has none of the parent's threads. It starts afresh and leaves the parent's state untouched, locks
+// included.
 void start_afresh() {
   auto* fresh = new State;
   fresh->parent = current_state.exchange(fresh);
@@ -68,8 +71,12 @@ Result<ContextId> open_context(nccl::Logger logger, bool wants_context) {
   nccl_logger.store(logger, std::memory_order_release);
   log::set_sink(log_through_nccl);
   if (!process.runtime) {
+    if (const Status reopened = reopen_device_files(); !reopened)
+      return refuse_to_start(reopened.error(), load_settings(environment::entries()).values);
+    const OpenFiles earlier = open_files();
     Result<Host> host = discover();
     if (!host) return host.error();
+    hide_from_children(host->provider, earlier);
     abort_on_error = host->settings.abort_on_error;
     process.runtime = std::make_shared<Runtime>(std::move(*host));
   }

@@ -27,7 +27,7 @@ all_programs() {
 
 # What holds of any provider, and what only EFA has.
 general='Efa.*:Misuse.ASend*:Misuse.AHandle*:Misuse.AMal*:Misuse.Bad*:Lifecycle.K*:Lifecycle.Fin*:Lifecycle.E*:Lifecycle.Se*'
-general="$general:Lifecycle.AF*:Resources.TheD*:Resources.AFur*:Resources.ABurst*:Resources.AFailureToOpen*:Resources.StayFlatOverInit*"
+general="$general:Forks.*:Lifecycle.AF*:Resources.TheD*:Resources.AFur*:Resources.ABurst*:Resources.AFailureToOpen*:Resources.StayFlatOverInit*"
 with_peers='Peers.*:Aborts.*-Peers.ThatExited*' # That one expects an IP address.
 add_tally on_softefa p5en $programs/plugin_tests --gtest_filter="EfaDirect.*:EfaAborts.*:$general"
 each_on_softefa "$with_peers" p5en
@@ -63,7 +63,7 @@ add_tally on_softefa p5 $programs/plugin_tests --gtest_filter='Efa.*:EfaDirect.*
 add_tally on_softefa p4d $programs/plugin_tests --gtest_filter="EfaFabric.*:EfaAborts.Dereg*:EfaAborts.ASender*:$general"
 each_on_softefa "$with_peers" p4d
 if [ -z "$no_old" ]; then
-  add_tally on_softefa_with "$old" p4d $programs/plugin_tests --gtest_filter='EfaFabric.Finalize*'
+  add_tally on_softefa_with "$old" p4d $programs/plugin_tests --gtest_filter='EfaFabric.Finalize*:Forks.AChild*'
 else
   skip "$no_old" "closing beside a silent NIC on libfabric 1.22"
 fi
