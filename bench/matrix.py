@@ -9,6 +9,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import report
@@ -36,7 +37,7 @@ class Site:
     def run(self, contender: Contender, *command: object, stderr: int | None = None) -> str:
         network, device = local_network(self.options), []
         if self.name != "tcp":
-            del network["FI_PROVIDER"]
+            network["FI_PROVIDER"] = "efa"
             device = [self.options.build / "softefa", "--fast", *self.device_options, self.name]
         environment = contender.environment({**network, **self.variables})
         return output_of(list(map(str, [*device, *command])), environment, stderr)
@@ -61,12 +62,10 @@ class Site:
 
         def count(repeats: int) -> int:
             with tempfile.TemporaryDirectory() as folder:
-                callgrind = ["valgrind", "-q", "--tool=callgrind", "--separate-threads=yes", "--compress-strings=no"]
-                callgrind += ["--compress-pos=no", f"--callgrind-out-file={folder}/out"]
                 # Of two options with the same pattern callgrind heeds only one.
-                callgrind += [f"--dump-before=*TimedLink::{loop}*", f"--dump-after=railyard::test::TimedLink::{loop}*"]
-                callgrind += [] if timers else ["--toggle-collect=*take_signals*", "--collect-atstart=yes"]
-                self.bench(contender, *arguments, "--count", repeats, under=callgrind)
+                dumps = [f"--dump-before=*TimedLink::{loop}*", f"--dump-after=railyard::test::TimedLink::{loop}*"]
+                dumps += [] if timers else ["--toggle-collect=*take_signals*", "--collect-atstart=yes"]
+                self.bench(contender, *arguments, "--count", repeats, under=callgrind(folder) + dumps)
                 return instructions_in(max(Path(folder).glob("out.?-01")).read_text(errors="replace"), objects)
 
         return (count(500 + more) - count(500)) / more
@@ -93,6 +92,11 @@ class Site:
                         (row.own if one.path else row.yardstick).append(figure)
             contenders.append(contenders.pop(0))
         table.rows += rows
+
+
+def callgrind(folder: str) -> list[str]:
+    plain = ["--separate-threads=yes", "--compress-strings=no", "--compress-pos=no"]
+    return ["valgrind", "-q", "--tool=callgrind", *plain, f"--callgrind-out-file={folder}/out"]
 
 
 def instructions_in(profile: str, objects: str) -> int:
@@ -201,7 +205,7 @@ def pairs_on_softefa(options: argparse.Namespace, plugins: Sequence[Contender]) 
 
 def add_operations(site: Site, table: Table, kind: str, words: str) -> None:
     """Sends, writes and reads for each message, at both ends."""
-    count = 10000
+    count = 1000
     messages = count * 1.1 * (2 if kind == "latency" else 1)  # A tenth more warm up.
 
     def each(one: Contender, size: int) -> float:
@@ -219,6 +223,29 @@ def operations(options: argparse.Namespace, plugins: Sequence[Contender]) -> Ite
         add_operations(site, table, "latency", "alone")
         add_operations(site, table, "stream", "in a stream")
     yield table
+
+
+def gpu_messages(options: argparse.Namespace, plugins: Sequence[Contender]) -> Iterator[Table]:
+    """Both ends of a message and its flush, called as NCCL's proxy calls them."""
+    sizes, count = (*SMALL_SIZES, 512 * KIB), 256
+    runs = [f"{size_name(size)}, {depth}" for size in sizes for depth in ("alone", "8 in flight")]
+    figures = ("instructions in the plugin", "instructions with libfabric's", "NIC operations")
+
+    def measure(site: Site, one: Contender) -> list[float]:
+        with tempfile.TemporaryDirectory() as folder:
+            # Of two options with the same pattern callgrind heeds only one.
+            under = [*callgrind(folder), "--dump-before=*::counted_messages*", "--dump-after=*counted_messages*"]
+            counts = site.bench(one, "proxy", "--size", *sizes, "--count", count, under=under)
+            dumps = [Path(folder, f"out.{2 * run + 2}-01").read_text(errors="replace") for run in range(len(runs))]
+        libraries = (library_of(one), library_of(one) + "|libfabric|libefa")
+        each = [instructions_in(dump, objects) / count for objects in libraries for dump in dumps]
+        return each + [sum(counts[3 * run:3 * run + 3]) for run in range(len(runs))]
+
+    for name in ("p5", "p5en"):
+        site, table = Site(options, plugins, name, device_options=["--gpu"]), Table(f"GPU to GPU, softefa as {name}")
+        rows = [Row(f"{run}: {figure}", Target(1)) for figure in figures for run in runs]
+        site.fill(table, rows, partial(measure, site))
+        yield table
 
 
 def instructions(options: argparse.Namespace, plugins: Sequence[Contender]) -> Iterator[Table]:
@@ -287,6 +314,7 @@ PARTS = {
     "tcp": (pairs_on_tcp, None, 1),
     "softefa": (pairs_on_softefa, None, 1),
     "operations": (operations, None, 1),
+    "gpu-messages": (gpu_messages, "valgrind", 1),
     "instructions": (instructions, "valgrind", 1),
     "scaling": (scaling, None, 1),
     "threads": (threads, None, 16),

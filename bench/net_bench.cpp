@@ -9,6 +9,7 @@
 
 #include "bare.hpp"
 #include "costs.hpp"
+#include "proxy.hpp"
 #include "ring.hpp"
 #include "support/timing.hpp"
 
@@ -99,7 +100,8 @@ void run_pair(Options options) {
 }
 
 void run(const Options& options) {
-  if (options.counts.size() != options.sizes.size()) throw std::invalid_argument("give one --count for each --size");
+  if (options.counts.size() != options.sizes.size() && options.measure != "proxy")
+    throw std::invalid_argument("give one --count for each --size");
   if (options.measure == "latency" || options.measure == "stream") return run_pair(options);
   const Load load{options.sizes.front(), options.counts.front()};
   if (options.measure == "threads") return time_threads(load, options.threads);
@@ -109,6 +111,7 @@ void run(const Options& options) {
     if (options.measure == "wait") test_in_vain(scope, load);
     if (options.measure == "connect") time_connecting(scope, load.count);
     if (options.measure == "lookup") time_lookups(scope, load.count, options.on_gpu);
+    if (options.measure == "proxy") count_messages(scope, options.sizes, load.count);
     if (options.measure == "ring") time_ring(scope, load, options.ring);
   });
 }
@@ -121,11 +124,11 @@ int main(int argc, char** argv) try {
   Options options;
   CLI::App app("One run of one measurement of the plugin that NCCL_NET_PLUGIN names. Use compare.py to run it.");
   app.add_option("measure", options.measure,
-                 "Latency and stream take two processes. costs.hpp and ring.hpp have the rest")
+                 "Latency and stream take two processes. The headers in bench/ have the rest")
       ->required()
-      ->check(CLI::IsMember({"latency", "stream", "loop", "wait", "connect", "threads", "lookup", "ring"}));
+      ->check(CLI::IsMember({"latency", "stream", "loop", "wait", "connect", "threads", "lookup", "proxy", "ring"}));
   app.add_option("--bare", options.bare_interface, "Measure fi_writedata on this libfabric domain, with no plugin");
-  app.add_option("--size", options.sizes, "Bytes in a message. Two processes take several")
+  app.add_option("--size", options.sizes, "Bytes in a message. Two processes and proxy take several")
       ->check(CLI::Range(1, 1 << 30));
   app.add_option("--count", options.counts, "Messages, round trips, tests, connections or regions")
       ->check(CLI::PositiveNumber);

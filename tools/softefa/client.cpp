@@ -4,6 +4,16 @@
 #include <stdexcept>
 
 namespace softefa {
+namespace {
+
+Reply call_device(const Request& request) {
+  const Reply reply = call(connect_to_device().get(), request);
+  if (reply.error == ENODEV)
+    throw std::runtime_error("no device is running. Call this from inside a softefa command, or with its SOFTEFA_DIR");
+  return reply;
+}
+
+}  // namespace
 
 const char* folder() { return std::getenv(kFolderVariable); }
 
@@ -33,10 +43,10 @@ void inject(std::string_view fault) {
   Request request{.kind = Request::Kind::fault};
   if (fault.size() >= request.core.data.size()) throw std::invalid_argument("a fault is too long");
   request.core.size = fault.copy(request.core.data.data(), fault.size());
-  const Reply reply = call(connect_to_device().get(), request);
-  if (reply.error == ENODEV)
-    throw std::runtime_error("no device is running. Call this from inside a softefa command, or with its SOFTEFA_DIR");
+  const Reply reply = call_device(request);
   if (reply.error != 0) throw std::invalid_argument(reply.core.data.data());
 }
+
+Operations operations() { return call_device({.kind = Request::Kind::operations}).core.as<Operations>(); }
 
 }  // namespace softefa

@@ -19,4 +19,6 @@ Reply call(int connection, const Request& request, int sent = -1, Descriptor* re
 // Throws if the device does not know the fault.
 void inject(std::string_view fault);
 
+Operations operations();
+
 }  // namespace softefa

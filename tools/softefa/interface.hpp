@@ -78,6 +78,13 @@ struct MapRange {
   std::uint64_t length;
 };
 
+// The work requests that have succeeded so far, on all NICs.
+struct Operations {
+  std::uint64_t sends;
+  std::uint64_t writes;
+  std::uint64_t reads;
+};
+
 struct Request {
   enum class Kind : std::uint8_t {
     open,        // `number` is the device's, on `host`.
@@ -86,6 +93,7 @@ struct Request {
     path,        // The reply's `core` is that of the device file.
     map,         // `core` is a MapRange. The reply comes with the descriptor to map it from.
     allocation,  // `number` is a registration's handle, and `core` a SharedAllocation.
+    operations,  // The reply's `core` is the Operations.
     fault,       // `core` is its text, and the reply's says what is wrong with it.
   };
 

@@ -124,6 +124,8 @@ bool Server::serve_request(Connection& connection) {
   Reply reply;
   if (request.kind == Request::Kind::fault) {
     reply = take_fault(request);
+  } else if (request.kind == Request::Kind::operations) {
+    reply.core = Bytes::of(Operations{counters().sends, counters().writes, counters().reads});
   } else if (connection.context == 0) {
     reply = open_device(connection, request);
   } else {

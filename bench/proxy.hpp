@@ -1,0 +1,14 @@
+// The calls that NCCL's proxy makes for one connection from GPU to GPU, paced so that counts of them repeat exactly.
+#pragma once
+
+#include <span>
+
+#include "costs.hpp"
+
+namespace railyard::bench {
+
+// Under softefa --gpu --fast. For each size, `count` messages go one at a time, and `count` more with 8 in flight. A
+// profiler finds each such run as `counted_messages`, and a line gives its sends, writes and reads for a message.
+void count_messages(test::Scope& scope, std::span<const std::size_t> sizes, std::size_t count);
+
+}  // namespace railyard::bench
