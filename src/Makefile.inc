@@ -104,6 +104,7 @@ libnccl_net_railyard_so_SOURCES = \
   src/plugin/engine_set.cpp src/plugin/engine_set.hpp \
   src/plugin/fork.cpp src/plugin/fork.hpp \
   src/plugin/helper.cpp src/plugin/helper.hpp \
+  src/plugin/host_export.cpp \
   src/plugin/locked_engine.cpp src/plugin/locked_engine.hpp \
   src/plugin/nccl_settings.cpp src/plugin/nccl_settings.hpp \
   src/plugin/net_calls.hpp \

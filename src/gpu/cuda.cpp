@@ -49,6 +49,7 @@ class Driver {
   const Call<unsigned> init = find("cuInit");
   const Call<int, const char**> error_name = find("cuGetErrorName");
   const Call<int*, int, int> device_attribute = find("cuDeviceGetAttribute");
+  const Call<int*> count_devices = find("cuDeviceGetCount");
   const Call<int*> current_device = find("cuCtxGetDevice");
   const Call<void**, int> retain_context = find("cuDevicePrimaryCtxRetain");
   const Call<int> release_context = find("cuDevicePrimaryCtxRelease_v2");
@@ -101,6 +102,11 @@ Status start() {
     return make_error(Fault::system, "CUDA's driver lacks {}, as those before 11.7 do", driver().missing);
   const int code = driver().init(0);
   return code == 0 ? Status{} : failure("start", code);
+}
+
+std::size_t visible_gpus() {
+  int count = 0;
+  return driver().count_devices != nullptr && driver().count_devices(&count) == 0 ? count : 0;
 }
 
 Result<Placement> locate(const void* data, std::size_t size) {

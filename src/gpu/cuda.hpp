@@ -13,6 +13,10 @@ namespace railyard::gpu {
 // Loads the driver, or says why this process has no GPU. Nothing else here may be called until it has succeeded.
 Status start();
 
+// Those that CUDA shows to this process, and so to NCCL. Unlike the rest, it may follow a failed `start`, and is then
+// 0.
+std::size_t visible_gpus();
+
 struct Placement {
   std::optional<int> device;  // None for host memory that CUDA has pinned.
   // CUDA's number for each allocation in the range. None is ever given out twice, as addresses are. Empty if unknown.

@@ -100,6 +100,10 @@ std::optional<std::int64_t> nccl_number(const std::optional<std::string>& value)
   return errno == 0 ? std::optional(number) : std::nullopt;
 }
 
+std::string nccl_release_text(int release) {
+  return fmt::format("{}.{}.{}", release / 10000, release / 100 % 100, release % 100);
+}
+
 std::int64_t network_slot_bytes(const Lookup& variable) { return kBuffer.in(variable) / kSteps; }
 
 Status check_send_chunks(const Lookup& variable, int release) {

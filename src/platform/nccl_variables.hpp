@@ -18,6 +18,9 @@ Lookup nccl_variables();
 // The number at the start, so that 512k is 512 and "off" is 0. Nothing if NCCL would take its default.
 std::optional<std::int64_t> nccl_number(const std::optional<std::string>& value);
 
+// Such as "2.28.9", for a number that ncclGetVersion gives.
+std::string nccl_release_text(int release);
+
 // What one of the 8 steps of a connection holds under the Simple protocol.
 std::int64_t network_slot_bytes(const Lookup& variable);
 

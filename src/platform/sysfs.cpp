@@ -61,6 +61,12 @@ void locate(Nic& nic) {
   nic.node_guid = std::strtoull(guid.c_str(), nullptr, 16);
 }
 
+std::string host_name() {
+  std::array<char, 256> name{};
+  gethostname(name.data(), name.size() - 1);
+  return name.data();
+}
+
 std::string product_name() { return read<std::string>(sysfs() / "devices/virtual/dmi/id/product_name"); }
 
 EfaHardware efa_hardware() {

@@ -13,6 +13,8 @@ std::string pci_address(unsigned domain, unsigned bus, unsigned device, unsigned
 // Fills in the NIC's PCI path and its place on its card, and its speed if that is not yet known.
 void locate(Nic& nic);
 
+std::string host_name();
+
 // On EC2, the instance type. Empty if it cannot be read.
 std::string product_name();
 

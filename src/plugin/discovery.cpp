@@ -1,7 +1,5 @@
 #include "plugin/discovery.hpp"
 
-#include <unistd.h>
-
 #include <algorithm>
 
 #include "base/environment.hpp"
@@ -21,12 +19,6 @@
 
 namespace railyard::plugin {
 namespace {
-
-std::string host_name() {
-  std::array<char, 256> name{};
-  gethostname(name.data(), name.size() - 1);
-  return name.data();
-}
 
 // The PCI tree is read once in a process, however often NCCL starts the plugin.
 platform::Site site_of(const Host& host, const LoadedSettings& loaded) {
@@ -103,7 +95,7 @@ std::string libraries_in_use() {
   for (const char* stem : {"libnccl", "libfabric", "libibverbs", "libefa", "libhwloc", "libcuda"})
     std::ranges::copy(loaded_libraries(stem), std::back_inserter(files));
   if (const int release = nccl_release(); release > 0)
-    files.insert(files.begin(), fmt::format("NCCL {}.{}.{}", release / 10000, release / 100 % 100, release % 100));
+    files.insert(files.begin(), "NCCL " + platform::nccl_release_text(release));
   return join(files, ", ");
 }
 
@@ -205,7 +197,7 @@ Result<Host> discover() try {
   auto provider = ofi::find_provider(fi_provider, loaded.values);
   if (!provider) return refuse_to_start(provider.error(), loaded.values);
   if (provider->interfaces.empty()) return decline(fi_provider, *provider, loaded.values);
-  Host host{loaded.values, std::move(*provider), host_name(), {}, {}};
+  Host host{loaded.values, std::move(*provider), platform::host_name(), {}, {}};
   if (const Status settled = settle(host, loaded); !settled) return refuse_to_start(settled.error(), loaded.values);
   if (!host.provider.quirks.is_efa) warn_of_unused_efa(fi_provider, host.provider);
   return host;

@@ -86,6 +86,8 @@ check_unless "$no_mounts" "doctor: and one that is open is not blamed" is_silent
 
 warns "one GPU with its share of the NICs" "start +only 2 of the 16" p5en CUDA_VISIBLE_DEVICES=0 FI_EFA_IFACE=rdmap67s0,rdmap68s0
 warns "a misspelt setting" "start +.*OFI_NCCL_FAILOVER" g5 OFI_NCCL_FALOVER=1
+warns_once() { [ "$(on_softefa --gpu g5 OFI_NCCL_FALOVER=1 FI_LOG_LEVEL=warn ./railyard doctor 2>&1 | grep -c '^railyard: .*FALOVER')" = 1 ]; }
+check "doctor: discovery runs once" warns_once
 warns "another tuner" "tuner +.*libnccl-tuner-other.so" g5 NCCL_TUNER_PLUGIN="$work/libnccl-tuner-other.so"
 accepts_emulation() {
   passes_with "writes emulated" on_softefa --gpu "$@" OFI_NCCL_DISABLE_GDR_REQUIRED_CHECK=1 ./railyard doctor &&
@@ -126,6 +128,8 @@ check "a moved doctor names its own folder as the remedy" fails_with "put $moved
   on_softefa g5 NCCL_NET_PLUGIN=railyard "$work/link" doctor
 check "and passes once that is followed" passes_with "NCCL would load $moved.*ok +rails" \
   on_softefa --gpu g5 NCCL_NET_PLUGIN=railyard LD_LIBRARY_PATH="$moved$(folder libdir):$RAILYARD_OTHER_LIBFABRIC" "$work/link" doctor
+check "doctor tests the NICs for another installation's plugin too" passes_with "NCCL would load $PWD/lib.*ok +rails" \
+  on_softefa --gpu g5 "$work/link" doctor
 rm "$moved$(folder libdir)/railyard-probe.so"
 check "a missing probe is named" fails_with "$moved.*railyard-probe.so is missing" "$work/link" topo
 

@@ -11,7 +11,7 @@
 #include "tuner/builtin.hpp"
 #include "tuner/model.hpp"
 
-namespace railyard::learn {
+namespace railyard::cli::tune {
 namespace {
 
 using testing::AllOf;
@@ -31,17 +31,17 @@ const std::string kCleanResult = "AllReduce, 4 ranks on 2 nodes, unforced: 1024=
 // Each series on a line and then the warnings, or the error.
 std::string read(const std::string& text, const std::string& file = "run.txt", const Hints& hints = {}) {
   std::istringstream in(text);
-  const auto evidence = gather({{file, parse_test_log(in)}}, hints);
-  if (!evidence) return evidence.error().text;
+  const auto measurements = collect({{file, parse_test_log(in)}}, hints);
+  if (!measurements) return measurements.error().text;
   std::vector<std::string> lines;
   for (const bool forced : {true, false}) {
-    for (const Series& series : forced ? evidence->forced : evidence->unforced) {
+    for (const Series& series : forced ? measurements->forced : measurements->unforced) {
       std::string& line = lines.emplace_back(fmt::format("{}, {}, {}:", name(series.collective), series.job.text(),
                                                          forced ? series.candidate.text() : "unforced"));
       for (const tuner::Point& point : series.points) line += fmt::format(" {}={:g}", point.bytes, point.us);
     }
   }
-  lines.insert(lines.end(), evidence->warnings.begin(), evidence->warnings.end());
+  lines.insert(lines.end(), measurements->warnings.begin(), measurements->warnings.end());
   return join(lines, "\n");
 }
 
@@ -187,16 +187,16 @@ TEST(Fit, MatchesPublishedTimesOnSizesLeftOut) {
   for (const char* product : {"p5", "p4de"}) {
     const auto log = read_test_log(fmt::format("{}/nccl-tests/all_reduce.2x-{}.srun.txt", *folder, product));
     ASSERT_TRUE(log) << log.error().text;
-    const Evidence evidence = *gather({{product, *log}}, {{}, {}, {}, 2, 0});
-    const Errors left_out = *score(evidence, std::nullopt).at(0).left_out;
+    const Measurements measurements = *collect({{product, *log}}, {{}, {}, {}, 2, 0});
+    const Errors left_out = *score(measurements, std::nullopt).at(0).left_out;
     EXPECT_LT(left_out.median, 1.25);
     EXPECT_LT(left_out.worst, 2);
-    for (const auto& [bytes, us] : evidence.unforced[0].points) {
-      const double ratio = predict(*tuner::builtin_profile(product), evidence.unforced[0], false, bytes) / us;
+    for (const auto& [bytes, us] : measurements.unforced[0].points) {
+      const double ratio = predict(*tuner::builtin_profile(product), measurements.unforced[0], false, bytes) / us;
       EXPECT_LT(std::max(ratio, 1 / ratio), 1.4) << product << " as it is built in, at " << bytes;
     }
   }
 }
 
 }  // namespace
-}  // namespace railyard::learn
+}  // namespace railyard::cli::tune

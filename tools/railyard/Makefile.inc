@@ -1,4 +1,6 @@
-# The `railyard` command, and the modules that only it uses.
+# The `railyard` command. Each subcommand has a folder, and uses only common/, probe/ and src/.
+
+# The unit tests link this too.
 noinst_LIBRARIES += tools/railyard/libfit.a
 tools_railyard_libfit_a_SOURCES = \
   tools/railyard/tune/measurements.cpp tools/railyard/tune/measurements.hpp \
@@ -8,45 +10,53 @@ tools_railyard_libfit_a_SOURCES = \
 if HAVE_CLI11
 bin_PROGRAMS += railyard
 railyard_SOURCES = \
-  tools/railyard/bench/analysis.cpp \
+  tools/railyard/env.cpp tools/railyard/env.hpp \
+  tools/railyard/main.cpp \
+  tools/railyard/bench/admission.cpp tools/railyard/bench/admission.hpp \
+  tools/railyard/bench/analysis.cpp tools/railyard/bench/analysis.hpp \
+  tools/railyard/bench/auth.cpp tools/railyard/bench/auth.hpp \
   tools/railyard/bench/bench.cpp tools/railyard/bench/bench.hpp \
   tools/railyard/bench/channel.cpp tools/railyard/bench/channel.hpp \
-  tools/railyard/bench/client.cpp \
-  tools/railyard/bench/plan.cpp \
+  tools/railyard/bench/client.cpp tools/railyard/bench/client.hpp \
+  tools/railyard/bench/plan.cpp tools/railyard/bench/plan.hpp \
   tools/railyard/bench/ranks.cpp tools/railyard/bench/ranks.hpp \
-  tools/railyard/bench/secret.cpp \
-  tools/railyard/bench/server.cpp \
-  tools/railyard/common/commands.hpp \
+  tools/railyard/bench/report.cpp tools/railyard/bench/report.hpp \
+  tools/railyard/bench/results.hpp \
+  tools/railyard/bench/server.cpp tools/railyard/bench/server.hpp \
   tools/railyard/common/findings.cpp tools/railyard/common/findings.hpp \
+  tools/railyard/common/nccl_conf.cpp tools/railyard/common/nccl_conf.hpp \
   tools/railyard/common/output.cpp tools/railyard/common/output.hpp \
-  tools/railyard/doctor/doctor.cpp \
+  tools/railyard/common/probe.hpp \
+  tools/railyard/common/probe_loader.cpp tools/railyard/common/probe_loader.hpp \
+  tools/railyard/doctor/doctor.cpp tools/railyard/doctor/doctor.hpp \
   tools/railyard/doctor/lookup.cpp tools/railyard/doctor/lookup.hpp \
-  tools/railyard/env.cpp \
-  tools/railyard/main.cpp \
-  tools/railyard/selftest/selftest.cpp \
-  tools/railyard/topo/topo.cpp \
+  tools/railyard/selftest/selftest.cpp tools/railyard/selftest/selftest.hpp \
+  tools/railyard/topo/topo.cpp tools/railyard/topo/topo.hpp \
   tools/railyard/tune/explain.cpp \
   tools/railyard/tune/fit.cpp \
   tools/railyard/tune/launch.cpp tools/railyard/tune/launch.hpp \
   tools/railyard/tune/sweep.cpp \
+  tools/railyard/tune/tune.hpp \
   tools/railyard/tune/winner_map.cpp tools/railyard/tune/winner_map.hpp \
+  tools/railyard/watch/formats.hpp \
   tools/railyard/watch/json.cpp \
   tools/railyard/watch/prometheus.cpp \
   tools/railyard/watch/snapshot.cpp tools/railyard/watch/snapshot.hpp \
   tools/railyard/watch/text.cpp \
-  tools/railyard/watch/watch.cpp
+  tools/railyard/watch/watch.cpp tools/railyard/watch/watch.hpp
 railyard_LDADD = tools/railyard/libfit.a src/libcore.a $(SODIUM_LIBS) -ldl
 
+# All that needs libfabric or hwloc: see common/probe.hpp.
 execplugin_PROGRAMS += railyard-probe.so
 railyard_probe_so_SOURCES = \
   src/plugin/declining.cpp src/plugin/discovery.cpp src/plugin/nccl_settings.cpp src/plugin/tuning.cpp \
-  tools/railyard/bench/write_test.cpp tools/railyard/bench/write_test.hpp \
-  tools/railyard/common/probe.hpp \
-  tools/railyard/doctor/host.cpp tools/railyard/doctor/host.hpp \
   tools/railyard/module.cpp \
+  tools/railyard/bench/write_test.cpp tools/railyard/bench/write_test.hpp \
+  tools/railyard/doctor/host_checks.cpp tools/railyard/doctor/host_checks.hpp \
   tools/railyard/probe/nic_test.cpp tools/railyard/probe/nic_test.hpp \
   tools/railyard/probe/raw_endpoint.cpp tools/railyard/probe/raw_endpoint.hpp \
-  tools/railyard/selftest/assumptions.cpp tools/railyard/selftest/assumptions.hpp
+  tools/railyard/selftest/assumptions.cpp tools/railyard/selftest/assumptions.hpp \
+  tools/railyard/topo/layout.cpp tools/railyard/topo/layout.hpp
 railyard_probe_so_LDFLAGS = -shared
 railyard_probe_so_LDADD = src/libofi.a src/libcore.a $(LIBFABRIC_LIBS) $(HWLOC_LIBS) -ldl
 endif

@@ -1,9 +1,9 @@
-// `railyard env`: each setting, its value, and where that came from.
-#include <cstdio>
+#include "railyard/env.hpp"
+
+#include <nlohmann/json.hpp>
 
 #include "base/environment.hpp"
 #include "base/settings.hpp"
-#include "railyard/common/commands.hpp"
 #include "railyard/common/output.hpp"
 
 namespace railyard::cli {
@@ -31,21 +31,18 @@ std::pair<std::string, std::string> value_of(const std::string& name, const Sett
 
 Status env(const Origins& origins, bool json) {
   const LoadedSettings loaded = load_settings(environment::entries());
-  Json::Array settings;
+  Json settings = Json::array();
   std::vector<std::vector<std::string>> rows;
   for (const Setting& setting : all_settings()) {
     const std::string name = fmt::format("{}{}", kSettingPrefix, setting.name);
     const auto [value, source] = value_of(name, setting, loaded, origins);
-    settings.emplace_back(
-        Json::Object{{"name", name}, {"value", value}, {"source", source}, {"has_effect", setting.has_effect()}});
+    settings.push_back({{"name", name}, {"value", value}, {"source", source}, {"has_effect", setting.has_effect()}});
     if (source != "default" || setting.has_effect())
       rows.push_back({name, value.empty() ? "\"\"" : value,
                       source + (setting.has_effect() ? "" : ", with no effect in Railyard")});
   }
-  json ? print(Json::Object{{"settings", settings}, {"warnings", loaded.warnings}})
-       : static_cast<void>(std::fputs(table("lll", rows).c_str(), stdout));
-  std::fflush(stdout);
-  for (const std::string& warning : loaded.warnings) std::fprintf(stderr, "railyard: %s\n", plain(warning).c_str());
+  print_text(json ? text_of({{"settings", settings}, {"warnings", loaded.warnings}}) : table("lll", rows), json);
+  for (const std::string& warning : loaded.warnings) print_warning(warning);
   return loaded.status;
 }
 

@@ -3,10 +3,15 @@
 #include <cstdio>
 
 #include "config.h"
+#include "railyard/bench/bench.hpp"
 #include "railyard/bench/ranks.hpp"
-#include "railyard/common/commands.hpp"
 #include "railyard/common/output.hpp"
-#include "railyard/doctor/lookup.hpp"
+#include "railyard/doctor/doctor.hpp"
+#include "railyard/env.hpp"
+#include "railyard/selftest/selftest.hpp"
+#include "railyard/topo/topo.hpp"
+#include "railyard/tune/tune.hpp"
+#include "railyard/watch/watch.hpp"
 #include "tuner/builtin.hpp"
 
 namespace railyard::cli {
@@ -58,7 +63,7 @@ void add_number(CLI::App& app, const char* option, double& target, const char* h
   });
 }
 
-CLI::App& add_sweep(CLI::App& tune, SweepOptions& options) {
+CLI::App& add_sweep(CLI::App& tune, tune::SweepOptions& options) {
   CLI::App& app =
       add_tool(tune, "sweep", "Run an nccl-tests command under each algorithm and protocol", options.json,
                "Example: railyard tune sweep -- srun -N 4 --ntasks-per-node 8 all_reduce_perf -b 8 -e 8G -f 2\n"
@@ -74,7 +79,7 @@ CLI::App& add_sweep(CLI::App& tune, SweepOptions& options) {
   return app;
 }
 
-CLI::App& add_fit(CLI::App& tune, FitOptions& options) {
+CLI::App& add_fit(CLI::App& tune, tune::FitOptions& options) {
   CLI::App& app =
       add_tool(tune, "fit", "Fit the model to nccl-tests output, and write a profile", options.json,
                "Example: railyard tune fit sweep -o cluster.toml\nThe exit status is 1 if no profile is written.");
@@ -89,7 +94,7 @@ CLI::App& add_fit(CLI::App& tune, FitOptions& options) {
   return app;
 }
 
-CLI::App& add_explain(CLI::App& tune, ExplainOptions& options) {
+CLI::App& add_explain(CLI::App& tune, tune::ExplainOptions& options) {
   CLI::App& app = add_tool(
       tune, "explain", "Print each candidate's cost, and draw the winners", options.json,
       "Example: railyard tune explain --product p5 --nodes 16 --size 1M\nThe exit status is 1 if there is no profile.");
@@ -127,27 +132,27 @@ CLI::App& add_topo(CLI::App& railyard, TopoOptions& options) {
 
 CLI::App& add_selftest(CLI::App& railyard, SelftestOptions& options) {
   CLI::App& app =
-      add_tool(railyard, "selftest", "Try what only EFA hardware can settle, and write a report", options.json,
-               "Example: railyard selftest -o report.json\nThe exit status is 1 if a check fails.");
+      add_tool(railyard, "selftest", "Check that the NICs behave as failover requires, and write a report",
+               options.json, "Example: railyard selftest -o report.json\nThe exit status is 1 if a check fails.");
   app.add_option("-o,--output", options.output, "The report's file")->capture_default_str();
   return app;
 }
 
-CLI::App& add_bench(CLI::App& railyard, BenchOptions& options) {
+CLI::App& add_bench(CLI::App& railyard, bench::Options& options) {
   CLI::App& app =
       add_tool(railyard, "bench", "Measure each rail between hosts, and point out the slow one", options.json,
                "Example: srun -N 4 railyard bench\n"
                "         mpirun -H a,b,c -x RAILYARD_BENCH_SECRET railyard bench a\n"
                "         railyard bench --listen 10.0.0.5    on a, and on b:    railyard bench a\n"
                "All need the same secret: export RAILYARD_BENCH_SECRET=$(openssl rand -hex 16)\n"
-               "The leader's options hold for all. The exit status is 1 if a rail or host is slow, dead or missing.");
-  CLI::Option* server = app.add_option("host", options.server, "The host that leads: any of those that take part");
-  app.add_option("--listen", options.listen_address, "Lead, at this address of this host")
+               "The server's options apply to all. The exit status is 1 if a rail or host is slow, dead or missing.");
+  CLI::Option* server = app.add_option("host", options.server, "The server: any of the hosts that take part");
+  app.add_option("--listen", options.listen_address, "Be the server, at this address of this host")
       ->type_name("ADDRESS")
       ->excludes(server);
-  app.add_option("--port", options.port, "The leader's TCP port")->capture_default_str()->check(CLI::Range(1, 65535));
+  app.add_option("--port", options.port, "The server's TCP port")->capture_default_str()->check(CLI::Range(1, 65535));
   app.add_option("--hosts", options.hosts, "How many take part, with no launcher (default: 2)")
-      ->check(CLI::Range(std::size_t{2}, kMostRanks));
+      ->check(CLI::Range(std::size_t{2}, bench::kMostRanks));
   add_number(app, "--seconds", options.seconds, "Time for each rail in each direction", 0.01, 3600);
   add_number(app, "--timeout", options.timeout_seconds, "Further seconds until a rail counts as dead", 0.1, 3600);
   add_number(app, "--wait", options.wait_seconds, "Seconds for all hosts to come", 0.1, 86400);
@@ -157,14 +162,14 @@ CLI::App& add_bench(CLI::App& railyard, BenchOptions& options) {
   return app;
 }
 
-void add_watching(CLI::App& app, WatchOptions& options) {
+void add_watching(CLI::App& app, watch::Options& options) {
   app.add_option("-p,--pid", options.processes, "Only these processes")->delimiter(',')->check(CLI::Range(1, 1 << 22));
   app.add_flag_callback(
       "--no-peers", [&options] { options.has_peers = false; }, "Leave out the list of peers");
   add_number(app, "--stall", options.stall_seconds, "A wait of this many seconds is a stall", 1, 1e9);
 }
 
-CLI::App& add_stats(CLI::App& railyard, StatsOptions& options) {
+CLI::App& add_stats(CLI::App& railyard, watch::StatsOptions& options) {
   CLI::App& app =
       add_tool(railyard, "stats", "Print the counters of this host's processes, by rail and peer", options.json,
                "Example: railyard stats --prometheus -o /var/lib/prometheus/node-exporter/railyard.prom\n"
@@ -176,7 +181,7 @@ CLI::App& add_stats(CLI::App& railyard, StatsOptions& options) {
   return app;
 }
 
-CLI::App& add_top(CLI::App& railyard, TopOptions& options) {
+CLI::App& add_top(CLI::App& railyard, watch::TopOptions& options) {
   CLI::App& app =
       add_tool(railyard, "top", "Show live traffic, errors, stalls and health, by process, rail and peer", options.json,
                "Example: railyard top --interval 10 >traffic.log\n"
@@ -205,9 +210,9 @@ int run(int argc, char** argv) {
   bool json = false;
   TopoOptions topology;
   SelftestOptions self;
-  BenchOptions bench;
-  TopOptions live;
-  StatsOptions once;
+  bench::Options bench;
+  watch::TopOptions live;
+  watch::StatsOptions once;
   on(add_tool(app, "doctor", "Say whether NCCL will use EFA here, and if not, why", json,
               "Example: srun railyard doctor\nRun it in the job's environment. The exit status is 1 if a check fails."),
      json, [&] { return doctor(origins, json); });
@@ -215,19 +220,19 @@ int run(int argc, char** argv) {
   on(add_tool(app, "env", "List each setting, its value, and where that came from", json,
               "Example: OFI_NCCL_FAILOVER=1 railyard env\nThe exit status is 1 if a value is bad."),
      json, [&] { return env(origins, json); });
-  on(add_bench(app, bench), bench.json, [&] { return run_bench(bench); });
-  on(add_top(app, live), live.json, [&] { return top(live); });
-  on(add_stats(app, once), once.json, [&] { return stats(once); });
+  on(add_bench(app, bench), bench.json, [&] { return bench::run(bench); });
+  on(add_top(app, live), live.json, [&] { return watch::top(live); });
+  on(add_stats(app, once), once.json, [&] { return watch::stats(once); });
   on(add_selftest(app, self), self.json, [&] { return selftest(self); });
 
-  SweepOptions sweep;
-  FitOptions fit;
-  ExplainOptions explain;
-  CLI::App& tune = *app.add_subcommand("tune", "Teach the tuner a cluster, and see what it chooses");
+  tune::SweepOptions sweep;
+  tune::FitOptions fit;
+  tune::ExplainOptions explain;
+  CLI::App& tune = *app.add_subcommand("tune", "Measure a cluster for the tuner, and see what it chooses");
   tune.require_subcommand(1)->footer("Example: railyard tune explain --product p5");
-  on(add_sweep(tune, sweep), sweep.json, [&] { return tune_sweep(sweep); });
-  on(add_fit(tune, fit), fit.json, [&] { return tune_fit(fit); });
-  on(add_explain(tune, explain), explain.json, [&] { return tune_explain(explain); });
+  on(add_sweep(tune, sweep), sweep.json, [&] { return tune::run_sweep(sweep); });
+  on(add_fit(tune, fit), fit.json, [&] { return tune::run_fit(fit); });
+  on(add_explain(tune, explain), explain.json, [&] { return tune::run_explain(explain); });
 
   try {
     app.parse(argc, argv);
@@ -235,16 +240,16 @@ int run(int argc, char** argv) {
     return app.exit(success);
   } catch (const CLI::ParseError& error) {
     const bool has_none = app.get_subcommands().empty() && argc > 1;
-    return conclude(make_error(Fault::argument, "{}. See --help",
-                               has_none ? fmt::format("there is no subcommand \"{}\"", argv[1]) : error.what()),
-                    false);
+    return exit_status(make_error(Fault::argument, "{}. See --help",
+                                  has_none ? fmt::format("there is no subcommand \"{}\"", argv[1]) : error.what()),
+                       false);
   }
   // A sweep's own command reads them on each host.
   if (!tune.got_subcommand("sweep")) origins = read_nccl_files();
   try {
-    return conclude(command(), *wants_json);
+    return exit_status(command(), *wants_json);
   } catch (const std::exception& error) {
-    return conclude(make_error(Fault::system, "{}", error.what()), *wants_json);
+    return exit_status(make_error(Fault::system, "{}", error.what()), *wants_json);
   }
 }
 

@@ -1,10 +1,12 @@
+// The entry point of railyard-probe.so.
 #include "config.h"
 #include "railyard/bench/write_test.hpp"
-#include "railyard/doctor/host.hpp"
+#include "railyard/doctor/host_checks.hpp"
 #include "railyard/selftest/assumptions.hpp"
+#include "railyard/topo/layout.hpp"
 
-extern "C" [[gnu::visibility("default")]] const railyard::probe::Probe* railyard_probe() {
-  using namespace railyard::probe;
-  static constexpr Probe kProbe{PACKAGE_VERSION, selftest, try_rails, lay_out, make_gauge};
+extern "C" [[gnu::visibility("default")]] const railyard::cli::Probe* railyard_probe() {
+  using namespace railyard::cli;
+  static constexpr Probe kProbe{PACKAGE_VERSION, test_assumptions, check_host, read_layout, make_write_test};
   return &kProbe;
 }

@@ -1,48 +1,50 @@
-// How the processes of `railyard bench` find each other.
 #include "railyard/bench/bench.hpp"
 
-#include <cstdio>
 #include <thread>
 
-namespace railyard::cli {
+#include "railyard/bench/auth.hpp"
+#include "railyard/bench/client.hpp"
+#include "railyard/bench/server.hpp"
+
+namespace railyard::cli::bench {
 namespace {
 
-// The first process on the server to get the port leads. Names and servers may both come late.
-Status lead_or_serve(BenchOptions options, const std::string& server, const std::optional<Rank>& rank) {
-  const Deadline deadline = in(Seconds(options.wait_seconds));
-  Deadline notice = in(Seconds(3));
+// The first process on that host to get the port is the server. The host, and its name in DNS, may come late.
+Status run_server_or_client(Options options, const std::string& server, const std::optional<Rank>& rank) {
+  const Deadline deadline = after(Seconds(options.wait_seconds));
+  Deadline notice = after(Seconds(3));
   Socket listener;
-  Channel leader;
-  while (!listener && !leader.socket()) {
+  Channel channel;
+  while (!listener && !channel.socket()) {
     try {
       Result<Socket> own = listen_as(server, options.port);
       if (!own) return own.error();
       listener = std::move(*own);
-      if (!listener) leader = connect_to(server, options.port, deadline);
+      if (!listener) channel = connect_to(server, options.port, deadline);
     } catch (const std::runtime_error& error) {
       const std::string cause = fmt::format("{}, port {}: {}", server, options.port, error.what());
       std::this_thread::sleep_for(std::chrono::milliseconds(100));
-      if (in({}) > deadline) {
+      if (has_passed(deadline)) {
         return make_error(
             Fault::remote,
-            "no leader within {:g} s (--wait) at {}. That host must run `railyard bench` too, and let this "
+            "no server within {:g} s (--wait) at {}. That host must run `railyard bench` too, and let this "
             "one reach that TCP port",
             options.wait_seconds, cause);
       }
-      if (in({}) > notice) {
-        std::fprintf(stderr, "railyard: still trying %s\n", plain(cause).c_str());
+      if (has_passed(notice)) {
+        print_warning("still trying " + cause);
         notice = Deadline::max();
       }
     }
   }
-  if (listener) return bench::lead(std::move(listener), options, rank);
+  if (listener) return run_server(std::move(listener), options, rank);
   options.server = server;
-  bench::serve(std::move(leader), options, rank, !rank);
+  run_client(std::move(channel), options, rank, !rank);
 }
 
 }  // namespace
 
-Status run_bench(BenchOptions options) {
+Status run(Options options) {
   const Result<std::optional<Rank>> found = options.hosts == 0 ? own_rank() : std::optional<Rank>();
   if (!found) return found.error();
   const std::optional<Rank>& rank = *found;
@@ -55,16 +57,16 @@ Status run_bench(BenchOptions options) {
                            : "it takes two hosts or more. Run `srun -N 2 railyard bench`, or `railyard bench HOST` on "
                              "HOST and on another");
   }
-  const Result<std::string> secret = bench::read_secret();
+  const Result<std::string> secret = read_secret();
   if (!secret) return secret.error();
   options.secret = *secret;
   if (!address.empty()) {
     Socket listener = listen_at(address, options.port);
     if (!listener) return make_error(Fault::system, "port {} is in use. Give every host another --port", options.port);
-    return bench::lead(std::move(listener), options, rank);
+    return run_server(std::move(listener), options, rank);
   }
 
-  return lead_or_serve(std::move(options), server, rank);
+  return run_server_or_client(std::move(options), server, rank);
 }
 
-}  // namespace railyard::cli
+}  // namespace railyard::cli::bench

@@ -14,7 +14,7 @@
 
 #include "railyard/common/output.hpp"
 
-namespace railyard::cli {
+namespace railyard::cli::bench {
 namespace {
 
 constexpr int kStream = SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC;
@@ -29,7 +29,7 @@ constexpr std::size_t kLongestLine = 1 << 16;
 // False if the deadline comes first.
 bool await_events(std::vector<pollfd> waits, Deadline deadline) {
   for (;;) {
-    const double left_ms = std::ceil(std::max((deadline - in({})).count(), 0.0) * 1e3);
+    const double left_ms = std::ceil(std::max((deadline - after({})).count(), 0.0) * 1e3);
     const int ready = poll(waits.data(), waits.size(), static_cast<int>(left_ms));
     if (ready >= 0) return ready > 0;
     if (errno != EINTR) throw_errno("cannot wait for the network");
@@ -106,7 +106,7 @@ void Channel::send(const Message& message) {
   std::string line;
   for (const std::string& field : message.fields) line += plain(field) + '\t';
   line.back() = '\n';
-  const Deadline deadline = in(Seconds(5));
+  const Deadline deadline = after(Seconds(5));
   for (std::string_view rest = line; !rest.empty();) {
     const ssize_t sent = ::send(socket_.get(), rest.data(), rest.size(), MSG_NOSIGNAL);
     if (sent < 0 && errno != EAGAIN) throw std::runtime_error("its process has ended, or its connection broke");
@@ -180,17 +180,17 @@ Channel connect_to(const std::string& host, int port, Deadline deadline) {
   const Addresses addresses = resolve(host, port);
   int code = 0;
   for (const addrinfo* address = addresses.get(); address != nullptr; address = address->ai_next) {
-    Socket caller(socket(address->ai_family, kStream, 0));
-    code = caller && connect(caller.get(), address->ai_addr, address->ai_addrlen) == 0 ? 0 : errno;
+    Socket client(socket(address->ai_family, kStream, 0));
+    code = client && connect(client.get(), address->ai_addr, address->ai_addrlen) == 0 ? 0 : errno;
     if (code == EINPROGRESS) {
       socklen_t size = sizeof code;
       code = ETIMEDOUT;
-      if (await_events({{caller.get(), POLLOUT, 0}}, std::min(deadline, in(kForEachAddress))))
-        getsockopt(caller.get(), SOL_SOCKET, SO_ERROR, &code, &size);
+      if (await_events({{client.get(), POLLOUT, 0}}, std::min(deadline, after(kForEachAddress))))
+        getsockopt(client.get(), SOL_SOCKET, SO_ERROR, &code, &size);
     }
     if (code != 0) continue;
-    set_option(caller, IPPROTO_TCP, TCP_NODELAY);
-    return Channel(std::move(caller));
+    set_option(client, IPPROTO_TCP, TCP_NODELAY);
+    return Channel(std::move(client));
   }
   throw std::runtime_error(describe_errno(code));
 }
@@ -202,4 +202,4 @@ void await_input(const std::vector<int>& descriptors, Deadline deadline) {
   await_events(std::move(waits), deadline);
 }
 
-}  // namespace railyard::cli
+}  // namespace railyard::cli::bench

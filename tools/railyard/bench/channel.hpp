@@ -9,13 +9,13 @@
 #include <utility>
 #include <vector>
 
-#include "base/result.hpp"
+#include "railyard/common/probe.hpp"
 
-namespace railyard::cli {
+namespace railyard::cli::bench {
 
-using Seconds = std::chrono::duration<double>;
 using Deadline = std::chrono::time_point<std::chrono::steady_clock, Seconds>;
-inline Deadline in(Seconds time) { return std::chrono::steady_clock::now() + time; }
+inline Deadline after(Seconds time) { return std::chrono::steady_clock::now() + time; }
+inline bool has_passed(Deadline deadline) { return std::chrono::steady_clock::now() >= deadline; }
 
 class Socket {
  public:
@@ -80,4 +80,4 @@ Channel connect_to(const std::string& host, int port, Deadline deadline);
 // Until one of these descriptors can be read.
 void await_input(const std::vector<int>& descriptors, Deadline deadline);
 
-}  // namespace railyard::cli
+}  // namespace railyard::cli::bench

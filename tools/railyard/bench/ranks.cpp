@@ -4,7 +4,7 @@
 
 #include "base/environment.hpp"
 
-namespace railyard::cli {
+namespace railyard::cli::bench {
 namespace {
 
 struct Launcher {
@@ -64,4 +64,4 @@ Result<std::optional<Rank>> own_rank() {
   return std::optional<Rank>();
 }
 
-}  // namespace railyard::cli
+}  // namespace railyard::cli::bench

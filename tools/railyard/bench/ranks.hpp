@@ -7,7 +7,7 @@
 
 #include "base/result.hpp"
 
-namespace railyard::cli {
+namespace railyard::cli::bench {
 
 inline constexpr std::size_t kMostRanks = 16384;
 
@@ -21,4 +21,4 @@ struct Rank {
 // Nothing unless a launcher has started several processes.
 Result<std::optional<Rank>> own_rank();
 
-}  // namespace railyard::cli
+}  // namespace railyard::cli::bench

@@ -1,4 +1,4 @@
-// The far end answers each write with a short one to the same slot, so only bytes that have arrived are counted.
+// The target replies to each write with a short one to the same slot, so only bytes that have arrived are counted.
 #include "railyard/bench/write_test.hpp"
 
 #include <algorithm>
@@ -9,7 +9,7 @@
 #include "railyard/probe/raw_endpoint.hpp"
 #include "wire/handle.hpp"
 
-namespace railyard::probe {
+namespace railyard::cli {
 namespace {
 
 using Clock = std::chrono::steady_clock;
@@ -18,9 +18,9 @@ constexpr std::size_t kShortWrite = 8;
 
 std::byte pattern_at(unsigned slot, std::size_t offset) { return std::byte((offset + slot) % 251 + 1); }
 
-class HostGauge final : public Gauge {
+class HostWriteTest final : public WriteTest {
  public:
-  explicit HostGauge(plugin::Host host) : host_(std::move(host)), nics_(nics_in_use(host_)) {}
+  explicit HostWriteTest(plugin::Host host) : host_(std::move(host)), nics_(nics_in_use(host_)) {}
 
   Description describe() const override {
     const ofi::Provider& provider = host_.provider;
@@ -34,135 +34,135 @@ class HostGauge final : public Gauge {
   }
 
   std::vector<std::byte> open(std::size_t rail) override {
-    station_ = std::make_unique<Station>(host_.provider, nics_.at(rail), host_.settings);
-    const Station::Card card = station_->card();
-    const auto bytes = std::as_bytes(std::span(&card, 1));
+    endpoint_ = std::make_unique<RawEndpoint>(host_.provider, nics_.at(rail), host_.settings);
+    const RawEndpoint::Address address = endpoint_->address();
+    const auto bytes = std::as_bytes(std::span(&address, 1));
     return {bytes.begin(), bytes.end()};
   }
 
-  void meet(std::span<const std::byte> bytes) override {
-    Station::Card card{};
-    if (bytes.size() != sizeof card) throw std::runtime_error("the other end's address has the wrong length");
-    std::memcpy(&card, bytes.data(), sizeof card);
-    station().meet(card);
+  void connect(std::span<const std::byte> bytes) override {
+    RawEndpoint::Address address{};
+    if (bytes.size() != sizeof address) throw std::runtime_error("the other end's address has the wrong length");
+    std::memcpy(&address, bytes.data(), sizeof address);
+    endpoint().connect(address);
   }
 
-  void start_answering() override {
-    for (unsigned slot = 0; slot < Station::kSlots; ++slot) std::ranges::fill(station().bytes(slot), std::byte{});
-    open_slots_.reset();
-    station().on_arrival = [this](unsigned slot) { open_slots_.set(slot); };
+  void start_replying() override {
+    for (unsigned slot = 0; slot < RawEndpoint::kSlots; ++slot) std::ranges::fill(endpoint().bytes(slot), std::byte{});
+    awaiting_reply_.reset();
+    endpoint().on_arrival = [this](unsigned slot) { awaiting_reply_.set(slot); };
   }
 
-  void answer(Seconds time) override {
-    Station& own = station();
+  void reply(Seconds time) override {
+    RawEndpoint& own = endpoint();
     poll_until({&own}, std::chrono::duration_cast<proto::Time>(time), [&] {
-      for (unsigned slot = 0; open_slots_.any() && slot < Station::kSlots; ++slot) {
-        if (open_slots_[slot] && own.write(slot, kShortWrite)) open_slots_.reset(slot);
+      for (unsigned slot = 0; awaiting_reply_.any() && slot < RawEndpoint::kSlots; ++slot) {
+        if (awaiting_reply_[slot] && own.write(slot, kShortWrite)) awaiting_reply_.reset(slot);
       }
       return false;
     });
     if (own.failures > 0) throw std::runtime_error(own.last_failure);
   }
 
-  void check() override {
-    for (unsigned slot = 0; slot < Station::kSlots; ++slot) {
+  void verify() override {
+    for (unsigned slot = 0; slot < RawEndpoint::kSlots; ++slot) {
       std::size_t offset = 0;
-      if (!std::ranges::all_of(station().bytes(slot), [&](std::byte at) { return at == pattern_at(slot, offset++); }))
+      if (!std::ranges::all_of(endpoint().bytes(slot), [&](std::byte at) { return at == pattern_at(slot, offset++); }))
         throw std::runtime_error("a write arrived with wrong bytes");
     }
   }
 
-  Figures measure(Seconds time, Seconds patience) override {
-    for (unsigned slot = 0; slot < Station::kSlots; ++slot)
-      std::ranges::generate(station().bytes(slot), [&, offset = 0U]() mutable { return pattern_at(slot, offset++); });
-    open_slots_.reset();
-    station().on_arrival = [this](unsigned slot) { open_slots_.reset(slot); };
-    patience_ = patience;
-    deadline_ = Clock::now() + std::chrono::duration_cast<Clock::duration>(time + patience);
-    arrivals_before_ = station().arrivals;
+  Measurement measure(Seconds time, Seconds timeout) override {
+    for (unsigned slot = 0; slot < RawEndpoint::kSlots; ++slot)
+      std::ranges::generate(endpoint().bytes(slot), [&, offset = 0U]() mutable { return pattern_at(slot, offset++); });
+    awaiting_reply_.reset();
+    endpoint().on_arrival = [this](unsigned slot) { awaiting_reply_.reset(slot); };
+    timeout_ = timeout;
+    deadline_ = Clock::now() + std::chrono::duration_cast<Clock::duration>(time + timeout);
+    arrivals_before_ = endpoint().arrivals;
     round_trip();  // This one makes the connection.
     const double latency = latency_us(time / 5);
     const double rate = gbps(time * 4 / 5);
-    await([&] { return station_->in_flight() == 0; });
+    await([&] { return endpoint_->in_flight() == 0; });
     return {latency, rate};
   }
 
-  void close(bool is_sound) override {
+  void close(bool is_healthy) override {
     // A provider may wait for ever for writes that a dead path still holds.
-    if (!is_sound) abandoned_.push_back(std::move(station_));
-    station_.reset();
+    if (!is_healthy) left_open_.push_back(std::move(endpoint_));
+    endpoint_.reset();
   }
 
  private:
-  Station& station() {
-    if (!station_) throw std::runtime_error("no rail is open");
-    return *station_;
+  RawEndpoint& endpoint() {
+    if (!endpoint_) throw std::runtime_error("no rail is open");
+    return *endpoint_;
   }
 
   void await(const std::function<bool()>& done) {
     const bool has_ended =
-        poll_until({station_.get()}, deadline_ - Clock::now(), [&] { return station_->failures > 0 || done(); });
-    if (station_->failures > 0) throw std::runtime_error(station_->last_failure);
+        poll_until({endpoint_.get()}, deadline_ - Clock::now(), [&] { return endpoint_->failures > 0 || done(); });
+    if (endpoint_->failures > 0) throw std::runtime_error(endpoint_->last_failure);
     if (has_ended) return;
     throw std::runtime_error(
-        station_->arrivals == arrivals_before_
-            ? fmt::format("no write was answered within {:g} s", patience_.count())
-            : fmt::format("writes were answered at first, but then not within {:g} s", patience_.count()));
+        endpoint_->arrivals == arrivals_before_
+            ? fmt::format("no write was answered within {:g} s", timeout_.count())
+            : fmt::format("writes were answered at first, but then not within {:g} s", timeout_.count()));
   }
 
   bool post(unsigned slot, std::size_t length) {
-    if (open_slots_[slot] || !station_->write(slot, length)) return false;
-    open_slots_.set(slot);
+    if (awaiting_reply_[slot] || !endpoint_->write(slot, length)) return false;
+    awaiting_reply_.set(slot);
     return true;
   }
 
   Seconds round_trip() {
-    await([&] { return station_->in_flight() == 0; });
+    await([&] { return endpoint_->in_flight() == 0; });
     const auto began = Clock::now();
     await([&] { return post(0, kShortWrite); });
-    await([&] { return open_slots_.none(); });
+    await([&] { return awaiting_reply_.none(); });
     return Clock::now() - began;
   }
 
   double latency_us(Seconds time) {
-    constexpr std::size_t kFewest = 5;
+    constexpr std::size_t kLeast = 5;
     constexpr std::size_t kMost = 100000;
     std::vector<Seconds> trips;
-    for (const auto end = Clock::now() + time; trips.size() < kFewest || (Clock::now() < end && trips.size() < kMost);)
+    for (const auto end = Clock::now() + time; trips.size() < kLeast || (Clock::now() < end && trips.size() < kMost);)
       trips.push_back(round_trip());
     std::ranges::sort(trips);
     return trips[trips.size() / 2].count() / 2 * 1e6;
   }
 
-  // Every slot is written at least once, for `check`.
+  // Every slot is written at least once, for `verify`.
   double gbps(Seconds time) {
     const auto began = Clock::now();
     std::size_t writes = 0;
     await([&] {
-      while ((writes < Station::kSlots || Clock::now() - began < time) &&
-             post(writes % Station::kSlots, Station::kSlotBytes))
+      while ((writes < RawEndpoint::kSlots || Clock::now() - began < time) &&
+             post(writes % RawEndpoint::kSlots, RawEndpoint::kSlotBytes))
         ++writes;
-      return writes >= Station::kSlots && open_slots_.none() && Clock::now() - began >= time;
+      return writes >= RawEndpoint::kSlots && awaiting_reply_.none() && Clock::now() - began >= time;
     });
-    return static_cast<double>(writes * Station::kSlotBytes) * 8e-9 / Seconds(Clock::now() - began).count();
+    return static_cast<double>(writes * RawEndpoint::kSlotBytes) * 8e-9 / Seconds(Clock::now() - began).count();
   }
 
   plugin::Host host_;
   std::vector<std::size_t> nics_;
-  std::unique_ptr<Station> station_;
-  std::vector<std::unique_ptr<Station>> abandoned_;
-  std::bitset<Station::kSlots> open_slots_;  // Those whose write has had no answer yet.
+  std::unique_ptr<RawEndpoint> endpoint_;
+  std::vector<std::unique_ptr<RawEndpoint>> left_open_;
+  std::bitset<RawEndpoint::kSlots> awaiting_reply_;  // Those whose write has had no reply yet.
   Clock::time_point deadline_;
-  Seconds patience_{};
+  Seconds timeout_{};
   std::size_t arrivals_before_ = 0;
 };
 
 }  // namespace
 
-Result<std::unique_ptr<Gauge>> make_gauge() {
+Result<std::unique_ptr<WriteTest>> make_write_test() {
   Result<plugin::Host> host = plugin::discover();
   if (!host) return host.error();
-  return std::unique_ptr<Gauge>(std::make_unique<HostGauge>(std::move(*host)));
+  return std::unique_ptr<WriteTest>(std::make_unique<HostWriteTest>(std::move(*host)));
 }
 
-}  // namespace railyard::probe
+}  // namespace railyard::cli

@@ -1,10 +1,11 @@
+// The RDMA writes of `railyard bench`. They are part of railyard-probe.so.
 #pragma once
 
 #include "railyard/common/probe.hpp"
 
-namespace railyard::probe {
+namespace railyard::cli {
 
 // For the NICs that the plugin would use on this host.
-Result<std::unique_ptr<Gauge>> make_gauge();
+Result<std::unique_ptr<WriteTest>> make_write_test();
 
-}  // namespace railyard::probe
+}  // namespace railyard::cli

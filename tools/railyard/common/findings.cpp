@@ -1,95 +1,37 @@
 #include "railyard/common/findings.hpp"
 
-#include <dlfcn.h>
-#include <fcntl.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <array>
-#include <cstdio>
+#include <nlohmann/json.hpp>
 
-#include "base/environment.hpp"
-#include "base/settings.hpp"
 #include "config.h"
 
 namespace railyard::cli {
 namespace {
 
-constexpr const char* kModule = "railyard-probe.so";
-
-const char* name_of(probe::Finding::Verdict verdict) {
+const char* name_of(Verdict verdict) {
   constexpr std::array kVerdicts{"ok", "skipped", "warning", "failure"};
   return kVerdicts[static_cast<std::size_t>(verdict)];
 }
 
 }  // namespace
 
-// An installation may be moved. In a build folder everything is side by side.
-std::filesystem::path library_folder() {
-  auto own = std::filesystem::read_symlink("/proc/self/exe").parent_path();
-  if (exists(own / kModule)) return own;
-  return (own / std::filesystem::path(RAILYARD_LIBDIR).lexically_relative(RAILYARD_BINDIR)).lexically_normal();
+bool has_failure(const Findings& findings) {
+  return std::ranges::count(findings, Verdict::failure, &Finding::verdict) > 0;
 }
 
-Result<const probe::Probe*> load_probe() {
-  keep_failures_from_ending_the_process();
-  const auto file = library_folder() / kModule;
-  if (!exists(file))
-    return make_error(Fault::system, "{} is missing. Install Railyard again, and move its folders only together",
-                      file.string());
-  void* const module = dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL);
-  void* const entry = module == nullptr ? nullptr : dlsym(module, probe::kProbeSymbol);
-  if (entry == nullptr) {
-    return make_error(Fault::system,
-                      "{}. Railyard needs libfabric 1.17 or later, from /opt/amazon/efa/lib on EC2, and hwloc 2. "
-                      "Install what is missing, or put its folder on LD_LIBRARY_PATH",
-                      printable(dlerror()));
-  }
-  const probe::Probe* probe = reinterpret_cast<const probe::Probe* (*)()>(entry)();
-  if (probe->version != std::string_view(PACKAGE_VERSION))
-    return make_error(Fault::system, "{} is of Railyard {}. Install one release whole", file.string(), probe->version);
-  return probe;
-}
-
-Hush::Hush() : saved_(dup(STDERR_FILENO)) {
-  if (environment::get("FI_LOG_LEVEL")) return;
-  const int nowhere = open("/dev/null", O_WRONLY | O_CLOEXEC);
-  dup2(nowhere, STDERR_FILENO);
-  close(nowhere);
-}
-
-Hush::~Hush() {
-  dup2(saved_, STDERR_FILENO);
-  close(saved_);
-}
-
-// With NCCL_NET set, a failure to start is returned.
-void keep_failures_from_ending_the_process() {
-  const Settings settings = load_settings(environment::entries()).values;
-  if (settings.require_efa == true) environment::set("OFI_NCCL_REQUIRE_EFA", "auto");
-  if (settings.abort_on_error) environment::set("OFI_NCCL_ABORT_ON_ERROR", "0");
-  if (!environment::get("NCCL_NET")) environment::set("NCCL_NET", "Libfabric");
-}
-
-bool has_failure(const probe::Findings& findings) {
-  return std::ranges::count(findings, probe::Finding::Verdict::failure, &probe::Finding::verdict) > 0;
-}
-
-Json::Object json_of(const probe::Findings& findings) {
-  Json::Array checks;
+Json json_of(const Findings& findings) {
+  Json checks = Json::array();
   for (const auto& [check, verdict, text] : findings)
-    checks.emplace_back(Json::Object{{"check", check}, {"verdict", name_of(verdict)}, {"text", text}});
+    checks.push_back({{"check", check}, {"verdict", name_of(verdict)}, {"text", text}});
   return {{"version", PACKAGE_VERSION}, {"ok", !has_failure(findings)}, {"checks", checks}};
 }
 
-std::string text_of(const probe::Findings& findings) {
+std::string report_of(const Findings& findings, bool json) {
+  if (json) return text_of(json_of(findings));
   std::vector<std::vector<std::string>> rows;
   for (const auto& [check, verdict, text] : findings) rows.push_back({name_of(verdict), check, text});
   return table("lll", rows);
-}
-
-void print(const probe::Findings& findings, bool json) {
-  json ? print(json_of(findings)) : static_cast<void>(std::fputs(text_of(findings).c_str(), stdout));
 }
 
 }  // namespace railyard::cli

@@ -1,35 +1,26 @@
-// What the subcommands that examine a host share: the probe, and the printing of findings.
+// The results of checks, as `doctor`, `selftest` and `bench` report them.
 #pragma once
 
-#include <filesystem>
+#include <cstdint>
+#include <string>
+#include <vector>
 
 #include "railyard/common/output.hpp"
-#include "railyard/common/probe.hpp"
 
 namespace railyard::cli {
 
-// Where the libraries that belong to this command are.
-std::filesystem::path library_folder();
-Result<const probe::Probe*> load_probe();
+enum class Verdict : std::uint8_t { ok, skipped, warning, failure };
 
-// While it lives standard error is dropped, unless libfabric's own log is asked for. Findings say all that it would.
-class Hush {
- public:
-  Hush();
-  Hush(const Hush&) = delete;
-  Hush& operator=(const Hush&) = delete;
-  ~Hush();
-
- private:
-  int saved_;
+struct Finding {
+  std::string check;
+  Verdict verdict;
+  std::string text;  // With the remedy.
 };
+using Findings = std::vector<Finding>;
 
-// Turns off the settings that would end this process before it has reported.
-void keep_failures_from_ending_the_process();
-
-bool has_failure(const probe::Findings& findings);
-Json::Object json_of(const probe::Findings& findings);
-std::string text_of(const probe::Findings& findings);
-void print(const probe::Findings& findings, bool json);
+bool has_failure(const Findings& findings);
+Json json_of(const Findings& findings);
+// As a table, or as JSON.
+std::string report_of(const Findings& findings, bool json);
 
 }  // namespace railyard::cli

@@ -11,22 +11,6 @@ namespace {
 
 bool has_printed_json = false;
 
-struct Convert {
-  using Value = nlohmann::ordered_json;
-
-  Value operator()(const auto& scalar) const { return scalar; }
-  Value operator()(const std::shared_ptr<const Json::Array>& items) const {
-    Value array = Value::array();
-    for (const Json& item : *items) array.push_back(std::visit(*this, item.value));
-    return array;
-  }
-  Value operator()(const std::shared_ptr<const Json::Object>& fields) const {
-    Value object = Value::object();
-    for (const Json::Field& field : *fields) object[field.name] = std::visit(*this, field.value.value);
-    return object;
-  }
-};
-
 // Of the character that `text` starts with. 0 if that is no UTF-8, or if it steers a terminal or the direction of text.
 std::size_t harmless_length(std::string_view text) {
   const auto first = static_cast<unsigned char>(text[0]);
@@ -50,29 +34,28 @@ std::size_t width_of(const std::string& text) {
 
 }  // namespace
 
-Json::Json(const std::vector<std::string>& texts) : Json(Array(texts.begin(), texts.end())) {}
-Json::Json(Array items) : value(std::make_shared<const Array>(std::move(items))) {}
-Json::Json(Object fields) : value(std::make_shared<const Object>(std::move(fields))) {}
-
 std::string text_of(const Json& json, bool on_one_line) {
-  const Convert::Value value = std::visit(Convert{}, json.value);
-  return value.dump(on_one_line ? -1 : 2, ' ', true, Convert::Value::error_handler_t::replace) + "\n";
+  return json.dump(on_one_line ? -1 : 2, ' ', true, Json::error_handler_t::replace) + "\n";
 }
 
-void print(const Json& json, bool on_one_line) { print_json_text(text_of(json, on_one_line)); }
+void print(const Json& json) { print_text(text_of(json), true); }
 
-void print_json_text(const std::string& text) {
+void print_text(const std::string& text, bool is_json) {
   std::fputs(text.c_str(), stdout);
-  has_printed_json = true;
+  has_printed_json |= is_json;
+}
+
+void print_warning(std::string_view text) {
+  std::fflush(stdout);
+  std::fprintf(stderr, "railyard: %s\n", plain(text).c_str());
 }
 
 std::string plain(std::string_view text) {
-  constexpr std::string_view kDigits = "0123456789abcdef";
   std::string result;
   while (!text.empty()) {
     const std::size_t length = harmless_length(text);
     result += text.substr(0, length);
-    if (length == 0) result += {'\\', 'x', kDigits[text[0] >> 4 & 0xf], kDigits[text[0] & 0xf]};
+    if (length == 0) result += fmt::format("\\x{:02x}", static_cast<unsigned char>(text[0]));
     text.remove_prefix(std::max<std::size_t>(length, 1));
   }
   return result;
@@ -95,14 +78,13 @@ std::string table(std::string_view alignment, const std::vector<std::vector<std:
   return text;
 }
 
-std::string decimal(double number, int places) { return fmt::format("{:.{}f}", number, places); }
-
-int conclude(const Status& status, bool json) {
-  if (!status && json && !has_printed_json) print(Json::Object{{"ok", false}, {"error", status.error().text}});
+int exit_status(const Status& status, bool json) {
+  constexpr int kBadCommandLine = 2;
+  if (!status && json && !has_printed_json) print({{"ok", false}, {"error", status.error().text}});
   const bool is_written = std::fflush(stdout) == 0 && std::ferror(stdout) == 0;
-  if (!is_written) std::fputs("railyard: standard output could not be written\n", stderr);
+  if (!is_written) print_warning("standard output could not be written");
   if (status) return is_written ? 0 : 1;
-  std::fprintf(stderr, "railyard: %s\n", plain(status.error().text).c_str());
+  print_warning(status.error().text);
   return status.error().fault == Fault::argument ? kBadCommandLine : 1;
 }
 

@@ -10,17 +10,15 @@
 #include <vector>
 
 #include "platform/devices.hpp"
+#include "railyard/common/findings.hpp"
 
-namespace railyard::probe {
+namespace railyard::plugin {
+struct Host;
+}
 
-struct Finding {
-  enum class Verdict : std::uint8_t { ok, skipped, warning, failure };
+namespace railyard::cli {
 
-  std::string check;
-  Verdict verdict;
-  std::string text;  // With the remedy.
-};
-using Findings = std::vector<Finding>;
+using Seconds = std::chrono::duration<double>;
 
 struct Layout {
   platform::Machine machine;
@@ -29,10 +27,9 @@ struct Layout {
   std::vector<std::string> notes;
 };
 
-// Times raw writes between one of this host's NICs and another gauge's. A failure is a std::runtime_error.
-class Gauge {
+// Times RDMA writes between one of this host's NICs and another host's. A failure is a std::runtime_error.
+class WriteTest {
  public:
-  using Seconds = std::chrono::duration<double>;
   struct Rail {
     std::string name;
     int speed_mbps;
@@ -43,35 +40,37 @@ class Gauge {
     std::uint32_t fabric_id = 0;
     std::vector<Rail> rails;
   };
-  struct Figures {
+  struct Measurement {
     double latency_us = 0;  // Half the median round trip.
     double gbps = 0;
   };
 
-  virtual ~Gauge() = default;
+  virtual ~WriteTest() = default;
   virtual Description describe() const = 0;
 
-  // Gives what the other end needs to `meet` it.
+  // Returns the address that the other end gives to `connect`.
   virtual std::vector<std::byte> open(std::size_t rail) = 0;
-  virtual void meet(std::span<const std::byte> card) = 0;
-  virtual void close(bool is_sound) = 0;
+  virtual void connect(std::span<const std::byte> address) = 0;
+  virtual void close(bool is_healthy) = 0;
 
-  // One end measures, and fails if that takes `patience` longer than `time`. The other answers, then checks the bytes.
-  virtual Figures measure(Seconds time, Seconds patience) = 0;
-  virtual void start_answering() = 0;
-  virtual void answer(Seconds time) = 0;
-  virtual void check() = 0;
+  // The initiator measures, and fails if that takes `timeout` longer than `time`.
+  virtual Measurement measure(Seconds time, Seconds timeout) = 0;
+  // The target replies to each write meanwhile, and then verifies the data.
+  virtual void start_replying() = 0;
+  virtual void reply(Seconds time) = 0;
+  virtual void verify() = 0;
 };
 
 struct Probe {
   const char* version;
   Findings (*selftest)();
-  Findings (*try_rails)();
+  // `discovered` is what a running plugin of this installation has found. If it is null, the probe runs discovery.
+  Findings (*check_host)(const plugin::Host* discovered);
   // Of this host, unless an hwloc file is given. `product` is that one's instance type, if it is known.
-  Result<Layout> (*lay_out)(const std::string& file, const std::string& product);
-  Result<std::unique_ptr<Gauge>> (*make_gauge)();
+  Result<Layout> (*read_layout)(const std::string& file, const std::string& product);
+  Result<std::unique_ptr<WriteTest>> (*make_write_test)();
 };
 
 inline constexpr const char* kProbeSymbol = "railyard_probe";
 
-}  // namespace railyard::probe
+}  // namespace railyard::cli

@@ -1,4 +1,5 @@
-// `railyard doctor`: whether NCCL will use EFA here. It loads and starts the plugin as NCCL would.
+#include "railyard/doctor/doctor.hpp"
+
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -9,15 +10,11 @@
 #include "base/environment.hpp"
 #include "base/settings.hpp"
 #include "platform/sysfs.hpp"
-#include "railyard/common/commands.hpp"
-#include "railyard/common/findings.hpp"
+#include "railyard/common/probe_loader.hpp"
 #include "railyard/doctor/lookup.hpp"
 
 namespace railyard::cli {
 namespace {
-
-using probe::Findings;
-using Verdict = probe::Finding::Verdict;
 
 struct LogLine {
   bool is_warning;
@@ -55,28 +52,35 @@ void explain_start(bool has_started, bool reaches_gpu, Findings& findings) {
   if (!has_started) findings.push_back({"start", Verdict::failure, cause});
 }
 
-// False if it does not start.
-bool start(const NetTable& table, Findings& findings) {
-  const auto network = environment::get("NCCL_NET");
-  if (network && !same_ignoring_case(*network, table.name)) {
-    findings.push_back({"settings", Verdict::failure,
-                        fmt::format("NCCL_NET=\"{}\" chooses another network. Set it to Libfabric", *network)});
-  }
-  void* context = nullptr;
-  nccl::CommConfig config{};
-  nccl::NetProperties<12> first{};
-  const bool has_started = table.init(&context, 1, &config, take_log, nullptr) == nccl::Result::success;
-  if (has_started) {
-    table.get_properties(0, &first);
-    table.finalize(context);
-  }
-  explain_start(has_started, (first.pointer_support & ~nccl::kPointerHost) != 0, findings);
-  return has_started;
+Findings check_nics(const LoadedPlugin& plugin) {
+  const auto probe = load_probe();
+  if (!probe) return {{"rails", Verdict::failure, probe.error().text}};
+  return (*probe)->check_host(plugin.host == nullptr ? nullptr : plugin.host());
 }
 
-void check_settings(Findings& findings, bool plugin_will) {
+void check_running_plugin(const LoadedPlugin& plugin, Findings& findings) {
+  void* context = nullptr;
+  nccl::CommConfig config{};
+  if (plugin.table->init(&context, 1, &config, take_log, nullptr) != nccl::Result::success)
+    return explain_start(false, false, findings);
+  nccl::NetProperties<12> first{};
+  plugin.table->get_properties(0, &first);
+  const Findings nics = check_nics(plugin);
+  plugin.table->finalize(context);
+  explain_start(true, (first.pointer_support & ~nccl::kPointerHost) != 0, findings);
+  findings.insert(findings.end(), nics.begin(), nics.end());
+}
+
+void check_network_name(const char* name, Findings& findings) {
+  const auto network = environment::get("NCCL_NET");
+  if (!network || same_ignoring_case(*network, name)) return;
+  findings.push_back({"settings", Verdict::failure,
+                      fmt::format("NCCL_NET=\"{}\" chooses another network. Set it to Libfabric", *network)});
+}
+
+void check_settings(Findings& findings, bool plugin_checks_values) {
   const LoadedSettings loaded = load_settings(environment::entries());
-  if (!plugin_will) {
+  if (!plugin_checks_values) {
     for (const std::string& warning : loaded.warnings) findings.push_back({"settings", Verdict::warning, warning});
     if (!loaded.status) findings.push_back({"settings", Verdict::failure, loaded.status.error().text});
   }
@@ -89,13 +93,13 @@ void check_settings(Findings& findings, bool plugin_will) {
 }
 
 void check_limits(Findings& findings) {
-  std::set<std::string> other_makers;
+  std::set<std::string> other_vendors;
   for (const platform::VerbsDevice& device : platform::verbs_devices()) {
-    if (!device.is_efa) other_makers.insert(device.file);
+    if (!device.is_efa) other_vendors.insert(device.file);
   }
   std::error_code ignored;
   for (const auto& entry : std::filesystem::directory_iterator("/dev/infiniband", ignored)) {
-    if (other_makers.contains(entry.path())) continue;
+    if (other_vendors.contains(entry.path())) continue;
     if (entry.path().filename().string().starts_with("uverbs") && access(entry.path().c_str(), R_OK | W_OK) != 0) {
       findings.push_back({"devices", Verdict::failure,
                           fmt::format("this user cannot open {}. It should have mode 666: see /etc/udev/rules.d",
@@ -112,17 +116,16 @@ void check_limits(Findings& findings) {
                                                  size_text(locked.rlim_cur))});
 }
 
-void examine(Findings& findings) {
-  const Hush hush;
-  const NetTable* const table = find_plugin(findings);
+void run_checks(Findings& findings) {
+  const QuietStderr quiet;
+  const LoadedPlugin plugin = find_plugin(findings);
   name_libraries(findings);
-  check_settings(findings, table != nullptr);
+  check_settings(findings, plugin.table != nullptr);
   check_limits(findings);
+  if (plugin.table == nullptr) return;
   keep_failures_from_ending_the_process();
-  if (table == nullptr || !start(*table, findings)) return;
-  const auto probe = load_probe();
-  const Findings rails = probe ? (*probe)->try_rails() : Findings{{"rails", Verdict::failure, probe.error().text}};
-  findings.insert(findings.end(), rails.begin(), rails.end());
+  check_network_name(plugin.table->name, findings);
+  check_running_plugin(plugin, findings);
 }
 
 }  // namespace
@@ -133,8 +136,8 @@ Status doctor(const Origins& origins, bool json) {
   for (const auto& [name, file] : origins) names_by_file[file].push_back(name);
   for (const auto& [file, names] : names_by_file)
     findings.push_back({"settings", Verdict::ok, fmt::format("{} sets {}", file, join(names, ", "))});
-  examine(findings);
-  print(findings, json);
+  run_checks(findings);
+  print_text(report_of(findings, json), json);
   if (has_failure(findings)) return make_error(Fault::system, "NCCL will not run well on EFA here");
   if (!json) std::puts("NCCL will use EFA here.");
   return {};

@@ -4,13 +4,11 @@
 #include <link.h>
 
 #include "base/environment.hpp"
-#include "base/files.hpp"
-#include "railyard/common/findings.hpp"
+#include "platform/nccl_variables.hpp"
+#include "railyard/common/probe_loader.hpp"
 
 namespace railyard::cli {
 namespace {
-
-using Verdict = probe::Finding::Verdict;
 
 constexpr const char* kPlugin = "libnccl-net-railyard.so";
 constexpr int kAsNccl = RTLD_NOW | RTLD_LOCAL;
@@ -49,7 +47,7 @@ Result<void*> open_as_nccl(const std::string& kind, const std::string& value) {
 }
 
 // A tuner library of its own wins over the one in the network plugin.
-void check_tuner(probe::Findings& findings) {
+void check_tuner(Findings& findings) {
   const std::string value = environment::get("NCCL_TUNER_PLUGIN").value_or("libnccl-tuner.so");
   const Result<void*> library = open_as_nccl("tuner", value);
   if (library && !is_railyard(*library)) {
@@ -60,14 +58,13 @@ void check_tuner(probe::Findings& findings) {
 }
 
 template <class Describe>
-void name_library(probe::Findings& findings, const char* check, const char* file, const char* function,
-                  const char* if_absent, Describe describe) {
+void name_library(Findings& findings, const char* check, const char* file, const char* function, const char* if_absent,
+                  Describe describe) {
   void* const library = dlopen(file, RTLD_LAZY | RTLD_LOCAL);
   void* const address = library == nullptr ? nullptr : dlsym(library, function);
-  findings.push_back(
-      address == nullptr
-          ? probe::Finding{check, Verdict::skipped, fmt::format("{} does not load here{}", file, if_absent)}
-          : probe::Finding{check, Verdict::ok, fmt::format("{} from {}", describe(address), file_of(library))});
+  findings.push_back(address == nullptr
+                         ? Finding{check, Verdict::skipped, fmt::format("{} does not load here{}", file, if_absent)}
+                         : Finding{check, Verdict::ok, fmt::format("{} from {}", describe(address), file_of(library))});
 }
 
 int ask_version(void* function) {
@@ -78,30 +75,11 @@ int ask_version(void* function) {
 
 }  // namespace
 
-// The first to set a variable wins. NCCL trims nothing but the line end.
-Origins read_nccl_files() {
-  std::string own = environment::get("NCCL_CONF_FILE").value_or("");
-  if (const auto home = environment::get("HOME"); home && own.empty()) own = *home + "/.nccl.conf";
-  Origins origins;
-  for (const std::string& file : {own, std::string("/etc/nccl.conf")}) {
-    const Result<std::string> text = read_file(file, 1 << 20);
-    std::istringstream lines(text ? *text : "");
-    for (std::string line; std::getline(lines, line);) {
-      if (line.ends_with('\r')) line.pop_back();
-      const std::string name = line.substr(0, line.find('='));
-      if (name.empty() || name == line || name[0] == '#' || environment::get(name.c_str())) continue;
-      environment::set(name, line.substr(name.size() + 1));
-      origins[name] = file;
-    }
-  }
-  return origins;
-}
-
 // NCCL 2.27 and later take a list, and use the first that starts.
-const NetTable* find_plugin(probe::Findings& findings) {
-  const auto fail = [&](const std::string& text) -> const NetTable* {
+LoadedPlugin find_plugin(Findings& findings) {
+  const auto fail = [&](const std::string& text) {
     findings.push_back({"plugin", Verdict::failure, text});
-    return nullptr;
+    return LoadedPlugin{};
   };
   const std::string wanted = environment::get("NCCL_NET_PLUGIN").value_or("libnccl-net.so");
   if (same_ignoring_case(wanted, "none")) return fail("NCCL_NET_PLUGIN=none turns plugins off. " + remedy());
@@ -117,20 +95,21 @@ const NetTable* find_plugin(probe::Findings& findings) {
       return fail(fmt::format("another plugin shadows Railyard: NCCL would load {}. {}", file_of(*library), remedy()));
     findings.push_back({"plugin", Verdict::ok, "NCCL would load " + file_of(*library)});
     check_tuner(findings);
-    return static_cast<const NetTable*>(dlsym(*library, "ncclNetPlugin_v12"));
+    std::error_code ignored;
+    const bool is_ours = std::filesystem::equivalent(file_of(*library), library_folder() / kPlugin, ignored);
+    return {static_cast<const nccl::Net<12>*>(dlsym(*library, "ncclNetPlugin_v12")),
+            reinterpret_cast<decltype(LoadedPlugin::host)>(is_ours ? dlsym(*library, "railyard_host") : nullptr)};
   }
   return fail(errors.empty() ? "NCCL_NET_PLUGIN is empty. " + remedy() : join(errors, ". "));
 }
 
-void name_libraries(probe::Findings& findings) {
+void name_libraries(Findings& findings) {
   name_library(findings, "libfabric", "libfabric.so.1", "fi_version", "", [](void* function) {
     const std::uint32_t version = reinterpret_cast<std::uint32_t (*)()>(function)();
     return fmt::format("{}.{}", version >> 16, version & 0xffff);
   });
-  name_library(findings, "nccl", "libnccl.so.2", "ncclGetVersion", ". PyTorch brings its own", [](void* function) {
-    const int version = ask_version(function);
-    return fmt::format("{}.{}.{}", version / 10000, version / 100 % 100, version % 100);
-  });
+  name_library(findings, "nccl", "libnccl.so.2", "ncclGetVersion", ". PyTorch brings its own",
+               [](void* function) { return platform::nccl_release_text(ask_version(function)); });
   name_library(findings, "cuda", "libcuda.so.1", "cuDriverGetVersion", ", so there is no GPU", [](void* function) {
     const int version = ask_version(function);
     return fmt::format("a driver for {}.{}", version / 1000, version / 10 % 100);

@@ -2,20 +2,18 @@
 #pragma once
 
 #include "nccl/net.hpp"
-#include "railyard/common/commands.hpp"
 #include "railyard/common/probe.hpp"
 
 namespace railyard::cli {
 
-using NetTable = nccl::Net<12>;
-
-// Adds the variables of NCCL's configuration files to the environment, as NCCL does before it loads a plugin.
-Origins read_nccl_files();
-
-// Null unless NCCL would load Railyard.
-const NetTable* find_plugin(probe::Findings& findings);
+struct LoadedPlugin {
+  const nccl::Net<12>* table = nullptr;  // Null unless NCCL would load Railyard.
+  // Null unless it is of this command's installation, since another build may lay `Host` out differently.
+  const plugin::Host* (*host)() = nullptr;
+};
+LoadedPlugin find_plugin(Findings& findings);
 
 // The releases and files of libfabric, NCCL and CUDA's driver.
-void name_libraries(probe::Findings& findings);
+void name_libraries(Findings& findings);
 
 }  // namespace railyard::cli

@@ -4,13 +4,13 @@
 
 #include "railyard/probe/raw_endpoint.hpp"
 
-namespace railyard::probe {
+namespace railyard::cli {
 namespace {
 
-void write_slot(Station& writer, Station& target) {
+void write_slot(RawEndpoint& writer, RawEndpoint& target) {
   constexpr auto kLongestWait = std::chrono::seconds(2);
   const bool has_ended =
-      poll_until({&writer, &target}, kLongestWait, [&] { return writer.write(0, Station::kSlotBytes); }) &&
+      poll_until({&writer, &target}, kLongestWait, [&] { return writer.write(0, RawEndpoint::kSlotBytes); }) &&
       poll_until({&writer, &target}, kLongestWait,
                  [&] { return writer.failures > 0 || (target.arrivals > 0 && writer.in_flight() == 0); });
   if (!has_ended) {
@@ -22,12 +22,12 @@ void write_slot(Station& writer, Station& target) {
 }
 
 // Each NIC has its own bytes, since all write to the same GPU memory.
-void go_there_and_back(const plugin::Host& host, std::size_t nic, const std::optional<ofi::Range>& gpu_memory) {
-  Station near(host.provider, nic, host.settings);
-  Station far(host.provider, nic, host.settings, gpu_memory);
-  near.meet(far.card());
-  far.meet(near.card());
-  std::vector<std::byte> sent(Station::kSlotBytes);
+void write_both_ways(const plugin::Host& host, std::size_t nic, const std::optional<ofi::Range>& gpu_memory) {
+  RawEndpoint near(host.provider, nic, host.settings);
+  RawEndpoint far(host.provider, nic, host.settings, gpu_memory);
+  near.connect(far.address());
+  far.connect(near.address());
+  std::vector<std::byte> sent(RawEndpoint::kSlotBytes);
   std::ranges::generate(sent, [number = nic]() mutable { return std::byte(++number % 251); });
   std::ranges::copy(sent, near.bytes(0).begin());
   write_slot(near, far);
@@ -42,32 +42,32 @@ void go_there_and_back(const plugin::Host& host, std::size_t nic, const std::opt
 
 std::optional<ofi::Range> gpu_range(const plugin::Host& host, gpu::Sample& sample) {
   if (!host.provider.quirks.reaches_gpu) return std::nullopt;
-  must(sample.allocate());
+  or_throw(sample.allocate());
   ofi::Range range{sample.data(), gpu::Sample::kBytes, sample.device()};
-  if ((host.pointer_kinds & nccl::kPointerDmabuf) != 0) range.dmabuf = {must(sample.export_dmabuf()), 0};
+  if ((host.pointer_kinds & nccl::kPointerDmabuf) != 0) range.dmabuf = {or_throw(sample.export_dmabuf()), 0};
   return range;
 }
 
-std::vector<std::size_t> sound_nics(const plugin::Host& host, Findings& findings) {
+std::vector<std::size_t> working_nics(const plugin::Host& host, Findings& findings) {
   gpu::Sample sample;
   const std::optional<ofi::Range> gpu_memory = gpu_range(host, sample);
   const std::vector<std::size_t> all = nics_in_use(host);
-  std::vector<std::size_t> sound;
+  std::vector<std::size_t> working;
   for (const std::size_t nic : all) {
     try {
-      go_there_and_back(host, nic, gpu_memory);
-      sound.push_back(nic);
+      write_both_ways(host, nic, gpu_memory);
+      working.push_back(nic);
     } catch (const std::runtime_error& error) {
-      findings.push_back({"rails", Finding::Verdict::failure,
-                          fmt::format("{}: {}", host.provider.interfaces[nic].name, error.what())});
+      findings.push_back(
+          {"rails", Verdict::failure, fmt::format("{}: {}", host.provider.interfaces[nic].name, error.what())});
     }
   }
-  if (sound == all) {
+  if (working == all) {
     findings.push_back(
-        {"rails", Finding::Verdict::ok,
+        {"rails", Verdict::ok,
          fmt::format("writes to and from {} memory went through each of {}", gpu_memory ? "GPU" : "host", all.size())});
   }
-  return sound;
+  return working;
 }
 
-}  // namespace railyard::probe
+}  // namespace railyard::cli

@@ -1,4 +1,4 @@
-// One NIC with a registered buffer, for raw writes to and from another. It throws at every failure.
+// One NIC with a registered buffer, for plain RDMA writes to and from another. It throws at every failure.
 #pragma once
 
 #include <array>
@@ -8,46 +8,46 @@
 
 #include "ofi/ofi_fabric.hpp"
 
-namespace railyard::probe {
+namespace railyard::cli {
 
-inline void must(const Status& status) {
+inline void or_throw(const Status& status) {
   if (!status) throw std::runtime_error(status.error().text);
 }
 template <class T>
-T must(Result<T> result) {
+T or_throw(Result<T> result) {
   if (!result) throw std::runtime_error(result.error().text);
   return std::move(*result);
 }
 
-class Station {
+class RawEndpoint {
  public:
   // The buffer is this many slots, and each may have one post in flight.
   static constexpr unsigned kSlots = 8;
   static constexpr std::size_t kSlotBytes = 256 << 10;
 
-  // What another station needs to reach it.
-  struct Card {
+  // What another endpoint needs to reach it.
+  struct Address {
     wire::Address control;
     wire::Address sink;
-    std::uint64_t address;
+    std::uint64_t buffer;
     std::uint64_t key;
   };
 
   // The buffer is host memory, unless `gpu_memory` is given.
-  Station(const ofi::Provider& provider, std::size_t nic, const Settings& settings,
-          const std::optional<ofi::Range>& gpu_memory = {});
-  Station(const Station&) = delete;
-  Station& operator=(const Station&) = delete;
-  ~Station();
+  RawEndpoint(const ofi::Provider& provider, std::size_t nic, const Settings& settings,
+              const std::optional<ofi::Range>& gpu_memory = {});
+  RawEndpoint(const RawEndpoint&) = delete;
+  RawEndpoint& operator=(const RawEndpoint&) = delete;
+  ~RawEndpoint();
 
-  Card card() const;
-  // Posts go to this one from now on. On EFA both stations must have met before either writes.
-  void meet(const Card& other);
+  Address address() const;
+  // Posts go to this one from now on. On EFA both endpoints must have connected before either writes.
+  void connect(const Address& remote);
 
   // False if the slot is busy or the fabric refuses. A write's immediate data is its slot.
   bool write(unsigned slot, std::size_t length);
   bool send_unread_packet(unsigned slot);
-  // Reads the last bytes of the other's slot, and waits for them.
+  // Reads the last bytes of the remote slot, and waits for them.
   std::uint64_t read_end_of(unsigned slot);
 
   void poll() { fabric_.poll(0, *this); }
@@ -68,25 +68,25 @@ class Station {
   static void on_breakdown(const std::string& cause) { throw std::runtime_error(cause); }
 
  private:
-  struct Post : proto::Write {
+  struct WorkRequest : proto::Write {
     bool is_busy = false;
   };
 
-  Post& aim(unsigned slot, std::size_t offset, std::size_t length);
-  bool note(Post& post, proto::Posted posted);
+  WorkRequest& prepare(unsigned slot, std::size_t offset, std::size_t length);
+  bool record_post(WorkRequest& request, proto::Posted posted);
 
   std::vector<std::byte> buffer_;
   const std::byte* source_;  // The registered memory: that buffer, or the GPU's.
-  std::array<Post, kSlots> posts_;
+  std::array<WorkRequest, kSlots> requests_;
   ofi::Domains domains_;
   std::unique_ptr<ofi::Region> region_;
   ofi::OfiFabric fabric_;
-  Card other_{};
+  Address remote_{};
   proto::Destination control_ = 0;
   proto::Destination sink_ = 0;
 };
 
-// Polls the stations until `done` holds. False if `patience` passes first.
-bool poll_until(std::initializer_list<Station*> stations, proto::Time patience, const std::function<bool()>& done);
+// Polls the endpoints until `done` holds. False if `timeout` passes first.
+bool poll_until(std::initializer_list<RawEndpoint*> endpoints, proto::Time timeout, const std::function<bool()>& done);
 
-}  // namespace railyard::probe
+}  // namespace railyard::cli

@@ -8,13 +8,12 @@
 #include "railyard/probe/raw_endpoint.hpp"
 #include "wire/handle.hpp"
 
-namespace railyard::probe {
+namespace railyard::cli {
 namespace {
 
 using namespace std::chrono_literals;
-using Verdict = Finding::Verdict;
 
-constexpr auto kPatience = 20s;
+constexpr auto kTimeout = 20s;
 constexpr std::byte kWritten{0x5a};
 
 // The NICs of one trial. The rounds of a check are shared among all pairs.
@@ -24,67 +23,67 @@ struct NicPair {
   std::size_t to;
   std::size_t pairs;
 
-  std::size_t share_of(std::size_t rounds, std::size_t least) const { return std::max(rounds / pairs, least); }
+  std::size_t rounds_of(std::size_t rounds, std::size_t least) const { return std::max(rounds / pairs, least); }
 };
 
 void fill(std::span<std::byte> bytes, std::byte value) {
   std::memset(bytes.data(), std::to_integer<int>(value), bytes.size());
 }
 
-bool is_clean(std::span<const std::byte> bytes) {
+bool is_zeroed(std::span<const std::byte> bytes) {
   return bytes[0] == std::byte{} && std::memcmp(bytes.data(), bytes.data() + 1, bytes.size() - 1) == 0;
 }
 
 // A writer and its target.
-struct Lane {
-  explicit Lane(const NicPair& nics)
+struct EndpointPair {
+  explicit EndpointPair(const NicPair& nics)
       : writer(nics.host.provider, nics.from, nics.host.settings),
         target(nics.host.provider, nics.to, nics.host.settings) {
-    writer.meet(target.card());
-    target.meet(writer.card());
-    for (unsigned slot = 0; slot < Station::kSlots; ++slot) fill(writer.bytes(slot), kWritten);
+    writer.connect(target.address());
+    target.connect(writer.address());
+    for (unsigned slot = 0; slot < RawEndpoint::kSlots; ++slot) fill(writer.bytes(slot), kWritten);
   }
 
   void await(const char* what, const std::function<bool()>& done) {
-    if (!poll_until({&writer, &target}, kPatience, done))
-      throw std::runtime_error(fmt::format("{} within {} s. {}", what, kPatience.count(), writer.last_failure));
+    if (!poll_until({&writer, &target}, kTimeout, done))
+      throw std::runtime_error(fmt::format("{} within {} s. {}", what, kTimeout.count(), writer.last_failure));
   }
   void write_all() {
-    for (unsigned slot = 0; slot < Station::kSlots; ++slot)
-      await("a write was not taken", [&] { return writer.write(slot, Station::kSlotBytes); });
+    for (unsigned slot = 0; slot < RawEndpoint::kSlots; ++slot)
+      await("a write was not taken", [&] { return writer.write(slot, RawEndpoint::kSlotBytes); });
   }
   void finish_writes() {
     await("a write neither succeeded nor failed", [&] { return writer.in_flight() == 0; });
   }
-  void linger() {
+  void poll_briefly() {
     poll_until({&writer, &target}, 5ms, [] { return false; });
   }
 
-  Station writer;
-  Station target;
+  RawEndpoint writer;
+  RawEndpoint target;
 };
 
 // Each check throws if its assumption is false, and otherwise counts the writes that tried it.
 
 // The new sink is likely to get the number of the old one's queue pair.
 std::size_t closing_stops_writes(const NicPair& nics) {
-  Lane lane(nics);
+  EndpointPair pair(nics);
   std::size_t cut_off = 0;
-  for (std::size_t round = nics.share_of(50, 3); round > 0; --round) {
-    lane.writer.meet(lane.target.card());
-    const std::size_t arrivals = lane.target.arrivals;
-    lane.write_all();
-    lane.target.replace_sink();
-    for (unsigned slot = 0; slot < Station::kSlots; ++slot) fill(lane.target.bytes(slot), {});
-    cut_off += Station::kSlots - (lane.target.arrivals - arrivals);
-    lane.finish_writes();
+  for (std::size_t round = nics.rounds_of(50, 3); round > 0; --round) {
+    pair.writer.connect(pair.target.address());
+    const std::size_t arrivals = pair.target.arrivals;
+    pair.write_all();
+    pair.target.replace_sink();
+    for (unsigned slot = 0; slot < RawEndpoint::kSlots; ++slot) fill(pair.target.bytes(slot), {});
+    cut_off += RawEndpoint::kSlots - (pair.target.arrivals - arrivals);
+    pair.finish_writes();
     // And some that are late beyond doubt. tcp refuses them.
-    for (unsigned slot = 0; slot < Station::kSlots; ++slot)
-      cut_off += lane.writer.write(slot, Station::kSlotBytes) ? 1 : 0;
-    lane.finish_writes();
-    lane.linger();
-    for (unsigned slot = 0; slot < Station::kSlots; ++slot) {
-      if (!is_clean(lane.target.bytes(slot)))
+    for (unsigned slot = 0; slot < RawEndpoint::kSlots; ++slot)
+      cut_off += pair.writer.write(slot, RawEndpoint::kSlotBytes) ? 1 : 0;
+    pair.finish_writes();
+    pair.poll_briefly();
+    for (unsigned slot = 0; slot < RawEndpoint::kSlots; ++slot) {
+      if (!is_zeroed(pair.target.bytes(slot)))
         throw std::runtime_error("a write landed after its sink had closed. Do not set OFI_NCCL_FAILOVER");
     }
   }
@@ -93,36 +92,36 @@ std::size_t closing_stops_writes(const NicPair& nics) {
 
 std::size_t nothing_lands_twice(const NicPair& nics) {
   constexpr std::size_t kRoundsToAPause = 8;
-  const std::size_t rounds = nics.share_of(300, kRoundsToAPause);
-  Lane lane(nics);
-  lane.target.on_arrival = [&](unsigned slot) { fill(lane.target.bytes(slot), {}); };
+  const std::size_t rounds = nics.rounds_of(300, kRoundsToAPause);
+  EndpointPair pair(nics);
+  pair.target.on_arrival = [&](unsigned slot) { fill(pair.target.bytes(slot), {}); };
   for (std::size_t round = 1; round <= rounds; ++round) {
-    lane.write_all();
-    lane.await("a write did not arrive", [&] { return lane.target.arrivals >= round * Station::kSlots; });
-    lane.finish_writes();
-    if (round % kRoundsToAPause == 0) lane.linger();
-    for (unsigned slot = 0; slot < Station::kSlots; ++slot) {
-      if (!is_clean(lane.target.bytes(slot)) || lane.target.arrivals > round * Station::kSlots)
+    pair.write_all();
+    pair.await("a write did not arrive", [&] { return pair.target.arrivals >= round * RawEndpoint::kSlots; });
+    pair.finish_writes();
+    if (round % kRoundsToAPause == 0) pair.poll_briefly();
+    for (unsigned slot = 0; slot < RawEndpoint::kSlots; ++slot) {
+      if (!is_zeroed(pair.target.bytes(slot)) || pair.target.arrivals > round * RawEndpoint::kSlots)
         throw std::runtime_error("a write landed again after its completion. No NCCL plugin is safe on this NIC");
     }
   }
-  return lane.target.arrivals;
+  return pair.target.arrivals;
 }
 
 // A peer that takes no packets is the nearest thing to a dead path that one host can make.
 std::size_t a_stuck_path_blocks_no_other(const NicPair& nics) {
-  constexpr unsigned kStuck = Station::kSlots / 2;
-  const std::size_t writes = nics.share_of(200, 16);
-  Lane lane(nics);
-  const Station stopped(nics.host.provider, nics.to, nics.host.settings);
-  lane.writer.meet(stopped.card());
+  constexpr unsigned kStuck = RawEndpoint::kSlots / 2;
+  const std::size_t writes = nics.rounds_of(200, 16);
+  EndpointPair pair(nics);
+  const RawEndpoint stopped(nics.host.provider, nics.to, nics.host.settings);
+  pair.writer.connect(stopped.address());
   unsigned stuck = 0;
-  poll_until({&lane.writer}, 100ms, [&] { return lane.writer.send_unread_packet(stuck) && ++stuck == kStuck; });
-  lane.writer.meet(lane.target.card());
+  poll_until({&pair.writer}, 100ms, [&] { return pair.writer.send_unread_packet(stuck) && ++stuck == kStuck; });
+  pair.writer.connect(pair.target.address());
   for (std::size_t count = 0; count < writes; ++count)
-    lane.await("a stuck path kept a write from being taken",
-               [&] { return lane.writer.write(kStuck, Station::kSlotBytes); });
-  lane.await("a stuck path kept a write from arriving", [&] { return lane.target.arrivals == writes; });
+    pair.await("a stuck path kept a write from being taken",
+               [&] { return pair.writer.write(kStuck, RawEndpoint::kSlotBytes); });
+  pair.await("a stuck path kept a write from arriving", [&] { return pair.target.arrivals == writes; });
   return stuck == 0 ? 0 : writes;
 }
 
@@ -130,19 +129,19 @@ std::size_t gpu_writes_arrive_unflushed(const NicPair& nics) {
   gpu::Sample sample;
   const std::optional<ofi::Range> range = gpu_range(nics.host, sample);
   if (!range || nics.from == nics.to) return 0;
-  const std::size_t rounds = nics.share_of(24, 2);
-  Station writer(nics.host.provider, nics.from, nics.host.settings);
-  Station target(nics.host.provider, nics.from, nics.host.settings, range);
-  Station reader(nics.host.provider, nics.to, nics.host.settings, range);
-  writer.meet(target.card());
-  target.meet(writer.card());
-  reader.meet(reader.card());
+  const std::size_t rounds = nics.rounds_of(24, 2);
+  RawEndpoint writer(nics.host.provider, nics.from, nics.host.settings);
+  RawEndpoint target(nics.host.provider, nics.from, nics.host.settings, range);
+  RawEndpoint reader(nics.host.provider, nics.to, nics.host.settings, range);
+  writer.connect(target.address());
+  target.connect(writer.address());
+  reader.connect(reader.address());
   for (unsigned round = 1; round <= rounds; ++round) {
-    const unsigned slot = round % Station::kSlots;
+    const unsigned slot = round % RawEndpoint::kSlots;
     // The allocation may hold what the pair before has written.
     fill(writer.bytes(slot), std::byte(round + nics.from * rounds));
-    if (!poll_until({&writer, &target}, kPatience, [&] { return writer.write(slot, Station::kSlotBytes); }) ||
-        !poll_until({&writer, &target}, kPatience, [&] { return target.arrivals == round; })) {
+    if (!poll_until({&writer, &target}, kTimeout, [&] { return writer.write(slot, RawEndpoint::kSlotBytes); }) ||
+        !poll_until({&writer, &target}, kTimeout, [&] { return target.arrivals == round; })) {
       throw std::runtime_error("a write to GPU memory did not arrive. " + writer.last_failure);
     }
     poll_until({&writer}, 10ms, [] { return false; });
@@ -172,7 +171,7 @@ constexpr std::array kAssumptions{
                "it takes GPUDirect RDMA and a second NIC"},
 };
 
-Finding try_on_all(const Assumption& assumption, const plugin::Host& host, const std::vector<std::size_t>& nics) {
+Finding test_on_all_nics(const Assumption& assumption, const plugin::Host& host, const std::vector<std::size_t>& nics) {
   if (assumption.needs_fences && !host.provider.quirks.recovers)
     return {assumption.name, Verdict::skipped, "it bears only on failover, which this fabric does not have"};
   std::size_t writes = 0;
@@ -191,24 +190,24 @@ Finding try_on_all(const Assumption& assumption, const plugin::Host& host, const
 }
 
 Findings run_all() {
-  plugin::Host host = must(plugin::discover());
+  plugin::Host host = or_throw(plugin::discover());
   ofi::Provider& provider = host.provider;
   const std::string product = platform::product_name();
   Findings findings{{"host", provider.quirks.is_efa ? Verdict::ok : Verdict::warning,
                      fmt::format("{}, libfabric {}, {}{}", product.empty() ? "an unknown type" : printable(product),
                                  provider.library_version, wire::describe_fabric(provider.fabric_id),
                                  provider.quirks.is_efa ? "" : ". This says nothing about EFA")}};
-  const std::vector<std::size_t> nics = sound_nics(host, findings);
+  const std::vector<std::size_t> nics = working_nics(host, findings);
   if (nics.empty()) return findings;
   provider.quirks.recovers = provider.quirks.is_direct || provider.quirks.is_tcp;
-  for (const Assumption& assumption : kAssumptions) findings.push_back(try_on_all(assumption, host, nics));
+  for (const Assumption& assumption : kAssumptions) findings.push_back(test_on_all_nics(assumption, host, nics));
   return findings;
 }
 
 }  // namespace
 
-Findings selftest() try { return run_all(); } catch (const std::runtime_error& error) {
+Findings test_assumptions() try { return run_all(); } catch (const std::runtime_error& error) {
   return {{"host", Verdict::failure, error.what()}};
 }
 
-}  // namespace railyard::probe
+}  // namespace railyard::cli

@@ -1,10 +1,11 @@
+// The checks of `railyard selftest`. They are part of railyard-probe.so.
 #pragma once
 
-#include "railyard/common/probe.hpp"
+#include "railyard/common/findings.hpp"
 
-namespace railyard::probe {
+namespace railyard::cli {
 
-// Tries the assumptions of docs/failover.md from each NIC that a job would use to the next.
-Findings selftest();
+// Tests the assumptions of docs/failover.md from each NIC that a job would use to the next.
+Findings test_assumptions();
 
-}  // namespace railyard::probe
+}  // namespace railyard::cli

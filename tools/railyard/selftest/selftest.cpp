@@ -1,20 +1,17 @@
-#include <cstdio>
+#include "railyard/selftest/selftest.hpp"
 
 #include "base/files.hpp"
-#include "railyard/common/commands.hpp"
-#include "railyard/common/findings.hpp"
+#include "railyard/common/probe_loader.hpp"
 
 namespace railyard::cli {
 
 Status selftest(const SelftestOptions& options) {
   const auto probe = load_probe();
   if (!probe) return probe.error();
-  const probe::Findings findings = (*probe)->selftest();
-  print(findings, options.json);
-  if (Status written = replace_file(options.output, text_of(json_of(findings))); !written) return written;
-  std::fflush(stdout);
-  std::fprintf(stderr, "railyard: the report is in %s. Please send it to us if this host has EFA\n",
-               options.output.c_str());
+  const Findings findings = (*probe)->selftest();
+  print_text(report_of(findings, options.json), options.json);
+  if (Status written = replace_file(options.output, report_of(findings, true)); !written) return written;
+  print_warning(fmt::format("the report is in {}. Please send it to us if this host has EFA", options.output));
   return has_failure(findings) ? make_error(Fault::system, "a check has failed") : Status{};
 }
 

@@ -1,9 +1,9 @@
-// `railyard topo`: the PCI tree down to GPUs and NICs, and the devices that the NICs form.
-#include <algorithm>
-#include <cstdio>
+#include "railyard/topo/topo.hpp"
 
-#include "railyard/common/commands.hpp"
-#include "railyard/common/findings.hpp"
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "railyard/common/probe_loader.hpp"
 
 namespace railyard::cli {
 namespace {
@@ -11,14 +11,14 @@ namespace {
 using platform::PciNode;
 
 struct Branch {
-  Json::Object facts;
+  Json fields;
   std::string label;
   std::vector<Branch> children{};
 };
 
 class Tree {
  public:
-  explicit Tree(const probe::Layout& layout) : layout_(layout), nodes_(layout.machine.nodes) {}
+  explicit Tree(const Layout& layout) : layout_(layout), nodes_(layout.machine.nodes) {}
 
   // The nodes under `parent` that lead to a GPU or a NIC. A bridge with only one such child is passed over.
   std::vector<Branch> under(std::size_t parent) const {
@@ -56,7 +56,7 @@ class Tree {
       const auto& rails = layout_.devices[device].rails;
       const auto rail = std::ranges::find(rails, static_cast<std::size_t>(&nic - layout_.nics.data()));
       if (rail == rails.end()) continue;
-      branch.facts.insert(branch.facts.end(), {{"device", device}, {"rail", rail - rails.begin()}});
+      branch.fields.update({{"device", device}, {"rail", rail - rails.begin()}});
       branch.label += fmt::format(": device {}, rail {}", device, rail - rails.begin());
       return branch;
     }
@@ -64,16 +64,16 @@ class Tree {
     return branch;
   }
 
-  const probe::Layout& layout_;
+  const Layout& layout_;
   const std::vector<PciNode>& nodes_;
 };
 
-Json::Array tree_as_json(const std::vector<Branch>& branches) {
-  Json::Array nodes;
+Json tree_as_json(const std::vector<Branch>& branches) {
+  Json nodes = Json::array();
   for (const Branch& branch : branches) {
-    Json::Object node = branch.facts;
-    if (!branch.children.empty()) node.push_back({"children", tree_as_json(branch.children)});
-    nodes.emplace_back(std::move(node));
+    Json node = branch.fields;
+    if (!branch.children.empty()) node["children"] = tree_as_json(branch.children);
+    nodes.push_back(std::move(node));
   }
   return nodes;
 }
@@ -81,7 +81,7 @@ Json::Array tree_as_json(const std::vector<Branch>& branches) {
 void draw(const std::vector<Branch>& branches, const std::string& margin) {
   for (const Branch& branch : branches) {
     const bool is_last = &branch == &branches.back();
-    std::printf("%s%s %s\n", margin.c_str(), is_last ? "`-" : "|-", branch.label.c_str());
+    fmt::print("{}{} {}\n", margin, is_last ? "`-" : "|-", branch.label);
     draw(branch.children, margin + (is_last ? "   " : "|  "));
   }
 }
@@ -91,24 +91,24 @@ void draw(const std::vector<Branch>& branches, const std::string& margin) {
 Status topo(const TopoOptions& options) {
   const auto probe = load_probe();
   if (!probe) return probe.error();
-  const Result<probe::Layout> layout = (*probe)->lay_out(options.file, options.product);
+  const Result<Layout> layout = (*probe)->read_layout(options.file, options.product);
   if (!layout) return layout.error();
   const std::vector<Branch> tree = Tree(*layout).under(PciNode::kNone);
   if (!options.json) draw(tree, "");
-  Json::Array devices;
+  Json devices = Json::array();
   for (const platform::DevicePlan& device : layout->devices) {
     std::vector<std::string> rails;
     rails.reserve(device.rails.size());
     for (const std::size_t nic : device.rails) rails.push_back(layout->nics[nic].name);
-    if (!options.json) std::printf("device %zu: %s\n", devices.size(), plain(join(rails, " + ")).c_str());
-    devices.emplace_back(Json::Object{{"name", device.name}, {"rails", rails}});
+    if (!options.json) fmt::print("device {}: {}\n", devices.size(), plain(join(rails, " + ")));
+    devices.push_back({{"name", device.name}, {"rails", rails}});
   }
   if (options.json) {
-    print(Json::Object{{"tree", tree_as_json(tree)}, {"devices", devices}, {"notes", layout->notes}});
+    print({{"tree", tree_as_json(tree)}, {"devices", devices}, {"notes", layout->notes}});
     return {};
   }
-  if (devices.empty()) std::puts("There is no EFA NIC.");
-  for (const std::string& note : layout->notes) std::printf("note: %s\n", plain(note).c_str());
+  if (devices.empty()) fmt::print("There is no EFA NIC.\n");
+  for (const std::string& note : layout->notes) fmt::print("note: {}\n", plain(note));
   return {};
 }
 

@@ -1,16 +1,16 @@
 // `railyard tune explain`.
 #include <algorithm>
-#include <cstdio>
+#include <nlohmann/json.hpp>
 
 #include "base/environment.hpp"
 #include "base/files.hpp"
 #include "platform/sysfs.hpp"
-#include "railyard/common/commands.hpp"
 #include "railyard/common/output.hpp"
+#include "railyard/tune/tune.hpp"
 #include "railyard/tune/winner_map.hpp"
 #include "tuner/selection.hpp"
 
-namespace railyard::cli {
+namespace railyard::cli::tune {
 namespace {
 
 using tuner::kCandidates;
@@ -43,27 +43,27 @@ std::string outcome(const tuner::Decision& decision) {
 
 void print_one_size(const tuner::Tuner& tuner, tuner::Job job, const tuner::Query& query) {
   const tuner::Costs costs = tuner.costs(query);
-  std::printf("\n%s\n", size_text(query.bytes).c_str());
+  fmt::print("\n{}\n", size_text(query.bytes));
   for (std::size_t at = 0; at < kCandidates.size(); ++at) {
     if (!implements(kCandidates[at], query.collective)) continue;
-    std::printf("  %-16s", kCandidates[at].text().c_str());
-    const char* excuse = !suits(kCandidates[at], job)      ? "not for this number of ranks on a node"
-                         : !tuner.is_safe(kCandidates[at]) ? "could tear on this network"
-                         : !tuner::has(costs.known, at)    ? "no evidence"
-                                                           : nullptr;
-    if (excuse != nullptr) {
-      std::printf("%15s  %s\n", "", excuse);
+    fmt::print("  {:<16}", kCandidates[at].text());
+    const char* why_unused = !suits(kCandidates[at], job)      ? "not for this number of ranks on a node"
+                             : !tuner.is_safe(kCandidates[at]) ? "unsafe on this network"
+                             : !tuner::has(costs.known, at)    ? "no evidence"
+                                                               : nullptr;
+    if (why_unused != nullptr) {
+      fmt::print("{:>15}  {}\n", "", why_unused);
     } else if (tuner::has(costs.measured, at)) {
-      std::printf("%12.1f us  from measurements\n", costs.us[at]);
+      fmt::print("{:12.1f} us  from measurements\n", costs.us[at]);
     } else {
       const tuner::Timing timing = tuner.timing(query.collective, at);
       const auto bytes = static_cast<double>(query.bytes);
       const double latency = timing.latency_us * tuner::latencies_paid(kCandidates[at].algorithm, query.pipelined);
-      std::printf("%12.1f us  modelled: %.1f of latency, %.1f to fill the pipeline, %.1f of transfer\n", costs.us[at],
-                  latency, timing.fill_us * std::sqrt(bytes), timing.byte_us * bytes);
+      fmt::print("{:12.1f} us  modelled: {:.1f} of latency, {:.1f} to fill the pipeline, {:.1f} of transfer\n",
+                 costs.us[at], latency, timing.fill_us * std::sqrt(bytes), timing.byte_us * bytes);
     }
   }
-  std::printf("  Best: %s\n", outcome(best_of_all(tuner, job, query)).c_str());
+  fmt::print("  Best: {}\n", outcome(best_of_all(tuner, job, query)));
 }
 
 std::vector<std::uint64_t> many_sizes() {
@@ -83,50 +83,50 @@ std::vector<std::size_t> candidates_for(const tuner::Tuner& tuner, tuner::Job jo
 }
 
 Json size_as_json(const tuner::Tuner& tuner, tuner::Job job, const tuner::Query& query) {
-  const auto with_names = [](std::size_t at, Json::Object fields) {
-    fields.insert(fields.begin(),
-                  {{"algorithm", name(kCandidates[at].algorithm)}, {"protocol", name(kCandidates[at].protocol)}});
-    return Json(std::move(fields));
+  const auto with_names = [](std::size_t at, const Json& fields) {
+    Json named = {{"algorithm", name(kCandidates[at].algorithm)}, {"protocol", name(kCandidates[at].protocol)}};
+    named.update(fields);
+    return named;
   };
   const tuner::Costs costs = tuner.costs(query);
-  Json::Array candidates;
+  Json candidates = Json::array();
   for (const std::size_t at : candidates_for(tuner, job, query.collective)) {
     if (tuner::has(costs.known, at))
       candidates.push_back(
           with_names(at, {{"us", double{costs.us[at]}}, {"measured", tuner::has(costs.measured, at)}}));
   }
   const tuner::Decision best = best_of_all(tuner, job, query);
-  const Json::Object how{{"pinned", best.reason == tuner::Decision::Reason::pinned},
-                         {"channels", best.channels == 0 ? Json() : Json(best.channels)}};
-  return Json::Object{{"bytes", query.bytes},
-                      {"candidates", candidates},
-                      {"best", best.choice < kCandidates.size() ? with_names(best.choice, how) : Json()}};
+  const Json how{{"pinned", best.reason == tuner::Decision::Reason::pinned},
+                 {"channels", best.channels == 0 ? Json() : Json(best.channels)}};
+  return {{"bytes", query.bytes},
+          {"candidates", candidates},
+          {"best", best.choice < kCandidates.size() ? with_names(best.choice, how) : Json()}};
 }
 
 void print_many_sizes(const tuner::Tuner& tuner, tuner::Job job, tuner::Query query) {
   const std::vector<std::size_t> columns = candidates_for(tuner, job, query.collective);
-  std::printf("\nTimes in us; * is from measurements.\n%9s", "size");
-  for (const std::size_t at : columns) std::printf(" %12s ", kCandidates[at].text().c_str());
-  std::printf(" best\n");
+  fmt::print("\nTimes in us; * is from measurements.\n{:>9}", "size");
+  for (const std::size_t at : columns) fmt::print(" {:>12} ", kCandidates[at].text());
+  fmt::print(" best\n");
   for (const std::uint64_t bytes : many_sizes()) {
     query.bytes = bytes;
     const tuner::Costs costs = tuner.costs(query);
-    std::printf("%9s", size_text(query.bytes).c_str());
+    fmt::print("{:>9}", size_text(query.bytes));
     for (const std::size_t at : columns) {
-      const int width = std::max<int>(12, static_cast<int>(kCandidates[at].text().size()));
+      const std::size_t width = std::max<std::size_t>(12, kCandidates[at].text().size());
       if (!tuner::has(costs.known, at)) {
-        std::printf(" %*s ", width, "-");
+        fmt::print(" {:>{}} ", "-", width);
       } else {
-        std::printf(" %*.1f%c", width, costs.us[at], tuner::has(costs.measured, at) ? '*' : ' ');
+        fmt::print(" {:{}.1f}{}", costs.us[at], width, tuner::has(costs.measured, at) ? '*' : ' ');
       }
     }
-    std::printf(" %s\n", outcome(best_of_all(tuner, job, query)).c_str());
+    fmt::print(" {}\n", outcome(best_of_all(tuner, job, query)));
   }
 }
 
 }  // namespace
 
-Status tune_explain(const ExplainOptions& options) {
+Status run_explain(const ExplainOptions& options) {
   const auto selection = select(options);
   if (!selection) return selection.error();
   const tuner::Job job = job_for(options, *selection->profile);
@@ -137,32 +137,32 @@ Status tune_explain(const ExplainOptions& options) {
     if (Status written = replace_file(options.svg, map.svg()); !written) return written;
   }
   if (options.json) {
-    Json::Array sizes;
+    Json sizes = Json::array();
     for (const std::uint64_t bytes : options.sizes.empty() ? many_sizes() : options.sizes)
       sizes.push_back(size_as_json(tuner, job, {options.collective, bytes, options.pipelined}));
-    print(Json::Object{{"ok", true},
-                       {"profile", hash_text(selection->hash)},
-                       {"source", selection->source},
-                       {"collective", name(options.collective)},
-                       {"nodes", job.nodes},
-                       {"ranks", job.ranks},
-                       {"sizes", sizes}});
+    print({{"ok", true},
+           {"profile", hash_text(selection->hash)},
+           {"source", selection->source},
+           {"collective", name(options.collective)},
+           {"nodes", job.nodes},
+           {"ranks", job.ranks},
+           {"sizes", sizes}});
     return {};
   }
-  std::printf("%s, %s, profile %s\n", name(options.collective), job.text().c_str(), source.c_str());
+  fmt::print("{}, {}, profile {}\n", name(options.collective), job.text(), source);
 
   if (job.nodes == 1) {
-    std::printf("On one node every choice is left to NCCL.\n");
+    fmt::print("On one node every choice is left to NCCL.\n");
   } else {
     if (options.sizes.empty()) print_many_sizes(tuner, job, {options.collective, 0, options.pipelined});
     for (const std::uint64_t bytes : options.sizes)
       print_one_size(tuner, job, {options.collective, bytes, options.pipelined});
-    std::printf(
-        "\nUnless it is pinned, the best replaces NCCL's own choice only if it is %.2f times as fast where both "
-        "are\nmeasured, and otherwise %.1f times. NCCL may also have ruled it out.\n",
+    fmt::print(
+        "\nUnless it is pinned, the best replaces NCCL's own choice only if it is {:.2f} times as fast where both "
+        "are\nmeasured, and otherwise {:.1f} times. NCCL may also have ruled it out.\n",
         tuner::kMeasuredMargin, tuner::kEstimatedMargin);
   }
   return {};
 }
 
-}  // namespace railyard::cli
+}  // namespace railyard::cli::tune

@@ -1,21 +1,21 @@
 // `railyard tune fit`.
 #include <algorithm>
-#include <cstdio>
 #include <filesystem>
+#include <nlohmann/json.hpp>
 
 #include "base/files.hpp"
-#include "railyard/common/commands.hpp"
 #include "railyard/common/output.hpp"
 #include "railyard/tune/model_fit.hpp"
+#include "railyard/tune/tune.hpp"
 #include "tuner/builtin.hpp"
 #include "tuner/profile_file.hpp"
 #include "tuner/profile_text.hpp"
 
-namespace railyard::cli {
+namespace railyard::cli::tune {
 namespace {
 
-Result<std::vector<learn::NamedLog>> read_logs(const std::vector<std::string>& paths) {
-  std::vector<learn::NamedLog> logs;
+Result<std::vector<NamedLog>> read_logs(const std::vector<std::string>& paths) {
+  std::vector<NamedLog> logs;
   for (const std::string& path : paths) {
     std::set<std::string> files;
     std::error_code not_a_folder;
@@ -26,7 +26,7 @@ Result<std::vector<learn::NamedLog>> read_logs(const std::vector<std::string>& p
     if (files.empty())
       return make_error(Fault::usage, "{} has no *.log file. Name the logs one by one", printable(path));
     for (const std::string& file : files) {
-      auto log = learn::read_test_log(file);
+      auto log = read_test_log(file);
       if (!log) return log.error();
       logs.push_back({file, std::move(*log)});
     }
@@ -42,56 +42,55 @@ Result<std::vector<tuner::Pin>> pins_in(const std::string& file) {
   }
   const auto earlier = tuner::read_profile(file);
   if (earlier) return earlier->pins;
-  return make_error(Fault::usage, "{}. It is not overwritten: mend it, remove it, or give another -o",
+  return make_error(Fault::usage, "{}. It is not overwritten: correct it, remove it, or give another -o",
                     earlier.error().text);
 }
 
-void print_scores(const std::vector<learn::Score>& scores) {
-  std::printf("%-62s %5s %17s %17s\n", "The model's error", "", "on fitted sizes", "on sizes left out");
-  std::printf("%-62s %5s %8s %8s %8s %8s\n", "", "sizes", "median", "worst", "median", "worst");
+void print_scores(const std::vector<Score>& scores) {
+  fmt::print("{:<62} {:>5} {:>17} {:>17}\n", "The model's error", "", "on fitted sizes", "on sizes left out");
+  fmt::print("{:<62} {:>5} {:>8} {:>8} {:>8} {:>8}\n", "", "sizes", "median", "worst", "median", "worst");
   for (const auto& [series, forced, fitted, left_out] : scores) {
     const std::string title = fmt::format("{}, {}, {}", name(series.collective), series.job.text(),
                                           forced ? series.candidate.text() : "NCCL's own choice");
-    std::printf("%-62s %5zu", title.c_str(), series.points.size());
+    fmt::print("{:<62} {:5}", title, series.points.size());
     for (const auto& errors : {std::optional(fitted), left_out}) {
-      if (errors) std::printf(" %7.1f%% %7.2fx", (errors->median - 1) * 100, errors->worst);
+      if (errors) fmt::print(" {:7.1f}% {:7.2f}x", (errors->median - 1) * 100, errors->worst);
     }
-    std::printf("\n");
+    fmt::print("\n");
   }
 }
 
-Json::Array scores_as_json(const std::vector<learn::Score>& scores) {
-  const auto ratios = [](const learn::Errors& errors) {
-    return Json(Json::Object{{"median", errors.median}, {"worst", errors.worst}});
-  };
-  Json::Array list;
+Json scores_as_json(const std::vector<Score>& scores) {
+  const auto ratios = [](const Errors& errors) { return Json{{"median", errors.median}, {"worst", errors.worst}}; };
+  Json list = Json::array();
   for (const auto& [series, forced, fitted, left_out] : scores) {
-    list.emplace_back(Json::Object{{"collective", name(series.collective)},
-                                   {"nodes", series.job.nodes},
-                                   {"ranks", series.job.ranks},
-                                   {"algorithm", forced ? Json(name(series.candidate.algorithm)) : Json()},
-                                   {"protocol", forced ? Json(name(series.candidate.protocol)) : Json()},
-                                   {"sizes", series.points.size()},
-                                   {"fitted", ratios(fitted)},
-                                   {"left_out", left_out ? ratios(*left_out) : Json()}});
+    list.push_back({{"collective", name(series.collective)},
+                    {"nodes", series.job.nodes},
+                    {"ranks", series.job.ranks},
+                    {"algorithm", forced ? Json(name(series.candidate.algorithm)) : Json()},
+                    {"protocol", forced ? Json(name(series.candidate.protocol)) : Json()},
+                    {"sizes", series.points.size()},
+                    {"fitted", ratios(fitted)},
+                    {"left_out", left_out ? ratios(*left_out) : Json()}});
   }
   return list;
 }
 
 }  // namespace
 
-Status tune_fit(const FitOptions& options) {
+Status run_fit(const FitOptions& options) {
   const auto pins = pins_in(options.output);
   if (!pins) return pins.error();
   const auto logs = read_logs(options.logs);
   if (!logs) return logs.error();
-  const auto evidence = learn::gather(*logs, options.hints);
-  if (!evidence) return evidence.error();
-  for (const std::string& warning : evidence->warnings) std::fprintf(stderr, "railyard: %s\n", warning.c_str());
-  if (evidence->forced.empty() && evidence->unforced.empty()) return make_error(Fault::usage, "no row is left to fit");
+  const auto measurements = collect(*logs, options.hints);
+  if (!measurements) return measurements.error();
+  for (const std::string& warning : measurements->warnings) print_warning(warning);
+  if (measurements->forced.empty() && measurements->unforced.empty())
+    return make_error(Fault::usage, "no row is left to fit");
 
   const auto start = tuner::builtin_profile(options.product);
-  tuner::Profile profile = learn::fit(*evidence, start);
+  tuner::Profile profile = fit(*measurements, start);
   profile.pins = *pins;
   const std::string text = "# Written by `railyard tune fit`. Fitting again keeps each [[pin]], and nothing else.\n" +
                            tuner::profile_text(profile);
@@ -99,27 +98,27 @@ Status tune_fit(const FitOptions& options) {
   if (const auto readable = tuner::parse_profile(text, options.output); !readable) return readable.error();
   if (Status written = replace_file(options.output, text); !written) return written;
 
-  const std::vector<learn::Score> scores = learn::score(*evidence, start);
+  const std::vector<Score> scores = score(*measurements, start);
   const std::string hash = hash_text(tuner::profile_hash(profile));
   if (options.json) {
-    print(Json::Object{{"ok", true},
-                       {"file", options.output},
-                       {"profile", hash},
-                       {"pins", pins->size()},
-                       {"series", scores_as_json(scores)},
-                       {"warnings", evidence->warnings}});
+    print({{"ok", true},
+           {"file", options.output},
+           {"profile", hash},
+           {"pins", pins->size()},
+           {"series", scores_as_json(scores)},
+           {"warnings", measurements->warnings}});
     return {};
   }
   print_scores(scores);
-  if (evidence->forced.empty()) {
-    std::printf(
+  if (measurements->forced.empty()) {
+    fmt::print(
         "No log names its algorithm and protocol, so the model is only scaled as a whole. `railyard tune sweep` "
         "measures each.\n");
   }
-  if (!pins->empty()) std::printf("Kept %zu of your pins.\n", pins->size());
-  std::printf("Profile %s is in %s. Name it in OFI_NCCL_TUNER_PROFILE on every host.\n", hash.c_str(),
-              printable(options.output).c_str());
+  if (!pins->empty()) fmt::print("Kept {} of your pins.\n", pins->size());
+  fmt::print("Profile {} is in {}. Name it in OFI_NCCL_TUNER_PROFILE on every host.\n", hash,
+             printable(options.output));
   return {};
 }
 
-}  // namespace railyard::cli
+}  // namespace railyard::cli::tune

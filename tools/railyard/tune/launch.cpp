@@ -10,7 +10,7 @@
 
 #include "base/environment.hpp"
 
-namespace railyard::cli {
+namespace railyard::cli::tune {
 namespace {
 
 using namespace std::chrono_literals;
@@ -79,4 +79,4 @@ Result<std::string> launch(const std::vector<std::string>& command, const std::v
   return WEXITSTATUS(status) == 0 ? "" : fmt::format("its exit status is {}", WEXITSTATUS(status));
 }
 
-}  // namespace railyard::cli
+}  // namespace railyard::cli::tune

@@ -8,7 +8,7 @@
 
 #include "base/result.hpp"
 
-namespace railyard::cli {
+namespace railyard::cli::tune {
 
 // The command that gives every rank these NAME=VALUE variables. Launchers differ in what they pass on to other hosts,
 // so where the program is one of nccl-tests' it is started through `env`.
@@ -20,4 +20,4 @@ Result<std::string> launch(const std::vector<std::string>& command, const std::v
                            const std::string& log, std::chrono::duration<double> timeout,
                            const std::function<void()>& meanwhile);
 
-}  // namespace railyard::cli
+}  // namespace railyard::cli::tune

@@ -8,7 +8,7 @@
 
 #include "platform/protocols.hpp"
 
-namespace railyard::learn {
+namespace railyard::cli::tune {
 namespace {
 
 using tuner::Algorithm;
@@ -103,7 +103,7 @@ bool is_wrong(const Row& row, Job job) {
   return row.error >= 1 || row.error > row.tolerance * static_cast<double>(job.ranks - 1);
 }
 
-class Gatherer {
+class Collector {
  public:
   Status add(const Run& run, const std::string& file, const Hints& hints) {
     if (run.fallback_line != 0) {
@@ -128,7 +128,7 @@ class Gatherer {
     return {};
   }
 
-  Evidence finish() {
+  Measurements finish() {
     for (auto& [key, sizes] : times_) {
       const auto& [forced, what] = key;
       const auto& [collective, job, candidate, channels] = what;
@@ -138,16 +138,16 @@ class Gatherer {
         std::ranges::sort(times);
         series.points.push_back({bytes, times[(times.size() - 1) / 2]});
       }
-      (forced ? evidence.forced : evidence.unforced).push_back(std::move(series));
+      (forced ? measurements.forced : measurements.unforced).push_back(std::move(series));
     }
-    return std::move(evidence);
+    return std::move(measurements);
   }
 
-  Evidence evidence;
+  Measurements measurements;
 
  private:
   bool has_failed(const Series& series) const {
-    return std::ranges::any_of(evidence.wrong, [&](const Series& wrong) {
+    return std::ranges::any_of(measurements.wrong, [&](const Series& wrong) {
       return wrong.collective == series.collective && wrong.candidate == series.candidate;
     });
   }
@@ -165,7 +165,7 @@ class Gatherer {
       }
     }
     if (!forced || !(names_rows || all_in_doubt) || has_failed(series)) return;
-    evidence.wrong.push_back(series);
+    measurements.wrong.push_back(series);
     warn(file,
          "{} is left out of the profile for {}. NCCL may still choose it, unless NCCL_ALGO or NCCL_PROTO rules it out",
          series.candidate.text(), name(series.collective));
@@ -173,7 +173,7 @@ class Gatherer {
 
   template <class... Values>
   void warn(const std::string& file, fmt::format_string<const Values&...> text, const Values&... values) {
-    evidence.warnings.push_back(printable(file) + ": " + fmt::format(text, values...));
+    measurements.warnings.push_back(printable(file) + ": " + fmt::format(text, values...));
   }
 
   using Key = std::pair<bool, decltype(Series().key())>;
@@ -192,17 +192,17 @@ Result<std::optional<Collective>> collective_of(const Run& run, const std::strin
                     tuner::names_of<Collective>());
 }
 
-Result<Evidence> gather(const std::vector<NamedLog>& logs, const Hints& hints) {
-  Gatherer gatherer;
+Result<Measurements> collect(const std::vector<NamedLog>& logs, const Hints& hints) {
+  Collector collector;
   for (const auto& [file, log] : logs) {
     for (const std::string& note : log.notes)
-      gatherer.evidence.warnings.push_back(fmt::format("{}: {}", printable(file), note));
+      collector.measurements.warnings.push_back(fmt::format("{}: {}", printable(file), note));
     for (const Run& run : log.runs) {
-      const Status added = gatherer.add(run, file, hints);
+      const Status added = collector.add(run, file, hints);
       if (!added) return make_error(Fault::usage, "{}: {}", printable(file), added.error().text);
     }
   }
-  return gatherer.finish();
+  return collector.finish();
 }
 
-}  // namespace railyard::learn
+}  // namespace railyard::cli::tune

@@ -8,7 +8,7 @@
 #include "railyard/tune/test_log.hpp"
 #include "tuner/profile.hpp"
 
-namespace railyard::learn {
+namespace railyard::cli::tune {
 
 // From the user, for logs that do not say.
 struct Hints {
@@ -24,7 +24,7 @@ struct NamedLog {
   TestLog log;
 };
 
-struct Evidence {
+struct Measurements {
   std::vector<tuner::Series> forced;
   std::vector<tuner::Series> unforced;  // NCCL chose for itself, so `candidate` means nothing.
   std::vector<tuner::Series> wrong;     // They gave wrong results, and have no points.
@@ -35,6 +35,6 @@ struct Evidence {
 Result<std::optional<tuner::Collective>> collective_of(const Run& run, const std::string& file);
 
 // Where a size was measured several times, the median counts.
-Result<Evidence> gather(const std::vector<NamedLog>& logs, const Hints& hints);
+Result<Measurements> collect(const std::vector<NamedLog>& logs, const Hints& hints);
 
-}  // namespace railyard::learn
+}  // namespace railyard::cli::tune

@@ -8,7 +8,7 @@
 #include "tuner/builtin.hpp"
 #include "tuner/model.hpp"
 
-namespace railyard::learn {
+namespace railyard::cli::tune {
 namespace {
 
 using tuner::Curve;
@@ -32,11 +32,11 @@ Curve changed(Curve curve, const Change& change) {
 // A compass search. A slight pull towards no change settles what the data leave open, such as how one job's latency
 // divides between its hops.
 Change minimise(const std::function<double(const Change&)>& loss) {
-  constexpr double kPull = 0.003;
+  constexpr double kRegularisation = 0.003;
   constexpr double kFurthest = 12;
   const auto total = [&](const Change& change) {
     double sum = loss(change);
-    for (const double one : change) sum += std::abs(one) > kFurthest ? HUGE_VAL : kPull * one * one;
+    for (const double one : change) sum += std::abs(one) > kFurthest ? HUGE_VAL : kRegularisation * one * one;
     return sum;
   };
   Change best{};
@@ -54,12 +54,12 @@ Change minimise(const std::function<double(const Change&)>& loss) {
 }
 
 // Squared for small errors and linear for large ones, so that one disturbed row does not bend the curve.
-double misfit(const Profile& profile, const Series& series, bool forced) {
-  constexpr double kKnee = 0.2;
+double loss_of(const Profile& profile, const Series& series, bool forced) {
+  constexpr double kHuberDelta = 0.2;
   double sum = 0;
   for (const tuner::Point& point : series.points) {
     const double error = std::log(predict(profile, series, forced, point.bytes) / point.us);
-    sum += 2 * kKnee * (std::sqrt(error * error + kKnee * kKnee) - kKnee);
+    sum += 2 * kHuberDelta * (std::sqrt(error * error + kHuberDelta * kHuberDelta) - kHuberDelta);
   }
   return sum;
 }
@@ -74,7 +74,7 @@ void adjust(std::vector<Curve>& curves, const tuner::Rails& rails, const std::ve
   apply(minimise([&](const Change& change) {
     apply(change);
     double sum = 0;
-    for (const Series* one : series) sum += misfit(trial, *one, forced);
+    for (const Series* one : series) sum += loss_of(trial, *one, forced);
     return sum;
   }));
   curves = trial.curves;
@@ -106,14 +106,14 @@ Errors errors_of(std::vector<double> ratios) {
   return {(ratios[(ratios.size() - 1) / 2] + ratios[ratios.size() / 2]) / 2, ratios.back()};
 }
 
-Evidence every_other_size(Evidence evidence, std::size_t first) {
-  for (auto* all : {&evidence.forced, &evidence.unforced}) {
+Measurements every_other_size(Measurements measurements, std::size_t first) {
+  for (auto* all : {&measurements.forced, &measurements.unforced}) {
     for (Series& series : *all) {
       std::size_t at = 0;
       std::erase_if(series.points, [&](const tuner::Point&) { return at++ % 2 != first; });
     }
   }
-  return evidence;
+  return measurements;
 }
 
 }  // namespace
@@ -128,11 +128,11 @@ double predict(const Profile& profile, const Series& series, bool forced, std::u
   return least;
 }
 
-Profile fit(const Evidence& evidence, const std::optional<Profile>& start) {
+Profile fit(const Measurements& measurements, const std::optional<Profile>& start) {
   const Profile generic = tuner::generic_profile();
   Profile profile = start.value_or(generic);
   const auto runs_of = [&](const Curve& curve) {
-    return those_of(evidence.forced, [&](const Series& series) { return is_of(series, curve); });
+    return those_of(measurements.forced, [&](const Series& series) { return is_of(series, curve); });
   };
   for (const Curve& curve : generic.curves) {
     if (!runs_of(curve).empty() && std::ranges::count(profile.curves, curve.key(), &Curve::key) == 0) {
@@ -142,8 +142,8 @@ Profile fit(const Evidence& evidence, const std::optional<Profile>& start) {
 
   // First the cluster as a whole, which is all that can be learnt of a candidate that was never forced.
   const auto any = [](const Series&) { return true; };
-  const bool has_unforced = !those_of(evidence.unforced, any).empty();
-  adjust(profile.curves, profile.rails, those_of(has_unforced ? evidence.unforced : evidence.forced, any),
+  const bool has_unforced = !those_of(measurements.unforced, any).empty();
+  adjust(profile.curves, profile.rails, those_of(has_unforced ? measurements.unforced : measurements.forced, any),
          !has_unforced);
 
   for (Curve& curve : profile.curves) {
@@ -155,22 +155,24 @@ Profile fit(const Evidence& evidence, const std::optional<Profile>& start) {
 
   std::erase_if(profile.curves, [&](const Curve& curve) {
     const auto of_collective = [&](const Series& series) { return series.collective == curve.collective; };
-    if (std::ranges::any_of(evidence.wrong, [&](const Series& wrong) { return is_of(wrong, curve); })) return true;
+    if (std::ranges::any_of(measurements.wrong, [&](const Series& wrong) { return is_of(wrong, curve); })) return true;
     if (start || !runs_of(curve).empty()) return false;
     // Beside measured candidates, a guess at another is worth less than no opinion.
-    return !those_of(evidence.forced, of_collective).empty() || those_of(evidence.unforced, of_collective).empty();
+    return !those_of(measurements.forced, of_collective).empty() ||
+           those_of(measurements.unforced, of_collective).empty();
   });
-  profile.measured = evidence.forced;
+  profile.measured = measurements.forced;
   return profile;
 }
 
-std::vector<Score> score(const Evidence& evidence, const std::optional<Profile>& start) {
+std::vector<Score> score(const Measurements& measurements, const std::optional<Profile>& start) {
   constexpr std::size_t kLeastToHalve = 6;
-  const Profile whole = fit(evidence, start);
-  const std::array halves{fit(every_other_size(evidence, 0), start), fit(every_other_size(evidence, 1), start)};
+  const Profile whole = fit(measurements, start);
+  const std::array halves{fit(every_other_size(measurements, 0), start), fit(every_other_size(measurements, 1), start)};
   std::vector<Score> scores;
   for (const bool forced : {false, true}) {
-    for (const Series* series : those_of(forced ? evidence.forced : evidence.unforced, [](auto&) { return true; })) {
+    for (const Series* series :
+         those_of(forced ? measurements.forced : measurements.unforced, [](auto&) { return true; })) {
       const auto errors = [&](const auto& profile_for) {
         std::vector<double> ratios;
         for (const tuner::Point& point : series->points) {
@@ -187,4 +189,4 @@ std::vector<Score> score(const Evidence& evidence, const std::optional<Profile>&
   return scores;
 }
 
-}  // namespace railyard::learn
+}  // namespace railyard::cli::tune

@@ -6,10 +6,10 @@
 
 #include "railyard/tune/measurements.hpp"
 
-namespace railyard::learn {
+namespace railyard::cli::tune {
 
-// With no `start`, the profile has only what the evidence bears on.
-tuner::Profile fit(const Evidence& evidence, const std::optional<tuner::Profile>& start);
+// With no `start`, the profile has only what the measurements bear on.
+tuner::Profile fit(const Measurements& measurements, const std::optional<tuner::Profile>& start);
 
 // The model's own time for a size of a series. For an unforced one, that of the best candidate.
 double predict(const tuner::Profile& profile, const tuner::Series& series, bool forced, std::uint64_t bytes);
@@ -27,6 +27,6 @@ struct Score {
   std::optional<Errors> left_out;  // From a fit to every other size, on the rest, and the other way round.
 };
 
-std::vector<Score> score(const Evidence& evidence, const std::optional<tuner::Profile>& start);
+std::vector<Score> score(const Measurements& measurements, const std::optional<tuner::Profile>& start);
 
-}  // namespace railyard::learn
+}  // namespace railyard::cli::tune

@@ -4,13 +4,14 @@
 
 #include <cstdio>
 #include <filesystem>
+#include <nlohmann/json.hpp>
 
 #include "base/files.hpp"
-#include "railyard/common/commands.hpp"
 #include "railyard/common/output.hpp"
 #include "railyard/tune/launch.hpp"
+#include "railyard/tune/tune.hpp"
 
-namespace railyard::cli {
+namespace railyard::cli::tune {
 namespace {
 
 namespace fs = std::filesystem;
@@ -21,7 +22,7 @@ struct Trial {
   std::vector<std::string> variables;
 };
 
-std::vector<Trial> forced_trials(tuner::Collective collective, const learn::Run& first, std::vector<int> channels) {
+std::vector<Trial> forced_trials(tuner::Collective collective, const Run& first, std::vector<int> channels) {
   const tuner::Job job{first.hosts.size(), first.ranks.size()};
   channels.insert(channels.begin(), 0);
   std::vector<Trial> trials;
@@ -33,7 +34,7 @@ std::vector<Trial> forced_trials(tuner::Collective collective, const learn::Run&
                   {fmt::format("NCCL_ALGO={}", name(candidate.algorithm)),
                    fmt::format("NCCL_PROTO={}", name(candidate.protocol))}};
       if (limit != 0) {
-        trial.label += fmt::format(", at most {}{}", limit, limit == 1 ? " channel" : " channels");
+        trial.label += fmt::format(", at most {} {}", limit, limit == 1 ? "channel" : "channels");
         trial.stem += fmt::format("-{}", limit);
         trial.variables.push_back(fmt::format("NCCL_MAX_NCHANNELS={}", limit));
       }
@@ -68,52 +69,52 @@ class Sweep {
   Result<bool> run(Trial trial, const std::string& position) {
     const std::string title = fmt::format("{} {}: ", position, trial.label);
     if (fs::exists(log_of(trial.stem))) {
-      std::fprintf(progress_, "%sdone before\n", title.c_str());
+      fmt::print(progress_, "{}done before\n", title);
       note(trial, log_of(trial.stem), "");
       return true;
     }
-    // A tuner would measure its own opinion.
+    // Otherwise the tuner would override the choice that is to be measured.
     trial.variables.emplace_back("OFI_NCCL_TUNER_TYPE=INTERNAL");
-    const std::string draft = path_of(trial.stem, ".part");
-    const Status begun = replace_file(draft, fmt::format("{} {}\n", learn::kSweepMark, join(trial.variables, " ")));
+    const std::string partial_log = path_of(trial.stem, ".part");
+    const Status begun = replace_file(partial_log, fmt::format("{} {}\n", kSweepMark, join(trial.variables, " ")));
     if (!begun) return begun.error();
 
     const auto began = std::chrono::steady_clock::now();
     const auto progress = [&] {
       const auto seconds = std::chrono::duration_cast<std::chrono::seconds>(std::chrono::steady_clock::now() - began);
-      const auto log = learn::read_test_log(draft);
+      const auto log = read_test_log(partial_log);
       return fmt::format("{} sizes in {} s", log ? log->runs.back().rows.size() : 0, seconds.count());
     };
     const bool redraws = isatty(fileno(progress_)) != 0;
     const auto show = [&](const std::string& text, bool first) {
-      if (redraws || first) std::fprintf(progress_, "%s%s", redraws ? "\r\x1b[K" : "", title.c_str());
+      if (redraws || first) fmt::print(progress_, "{}{}", redraws ? "\r\x1b[K" : "", title);
       std::fputs(text.c_str(), progress_);
       std::fflush(progress_);
     };
     show("", true);
-    Result<std::string> failure =
-        launch(options_.command, trial.variables, draft, std::chrono::duration<double>(options_.timeout_seconds), [&] {
-          if (redraws) show(progress(), false);
-        });
+    Result<std::string> failure = launch(options_.command, trial.variables, partial_log,
+                                         std::chrono::duration<double>(options_.timeout_seconds), [&] {
+                                           if (redraws) show(progress(), false);
+                                         });
     if (!failure) {
       show("failed\n", false);
-      fs::remove(draft);
+      fs::remove(partial_log);
       return failure.error();
     }
-    if (const std::string flaw = flaw_in(draft); failure->empty() || flaw == kFellBack) *failure = flaw;
+    if (const std::string error = error_in(partial_log); failure->empty() || error == kFellBack) *failure = error;
 
     const std::string failed = path_of(trial.stem, ".failed");
     show(failure->empty() ? progress() + "\n" : fmt::format("failed: {}. See {}\n", *failure, printable(failed)),
          false);
     fs::remove(failed);
     const std::string kept = failure->empty() ? log_of(trial.stem) : failed;
-    fs::rename(draft, kept);
+    fs::rename(partial_log, kept);
     note(trial, kept, *failure);
     return failure->empty();
   }
 
   std::string log_of(const std::string& stem) const { return path_of(stem, ".log"); }
-  const Json::Array& runs() const { return runs_; }
+  const Json& runs() const { return runs_; }
 
  private:
   static constexpr std::string_view kFellBack = "the plugin refused to start";
@@ -123,34 +124,33 @@ class Sweep {
   }
 
   void note(const Trial& trial, const std::string& log, const std::string& failure) {
-    runs_.emplace_back(
-        Json::Object{{"name", trial.stem}, {"log", log}, {"error", failure.empty() ? Json() : Json(failure)}});
+    runs_.push_back({{"name", trial.stem}, {"log", log}, {"error", failure.empty() ? Json() : Json(failure)}});
   }
 
-  static std::string flaw_in(const std::string& file) {
+  static std::string error_in(const std::string& file) {
     const Result<std::string> text = read_file(file, 1 << 30);
-    if (text && text->find(learn::kRefusalMark) != std::string::npos) return std::string(kFellBack);
-    return learn::read_test_log(file) ? "" : "it printed no nccl-tests results";
+    if (text && text->find(kRefusalMark) != std::string::npos) return std::string(kFellBack);
+    return read_test_log(file) ? "" : "it printed no nccl-tests results";
   }
 
   const SweepOptions& options_;
   std::FILE* progress_;
-  Json::Array runs_;
+  Json runs_ = Json::array();
 };
 
 }  // namespace
 
-Status tune_sweep(const SweepOptions& options) {
+Status run_sweep(const SweepOptions& options) {
   Sweep sweep(options);
   if (Status claimed = sweep.claim_folder(); !claimed) return claimed;
 
   // The first run shows that the command works, and what it times.
   const Result<bool> works = sweep.run({"NCCL's own choice", "default", {}}, "[first]");
   if (!works) return works.error();
-  if (!*works) return make_error(Fault::usage, "the command fails as it is. Mend it, and run this again");
-  const auto log = learn::read_test_log(sweep.log_of("default"));
+  if (!*works) return make_error(Fault::usage, "the command fails as it is. Correct it, and run this again");
+  const auto log = read_test_log(sweep.log_of("default"));
   if (!log) return log.error();
-  const auto found = learn::collective_of(log->runs[0], join(options.command, "-"));
+  const auto found = collective_of(log->runs[0], join(options.command, "-"));
   if (!found) return found.error();
   const auto collective = options.collective ? options.collective : *found;
   if (!collective)
@@ -165,16 +165,16 @@ Status tune_sweep(const SweepOptions& options) {
   }
   if (done == 0) return make_error(Fault::usage, "no run with NCCL_ALGO and NCCL_PROTO set has worked");
   if (options.json) {
-    print(
-        Json::Object{{"ok", true}, {"dir", options.folder}, {"collective", name(*collective)}, {"runs", sweep.runs()}});
+    print({{"ok", true}, {"dir", options.folder}, {"collective", name(*collective)}, {"runs", sweep.runs()}});
     return {};
   }
   if (done < trials.size()) {
-    std::printf("%zu failed, as those do that this cluster cannot run. Running this again retries them.\n",
-                trials.size() - done);
+    fmt::print(
+        "{} failed, which is normal for those that this cluster does not support. Running this again retries them.\n",
+        trials.size() - done);
   }
-  std::printf("Next: railyard tune fit %s -o profile.toml\n", printable(options.folder).c_str());
+  fmt::print("Next: railyard tune fit {} -o profile.toml\n", printable(options.folder));
   return {};
 }
 
-}  // namespace railyard::cli
+}  // namespace railyard::cli::tune

@@ -9,7 +9,7 @@
 #include <span>
 #include <sstream>
 
-namespace railyard::learn {
+namespace railyard::cli::tune {
 namespace {
 
 using tuner::Collective;
@@ -45,7 +45,7 @@ std::string word_after(const Words& words, std::string_view key) {
 }
 
 // A row as far as it has come. nccl-tests prints it in three parts, and NCCL's own lines can fall between them.
-struct Draft {
+struct PartialRow {
   std::size_t line = 0;
   std::uint64_t bytes = 0;
   std::uint64_t count = 0;
@@ -55,29 +55,29 @@ struct Draft {
 };
 
 // Whatever label comes before the size is ignored.
-std::optional<Draft> start_of_row(const Words& words, std::size_t line) {
+std::optional<PartialRow> start_of_row(const Words& words, std::size_t line) {
   for (std::size_t at = 2; at < words.size(); ++at) {
     const std::string& size = words[at - 2];
     const auto bytes = parse_number<std::uint64_t>(size.substr(size.find_last_not_of("0123456789") + 1));
     const auto count = parse_number<std::uint64_t>(words[at - 1]);
     const DataType* type = bytes && count ? type_named(words[at]) : nullptr;
     if (type == nullptr) continue;
-    Draft draft{line, *bytes, *count, type, "", {}};
+    PartialRow partial{line, *bytes, *count, type, "", {}};
     auto rest = std::span(words).subspan(at + 1);
     if (!rest.empty() && !is_field(rest[0])) {
-      draft.operation = upper(rest[0]);
+      partial.operation = upper(rest[0]);
       rest = rest.subspan(1);
     }
-    draft.fields.assign(rest.begin(), std::ranges::find_if_not(rest, is_field));
-    return draft;
+    partial.fields.assign(rest.begin(), std::ranges::find_if_not(rest, is_field));
+    return partial;
   }
   return std::nullopt;
 }
 
 // All-to-all and send/recv have the columns of others, but never check their in-place results.
-std::optional<Collective> looks_of(const Draft& draft, bool has_root, bool checks_in_place) {
-  const bool reduces = !draft.operation.empty() && draft.operation != "NONE";
-  const bool in_blocks = draft.bytes != draft.count * draft.type->bytes;
+std::optional<Collective> looks_of(const PartialRow& partial, bool has_root, bool checks_in_place) {
+  const bool reduces = !partial.operation.empty() && partial.operation != "NONE";
+  const bool in_blocks = partial.bytes != partial.count * partial.type->bytes;
   if (has_root && in_blocks) return std::nullopt;
   if (has_root) return reduces ? Collective::reduce : Collective::broadcast;
   if (reduces && in_blocks) return Collective::reduce_scatter;
@@ -95,20 +95,20 @@ class Parser {
 
     const Words words = words_of(line);
     if (auto started = start_of_row(words, line_)) {
-      give_up_draft();
-      draft_ = std::move(started);
+      drop_partial_row();
+      partial_ = std::move(started);
     } else if (line.find('#') != std::string::npos) {
       read_comment(words);
-    } else if (draft_) {
+    } else if (partial_) {
       // The rest of a row, after any label.
       const auto first = std::find_if_not(words.rbegin(), words.rend(), is_field).base();
-      if (words.end() - first >= kLeastColumns) draft_->fields.insert(draft_->fields.end(), first, words.end());
+      if (words.end() - first >= kLeastColumns) partial_->fields.insert(partial_->fields.end(), first, words.end());
     }
-    if (draft_ && draft_->fields.size() >= 2 * columns_ + (has_root(*draft_) ? 1 : 0)) finish_row();
+    if (partial_ && partial_->fields.size() >= 2 * columns_ + (has_root(*partial_) ? 1 : 0)) finish_row();
   }
 
   TestLog finish() {
-    give_up_draft();
+    drop_partial_row();
     next_run();
     return std::move(log_);
   }
@@ -173,7 +173,7 @@ class Parser {
   }
 
   void read_header(const Words& words) {
-    give_up_draft();
+    drop_partial_row();
     if (!run_.rows.empty()) {
       Run same = run_;
       same.rows.clear();
@@ -189,25 +189,25 @@ class Parser {
   }
 
   // With no header: a time has a decimal point, or five digits or more.
-  bool has_root(const Draft& draft) const {
-    const auto first = draft.fields.empty() ? std::nullopt : parse_number<int>(draft.fields[0]);
+  bool has_root(const PartialRow& partial) const {
+    const auto first = partial.fields.empty() ? std::nullopt : parse_number<int>(partial.fields[0]);
     return header_has_root_.value_or(first && *first < 10000);
   }
 
   void finish_row() {
-    const Draft draft = std::move(*draft_);
-    draft_.reset();
-    if (draft.bytes == 0) return;
-    const bool root = has_root(draft);
-    const auto fields = std::span(draft.fields).subspan(root ? 1 : 0);
-    Row row{draft.line, draft.bytes, HUGE_VAL, 0, 0, draft.type->tolerance, {}};
-    row.looks_like = looks_of(draft, root && draft.fields[0] != "-1", !is_unchecked(fields[columns_ + 3]));
+    const PartialRow partial = std::move(*partial_);
+    partial_.reset();
+    if (partial.bytes == 0) return;
+    const bool root = has_root(partial);
+    const auto fields = std::span(partial.fields).subspan(root ? 1 : 0);
+    Row row{partial.line, partial.bytes, HUGE_VAL, 0, 0, partial.type->tolerance, {}};
+    row.looks_like = looks_of(partial, root && partial.fields[0] != "-1", !is_unchecked(fields[columns_ + 3]));
     for (const std::size_t start : {std::size_t{0}, columns_}) {
       const auto number = [&](std::size_t column) { return parse_number<double>(fields[start + column]).value_or(0); };
       const double us = number(0);
-      const double gbytes = static_cast<double>(draft.bytes) / us / 1e3;
+      const double gbytes = static_cast<double>(partial.bytes) / us / 1e3;
       if (!(us > 0 && std::isfinite(us) && std::abs(gbytes - number(1)) <= 0.011 + 0.06 * gbytes)) {
-        return note(draft, "is damaged: its time and its bandwidth do not agree");
+        return note(partial, "is damaged: its time and its bandwidth do not agree");
       }
       row.us = std::min(row.us, us);
       if (number(1) >= 1) row.bus_ratio = number(2) / number(1);
@@ -216,18 +216,19 @@ class Parser {
     run_.rows.push_back(row);
   }
 
-  void give_up_draft() {
-    if (draft_) note(*draft_, "is cut short");
-    draft_.reset();
+  void drop_partial_row() {
+    if (partial_) note(*partial_, "is cut short");
+    partial_.reset();
   }
 
-  void note(const Draft& draft, const char* what) {
-    log_.notes.push_back(fmt::format("line {}: the row for {} B {}, and is left out", draft.line, draft.bytes, what));
+  void note(const PartialRow& partial, const char* what) {
+    log_.notes.push_back(
+        fmt::format("line {}: the row for {} B {}, and is left out", partial.line, partial.bytes, what));
   }
 
   TestLog log_;
   Run run_;
-  std::optional<Draft> draft_;
+  std::optional<PartialRow> partial_;
   std::size_t line_ = 0;
   std::optional<bool> header_has_root_;
   std::size_t columns_ = kLeastColumns;  // For out-of-place, and again for in-place.
@@ -256,4 +257,4 @@ Result<TestLog> read_test_log(const std::string& file) {
       printable(file), log.notes.empty() ? "" : fmt::format(" ({})", log.notes[0]));
 }
 
-}  // namespace railyard::learn
+}  // namespace railyard::cli::tune

@@ -11,7 +11,7 @@
 #include "base/result.hpp"
 #include "tuner/terms.hpp"
 
-namespace railyard::learn {
+namespace railyard::cli::tune {
 
 // `railyard tune sweep` starts each log with this, and then the variables that it set.
 inline constexpr std::string_view kSweepMark = "# railyard sweep:";
@@ -53,4 +53,4 @@ TestLog parse_test_log(std::istream& in);
 // An error if it cannot be read or has no rows.
 Result<TestLog> read_test_log(const std::string& file);
 
-}  // namespace railyard::learn
+}  // namespace railyard::cli::tune

@@ -4,7 +4,7 @@
 
 #include "base/text.hpp"
 
-namespace railyard::cli {
+namespace railyard::cli::tune {
 namespace {
 
 using tuner::kCandidates;
@@ -128,4 +128,4 @@ std::string WinnerMap::svg() const {
       label(-(kTop + y) / 2, 24, "Nodes", "text-anchor='middle' transform='rotate(-90)'"));
 }
 
-}  // namespace railyard::cli
+}  // namespace railyard::cli::tune

@@ -7,7 +7,7 @@
 
 #include "tuner/tuner.hpp"
 
-namespace railyard::cli {
+namespace railyard::cli::tune {
 
 // The winner if NCCL rules nothing out that suits the job. Its choice is no candidate's if there is no evidence.
 tuner::Decision best_of_all(const tuner::Tuner& tuner, tuner::Job job, const tuner::Query& query);
@@ -23,4 +23,4 @@ struct WinnerMap {
   std::string svg() const;
 };
 
-}  // namespace railyard::cli
+}  // namespace railyard::cli::tune

@@ -3,9 +3,10 @@
 #include <map>
 #include <set>
 
-#include "railyard/watch/snapshot.hpp"
+#include "railyard/common/output.hpp"
+#include "railyard/watch/formats.hpp"
 
-namespace railyard::cli::traffic {
+namespace railyard::cli::watch {
 namespace {
 
 std::string label(const char* name, const std::string& value) {
@@ -51,7 +52,7 @@ class Metrics {
 };
 
 void add_device(Metrics& metrics, const std::string& labels, const counters::DeviceView& device,
-                const WatchOptions& options) {
+                const Options& options) {
   metrics.add_counts("", labels, device.totals);
   const auto count = [&](auto holds) { return std::ranges::count_if(device.peers, holds); };
   metrics.add("peers", "Peers with a connection.", labels, count(is_connected));
@@ -73,7 +74,7 @@ void add_device(Metrics& metrics, const std::string& labels, const counters::Dev
     if (!names.insert(plain(peer.name)).second) continue;
     const std::string of_peer = fmt::format("{},{}", labels, label("peer", peer.name));
     metrics.add_counts("peer_", of_peer, peer.counts);
-    metrics.add_counts("peer_", of_peer, over_rails(peer.counts));
+    metrics.add_counts("peer_", of_peer, sum_over_rails(peer.counts));
     metrics.add("peer_lost", "1 if it has gone or was never reached.", of_peer, peer.state.is_lost);
     metrics.add("peer_wait_seconds", "How long a connection to it has stood still.", of_peer,
                 peer.state.waited_seconds);
@@ -82,11 +83,11 @@ void add_device(Metrics& metrics, const std::string& labels, const counters::Dev
 
 }  // namespace
 
-std::string as_prometheus(const Survey& survey, const WatchOptions& options) {
+std::string as_prometheus(const Snapshot& snapshot, const Options& options) {
   Metrics metrics;
-  metrics.add("processes", "Processes that use Railyard and could be read.", "", survey.processes.size());
-  metrics.add("unreadable_processes", "Processes whose counters could not be read.", "", survey.errors.size());
-  for (const counters::ProcessView& process : survey.processes) {
+  metrics.add("processes", "Processes that use Railyard and could be read.", "", snapshot.processes.size());
+  metrics.add("unreadable_processes", "Processes whose counters could not be read.", "", snapshot.errors.size());
+  for (const counters::ProcessView& process : snapshot.processes) {
     const std::string pid = label("pid", fmt::format("{}", process.process));
     metrics.add(
         "process_info", "Always 1.",
@@ -100,4 +101,4 @@ std::string as_prometheus(const Survey& survey, const WatchOptions& options) {
   return metrics.text();
 }
 
-}  // namespace railyard::cli::traffic
+}  // namespace railyard::cli::watch

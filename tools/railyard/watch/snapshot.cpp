@@ -3,20 +3,20 @@
 #include <algorithm>
 #include <set>
 
-namespace railyard::cli::traffic {
+namespace railyard::cli::watch {
 namespace {
 
 using counters::Health;
 
 // A count falls only if its row is a new one, which then started from nothing.
-void take_away(std::uint64_t& count, std::uint64_t before) { count -= before <= count ? before : 0; }
+void subtract(std::uint64_t& count, std::uint64_t before) { count -= before <= count ? before : 0; }
 
-void take_away(counters::PeerCounts& counts, const counters::PeerCounts& before) {
-  take_away(counts.messages_sent, before.messages_sent);
-  take_away(counts.messages_received, before.messages_received);
+void subtract(counters::PeerCounts& counts, const counters::PeerCounts& before) {
+  subtract(counts.messages_sent, before.messages_sent);
+  subtract(counts.messages_received, before.messages_received);
   for (std::size_t rail = 0; rail < counters::kMostRails; ++rail) {
-    take_away(counts.rails[rail].bytes_sent, before.rails[rail].bytes_sent);
-    take_away(counts.rails[rail].bytes_received, before.rails[rail].bytes_received);
+    subtract(counts.rails[rail].bytes_sent, before.rails[rail].bytes_sent);
+    subtract(counts.rails[rail].bytes_received, before.rails[rail].bytes_received);
   }
 }
 
@@ -34,26 +34,26 @@ Health RailState::health() const {
   return suspect > 0 ? Health::suspect : Health::up;
 }
 
-Survey take_survey(const WatchOptions& options) {
-  Survey survey{std::chrono::steady_clock::now(), {}, {}};
+Snapshot take_snapshot(const Options& options) {
+  Snapshot snapshot{std::chrono::steady_clock::now(), {}, {}};
   const std::set<pid_t> named(options.processes.begin(), options.processes.end());
   for (const pid_t process : named.empty() ? counters::list_processes() : std::vector(named.begin(), named.end())) {
     auto view = counters::read_process(process);
     if (view && *view) {
-      survey.processes.push_back(std::move(**view));
+      snapshot.processes.push_back(std::move(**view));
     } else if (!view && (!named.empty() || view.error().fault != Fault::usage)) {
-      survey.errors.push_back(view.error().text);
+      snapshot.errors.push_back(view.error().text);
     } else if (!named.empty()) {
-      survey.errors.push_back(
+      snapshot.errors.push_back(
           fmt::format("process {} has no counters: it has ended, or has not started Railyard", process));
     }
   }
-  return survey;
+  return snapshot;
 }
 
 bool is_connected(const counters::PeerView& peer) { return peer.state.connections > 0 && peer.state.is_lost == 0; }
 
-bool is_stalled(const counters::PeerView& peer, const WatchOptions& options) {
+bool is_stalled(const counters::PeerView& peer, const Options& options) {
   return peer.state.waits_for != counters::Wait::nothing && peer.state.waited_seconds >= options.stall_seconds;
 }
 
@@ -69,7 +69,7 @@ RailState state_of(const counters::DeviceView& device, std::size_t rail) {
   return state;
 }
 
-counters::RailCounts over_rails(const counters::PeerCounts& counts) {
+counters::RailCounts sum_over_rails(const counters::PeerCounts& counts) {
   counters::RailCounts sum;
   for (const counters::RailCounts& rail : counts.rails) sum += rail;
   return sum;
@@ -83,7 +83,7 @@ const char* name_of(counters::Wait wait) {
 }
 
 std::vector<std::string> troubles_of(const counters::DeviceView& device, const counters::PeerView& peer,
-                                     const WatchOptions& options) {
+                                     const Options& options) {
   if (peer.state.is_lost != 0) return {"lost"};
   std::vector<std::string> troubles;
   for (std::size_t rail = 0; is_connected(peer) && rail < device.rails.size(); ++rail) {
@@ -93,7 +93,7 @@ std::vector<std::string> troubles_of(const counters::DeviceView& device, const c
   return troubles;
 }
 
-std::vector<std::string> troubles_of(const counters::ProcessView& process, const WatchOptions& options) {
+std::vector<std::string> troubles_of(const counters::ProcessView& process, const Options& options) {
   std::set<std::string> troubles;
   for (const counters::DeviceView& device : process.devices) {
     for (const counters::PeerView& peer : device.peers) {
@@ -104,17 +104,17 @@ std::vector<std::string> troubles_of(const counters::ProcessView& process, const
   return {troubles.begin(), troubles.end()};
 }
 
-Change change_between(const Survey& before, Survey now) {
+Delta delta_between(const Snapshot& before, Snapshot now) {
   for (counters::ProcessView& process : now.processes) {
     const auto* const old_process = find_in(before.processes, process, &counters::ProcessView::process);
     if (old_process == nullptr) continue;
     for (counters::DeviceView& device : process.devices) {
       const auto* const old_device = find_in(old_process->devices, device, &counters::DeviceView::number);
       if (old_device == nullptr) continue;
-      take_away(device.totals, old_device->totals);
+      subtract(device.totals, old_device->totals);
       for (counters::PeerView& peer : device.peers) {
         if (const auto* old_peer = find_in(old_device->peers, peer, &counters::PeerView::name))
-          take_away(peer.counts, old_peer->counts);
+          subtract(peer.counts, old_peer->counts);
       }
     }
   }
@@ -122,4 +122,4 @@ Change change_between(const Survey& before, Survey now) {
   return {std::move(now), seconds};
 }
 
-}  // namespace railyard::cli::traffic
+}  // namespace railyard::cli::watch

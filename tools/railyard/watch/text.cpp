@@ -1,9 +1,10 @@
 // Three tables: processes, their rails, and their peers.
 #include <algorithm>
 
-#include "railyard/watch/snapshot.hpp"
+#include "railyard/common/output.hpp"
+#include "railyard/watch/formats.hpp"
 
-namespace railyard::cli::traffic {
+namespace railyard::cli::watch {
 namespace {
 
 using Cells = std::vector<std::string>;
@@ -13,12 +14,12 @@ std::string bytes_text(std::uint64_t bytes) {
   auto scaled = static_cast<double>(bytes) / 1024;
   std::string_view units = "KMGTPE";
   for (; scaled >= 1024; units.remove_prefix(1)) scaled /= 1024;
-  return fmt::format("{} {}iB", decimal(scaled, 1), units[0]);
+  return fmt::format("{:.1f} {}iB", scaled, units[0]);
 }
 
 struct Section {
   struct Row {
-    bool is_troubled;
+    bool is_unhealthy;
     Cells cells;
   };
 
@@ -28,13 +29,13 @@ struct Section {
 
   std::string text(std::size_t most_rows) const {
     const std::size_t shown = rows.size() <= most_rows ? rows.size() : most_rows - 1;
-    const std::size_t troubled = std::ranges::count(rows, true, &Row::is_troubled);
-    std::size_t room_for_others = shown - std::min(shown, troubled);
+    const std::size_t unhealthy = std::ranges::count(rows, true, &Row::is_unhealthy);
+    std::size_t room_for_others = shown - std::min(shown, unhealthy);
     std::vector<Cells> lines{header};
     for (const Row& row : rows) {
-      if (lines.size() > shown || (!row.is_troubled && room_for_others == 0)) continue;
+      if (lines.size() > shown || (!row.is_unhealthy && room_for_others == 0)) continue;
       lines.push_back(row.cells);
-      room_for_others -= row.is_troubled ? 0 : 1;
+      room_for_others -= row.is_unhealthy ? 0 : 1;
     }
     return table(alignment, lines) + (shown < rows.size() ? fmt::format("and {} more\n", rows.size() - shown) : "");
   }
@@ -42,31 +43,32 @@ struct Section {
 
 class Tables {
  public:
-  Tables(const Change* change, const WatchOptions& options) : change_(change), options_(options) {}
+  Tables(const Delta* delta, const Options& options) : delta_(delta), options_(options) {}
 
-  // `moved` is the same process, with the traffic that is to be shown.
-  void add(const counters::ProcessView& process, const counters::ProcessView& moved) {
+  // `recent` is the same process, with the traffic that is to be shown.
+  void add(const counters::ProcessView& process, const counters::ProcessView& recent) {
     counters::PeerCounts all;
-    counters::PeerCounts all_moved;
+    counters::PeerCounts all_recent;
     for (std::size_t at = 0; at < process.devices.size(); ++at) {
       const counters::DeviceView& device = process.devices[at];
       all += device.totals;
-      all_moved += moved.devices[at].totals;
+      all_recent += recent.devices[at].totals;
       for (std::size_t rail = 0; rail < device.rails.size(); ++rail)
-        add_rail(process, device, rail, moved.devices[at].totals.rails[rail]);
+        add_rail(process, device, rail, recent.devices[at].totals.rails[rail]);
       for (std::size_t peer = 0; options_.has_peers && peer < device.peers.size(); ++peer)
-        add_peer(process, device, device.peers[peer], over_rails(moved.devices[at].peers[peer].counts));
+        add_peer(process, device, device.peers[peer], sum_over_rails(recent.devices[at].peers[peer].counts));
     }
     const std::vector<std::string> troubles = troubles_of(process, options_);
-    const std::uint64_t messages = all_moved.messages_sent + all_moved.messages_received;
-    processes_.rows.push_back({!troubles.empty(),
-                               {fmt::format("{}", process.process), process.command, process.host,
-                                process.provider.substr(0, process.provider.find_first_of(" ,")),
-                                amount(over_rails(all_moved).bytes_sent), amount(over_rails(all_moved).bytes_received),
-                                change_ != nullptr ? decimal(static_cast<double>(messages) / change_->seconds, 0)
-                                                   : fmt::format("{}", messages),
-                                fmt::format("{}", over_rails(all).errors), fmt::format("{}", all.stalls),
-                                troubles.empty() ? "ok" : join(troubles, ", ")}});
+    const std::uint64_t messages = all_recent.messages_sent + all_recent.messages_received;
+    processes_.rows.push_back(
+        {!troubles.empty(),
+         {fmt::format("{}", process.process), process.command, process.host,
+          process.provider.substr(0, process.provider.find_first_of(" ,")),
+          amount(sum_over_rails(all_recent).bytes_sent), amount(sum_over_rails(all_recent).bytes_received),
+          delta_ != nullptr ? fmt::format("{:.0f}", static_cast<double>(messages) / delta_->seconds)
+                            : fmt::format("{}", messages),
+          fmt::format("{}", sum_over_rails(all).errors), fmt::format("{}", all.stalls),
+          troubles.empty() ? "ok" : join(troubles, ", ")}});
   }
 
   // Each table takes an equal share of the lines, and what the shorter ones leave.
@@ -88,46 +90,47 @@ class Tables {
 
  private:
   std::string amount(std::uint64_t bytes) const {
-    return change_ != nullptr ? decimal(static_cast<double>(bytes) * 8e-9 / change_->seconds, 3) : bytes_text(bytes);
+    return delta_ != nullptr ? fmt::format("{:.3f}", static_cast<double>(bytes) * 8e-9 / delta_->seconds)
+                             : bytes_text(bytes);
   }
 
   void add_rail(const counters::ProcessView& process, const counters::DeviceView& device, std::size_t rail,
-                const counters::RailCounts& moved) {
+                const counters::RailCounts& recent) {
     const RailState state = state_of(device, rail);
-    const bool is_troubled = state.health() != counters::Health::up;
+    const bool is_unhealthy = state.health() != counters::Health::up;
     const counters::RailCounts& counts = device.totals.rails[rail];
     const std::string whom =
         fmt::format(" for {} of {} peers", state.down > 0 ? state.down : state.suspect, state.peers);
-    rails_.rows.push_back({is_troubled,
+    rails_.rows.push_back({is_unhealthy,
                            {fmt::format("{}", process.process), fmt::format("{}", device.number), device.rails[rail],
-                            amount(moved.bytes_sent), amount(moved.bytes_received), bytes_text(state.queued_bytes),
+                            amount(recent.bytes_sent), amount(recent.bytes_received), bytes_text(state.queued_bytes),
                             fmt::format("{}", counts.errors), fmt::format("{}", counts.outages),
-                            name_of(state.health()) + (is_troubled ? whom : "")}});
+                            name_of(state.health()) + (is_unhealthy ? whom : "")}});
   }
 
   void add_peer(const counters::ProcessView& process, const counters::DeviceView& device,
-                const counters::PeerView& peer, const counters::RailCounts& moved) {
+                const counters::PeerView& peer, const counters::RailCounts& recent) {
     constexpr std::array kAwaited{
         "", "its answer to a connect", "it to post a receive", "writes to reach it", "its message", "our own NIC"};
     std::vector<std::string> state = troubles_of(device, peer, options_);
-    const bool is_troubled = !state.empty();
+    const bool is_unhealthy = !state.empty();
     if (peer.state.waits_for != counters::Wait::nothing)
       state.push_back(fmt::format("has waited {} s for {}", peer.state.waited_seconds,
                                   kAwaited.at(static_cast<std::size_t>(peer.state.waits_for))));
     if (state.empty()) state.emplace_back(is_connected(peer) ? "ok" : "closed");
     peers_.rows.push_back(
-        {is_troubled,
-         {fmt::format("{}", process.process), fmt::format("{}", device.number), peer.name, amount(moved.bytes_sent),
-          amount(moved.bytes_received), fmt::format("{}", over_rails(peer.counts).errors),
+        {is_unhealthy,
+         {fmt::format("{}", process.process), fmt::format("{}", device.number), peer.name, amount(recent.bytes_sent),
+          amount(recent.bytes_received), fmt::format("{}", sum_over_rails(peer.counts).errors),
           fmt::format("{}", peer.counts.stalls), join(state, ", ")}});
   }
 
-  const Change* change_;
-  const WatchOptions& options_;
-  std::string sent_ = change_ != nullptr ? "OUT Gb/s" : "SENT";
-  std::string received_ = change_ != nullptr ? "IN Gb/s" : "RECEIVED";
+  const Delta* delta_;
+  const Options& options_;
+  std::string sent_ = delta_ != nullptr ? "OUT Gb/s" : "SENT";
+  std::string received_ = delta_ != nullptr ? "IN Gb/s" : "RECEIVED";
   Section processes_{"rlllrrrrrl",
-                     {"PID", "COMMAND", "HOST", "PROVIDER", sent_, received_, change_ != nullptr ? "MSGS/s" : "MSGS",
+                     {"PID", "COMMAND", "HOST", "PROVIDER", sent_, received_, delta_ != nullptr ? "MSGS/s" : "MSGS",
                       "ERRORS", "STALLS", "HEALTH"}};
   Section rails_{"rrlrrrrrl", {"PID", "DEV", "RAIL", sent_, received_, "QUEUED", "ERRORS", "OUTAGES", "HEALTH"}};
   Section peers_{"rrlrrrrl", {"PID", "DEV", "PEER", sent_, received_, "ERRORS", "STALLS", "HEALTH"}};
@@ -135,13 +138,13 @@ class Tables {
 
 }  // namespace
 
-std::string as_text(const Survey& survey, const Change* change, const WatchOptions& options, std::size_t most_lines) {
-  if (survey.processes.empty())
+std::string as_text(const Snapshot& snapshot, const Delta* delta, const Options& options, std::size_t most_lines) {
+  if (snapshot.processes.empty())
     return "No process uses Railyard, of those that this user may read. If a job runs here, try `railyard doctor`.\n";
-  Tables tables(change, options);
-  for (std::size_t at = 0; at < survey.processes.size(); ++at)
-    tables.add(survey.processes[at], (change != nullptr ? change->counts : survey).processes[at]);
+  Tables tables(delta, options);
+  for (std::size_t at = 0; at < snapshot.processes.size(); ++at)
+    tables.add(snapshot.processes[at], (delta != nullptr ? delta->counts : snapshot).processes[at]);
   return tables.text(most_lines);
 }
 
-}  // namespace railyard::cli::traffic
+}  // namespace railyard::cli::watch

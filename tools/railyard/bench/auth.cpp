@@ -1,9 +1,12 @@
-// How the two ends of a connection of `railyard bench` show that they have one secret, without sending it.
+#include "railyard/bench/auth.hpp"
+
 #include <sodium.h>
 #include <unistd.h>
 
+#include <array>
+#include <stdexcept>
+
 #include "base/environment.hpp"
-#include "railyard/bench/bench.hpp"
 
 namespace railyard::cli::bench {
 
@@ -26,7 +29,7 @@ std::string make_nonce() {
 }
 
 std::string Challenge::proof(std::string_view secret, std::string_view role) const {
-  const std::string text = fmt::format("{}\t{}\t{}", role, member_nonce, leader_nonce);
+  const std::string text = fmt::format("{}\t{}\t{}", role, client_nonce, server_nonce);
   const auto bytes = [](std::string_view of) { return reinterpret_cast<const unsigned char*>(of.data()); };
   crypto_auth_hmacsha256_state state;
   crypto_auth_hmacsha256_init(&state, bytes(secret), secret.size());
