@@ -54,7 +54,7 @@ is refused, as it is there.
 | `NCCL_TUNER_PLUGIN` | Not needed with `NCCL_NET_PLUGIN`. `railyard` loads the tuner alone, and `none` turns it off. |
 | `NCCL_BUFFSIZE`, `NCCL_TOPO_FILE` and others | [Set for the platform](efa.md#platforms), unless you have set them. |
 | `NCCL_NET` | `Libfabric` makes a plugin that is missing or cannot start an error of NCCL's. `AWS Libfabric` and `OFI` work too. |
-| `NCCL_ALLOC_P2P_NET_LL_BUFFERS` | Set on `tcp`, with `NCCL_P2P_LL_THRESHOLD`, so that [small sends take LL](architecture.md#ll-and-ll128). 0 turns that off. |
+| `NCCL_ALLOC_P2P_NET_LL_BUFFERS` | Set on `tcp`, so that [small sends use LL](efa.md#ll-for-send-and-receive). 0 turns that off. |
 | `NCCL_PROTO` | Narrowed to the [protocols that are safe](architecture.md#ll-and-ll128). Naming an unsafe one fails every connection. |
 
 ## Accepted, with no effect

@@ -91,11 +91,8 @@ void NcclSettings::plan_protocols() {
 // For tcp. It pins memory for each peer, which would be too much in a job of EFA's size.
 void NcclSettings::plan_ll_for_sends() {
   constexpr const char* kBuffers = "NCCL_ALLOC_P2P_NET_LL_BUFFERS";
-  constexpr const char* kThreshold = "NCCL_P2P_LL_THRESHOLD";
   if (planned(kBuffers) || platform::enables(planned(kProtocolsVariable), "", "LL") == false) return;
   changes_.emplace_back(kBuffers, "1");
-  // Above this, for each channel, copying twice the bytes costs more than LL saves.
-  if (!planned(kThreshold)) changes_.emplace_back(kThreshold, "4096");
 }
 
 // The tuner's own init comes after NCCL has read these.

@@ -135,20 +135,19 @@ TEST(Lifecycle, SaysWhatItRunsOnInOneBlock) {
 }
 
 TEST(Lifecycle, OffersLlToSmallSendsUnlessTheUserHasDecided) {
-  const auto after_init = [](const char* protocols, const char* buffers, const char* threshold) {
+  const auto after_init = [](const char* protocols, const char* buffers) {
     const Variable first("NCCL_PROTO", protocols);
     const Variable second("NCCL_ALLOC_P2P_NET_LL_BUFFERS", buffers);
-    const Variable third("NCCL_P2P_LL_THRESHOLD", threshold);
+    const Variable third("NCCL_P2P_LL_THRESHOLD", nullptr);
     with_net([](Scope&, Net&) {});
-    return fmt::format("{} {}", environment::get("NCCL_ALLOC_P2P_NET_LL_BUFFERS").value_or("-"),
-                       environment::get("NCCL_P2P_LL_THRESHOLD").value_or("-"));
+    EXPECT_FALSE(environment::get("NCCL_P2P_LL_THRESHOLD")) << "it would change traffic within a host too";
+    return environment::get("NCCL_ALLOC_P2P_NET_LL_BUFFERS").value_or("-");
   };
   for (const char* with_ll : {static_cast<const char*>(nullptr), "^LL128", "ll,simple", "allreduce:simple"})
-    EXPECT_EQ(after_init(with_ll, nullptr, nullptr), "1 4096");
-  for (const char* without : {"simple", "^ll"}) EXPECT_EQ(after_init(without, nullptr, nullptr), "- -");
-  EXPECT_EQ(after_init(nullptr, "0", nullptr), "0 -");
-  EXPECT_EQ(after_init(nullptr, "1", nullptr), "1 -");
-  EXPECT_EQ(after_init(nullptr, nullptr, "100"), "1 100");
+    EXPECT_EQ(after_init(with_ll, nullptr), "1");
+  for (const char* without : {"simple", "^ll"}) EXPECT_EQ(after_init(without, nullptr), "-");
+  EXPECT_EQ(after_init(nullptr, "0"), "0");
+  EXPECT_EQ(after_init(nullptr, "1"), "1");
 }
 
 TEST(Lifecycle, FailsInitAloudForABadValue) {
