@@ -33,19 +33,6 @@ std::optional<std::int64_t> positive(const std::optional<std::string>& value) {
   return number > 0 ? number : std::nullopt;
 }
 
-std::vector<std::string> misread_sizes(const Lookup& variable) {
-  std::vector<std::string> warnings;
-  for (const char* name : {"NCCL_BUFFSIZE", "NCCL_P2P_NET_CHUNKSIZE", "NCCL_CHUNK_SIZE", kSlot, kTreeChunk}) {
-    const std::string value = variable(name).value_or("");
-    char* rest = nullptr;
-    std::strtoll(value.c_str(), &rest, 0);
-    if (trim(rest).empty()) continue;
-    warnings.push_back(fmt::format(R"({}="{}" is not a plain number, and NCCL ignores "{}". Give it in bytes)", name,
-                                   printable(value), printable(rest)));
-  }
-  return warnings;
-}
-
 // Whichever of the two sizes the user has not set. NCCL does not check that an NVLSTree chunk fits the slots of its
 // network connections.
 Status add_nvls_sizes(const Lookup& variable, NcclDefaults& defaults) {

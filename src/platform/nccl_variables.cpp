@@ -34,6 +34,27 @@ constexpr Parameter kNvlinkChunk{"NCCL_P2P_NVL_CHUNKSIZE", 512 << 10};
 constexpr Parameter kSendChunk{"NCCL_CHUNK_SIZE", 0};
 constexpr Parameter kLlThreshold{"NCCL_P2P_LL_THRESHOLD", 16 << 10};
 
+// All that NCCL 2.19 to 2.30 take in bytes.
+constexpr const char* kByteCounts[] = {"NCCL_AGG_CHANNEL_SIZE",
+                                       "NCCL_BUFFSIZE",
+                                       "NCCL_CHUNK_SIZE",
+                                       "NCCL_IB_AR_THRESHOLD",
+                                       "NCCL_LL128_BUFFSIZE",
+                                       "NCCL_LL_BUFFSIZE",
+                                       "NCCL_NVLSTREE_MAX_CHUNKSIZE",
+                                       "NCCL_NVLS_CHUNKSIZE",
+                                       "NCCL_P2P_LL_THRESHOLD",
+                                       "NCCL_P2P_NET_CHUNKSIZE",
+                                       "NCCL_P2P_NVL_CHUNKSIZE",
+                                       "NCCL_P2P_PCI_CHUNKSIZE",
+                                       "NCCL_SHADOW_MEMPOOL_MAX_SIZE",
+                                       "NCCL_SOCKET_MIN_TASKSIZE",
+                                       "NCCL_SYM_CE_THRESHOLD",
+                                       "NCCL_SYM_RS_GIN_CHUNK_SIZE",
+                                       "NCCL_WIN_STRIDE",
+                                       "NCCL_WORK_ARGS_BYTES",
+                                       "NCCL_WORK_FIFO_BYTES"};
+
 // Both versions start like this.
 struct EnvironmentPlugin {
   const char* name;
@@ -98,6 +119,22 @@ std::optional<std::int64_t> nccl_number(const std::optional<std::string>& value)
   errno = 0;
   const std::int64_t number = std::strtoll(value->c_str(), nullptr, 0);
   return errno == 0 ? std::optional(number) : std::nullopt;
+}
+
+std::vector<std::string> misread_sizes(const Lookup& variable) {
+  std::vector<std::string> warnings;
+  for (const char* name : kByteCounts) {
+    const std::string value = variable(name).value_or("");
+    char* rest = nullptr;
+    const std::int64_t read = std::strtoll(value.c_str(), &rest, 0);
+    const bool is_octal = parse_number<std::int64_t>(trim(value)).value_or(read) != read;
+    if (value.empty() || (rest != value.c_str() && trim(rest).empty() && !is_octal)) continue;
+    warnings.push_back(
+        fmt::format("{}=\"{}\" is not a plain number, and NCCL reads it as {}. Give it in bytes, with no unit "
+                    "and no leading zero",
+                    name, printable(value), read));
+  }
+  return warnings;
 }
 
 std::string nccl_release_text(int release) {

@@ -5,6 +5,7 @@
 #include <functional>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "base/result.hpp"
 
@@ -17,6 +18,9 @@ Lookup nccl_variables();
 
 // The number at the start, so that 512k is 512 and "off" is 0. Nothing if NCCL would take its default.
 std::optional<std::int64_t> nccl_number(const std::optional<std::string>& value);
+
+// A warning for each size that NCCL does not read as a person would.
+std::vector<std::string> misread_sizes(const Lookup& variable);
 
 // Such as "2.28.9", for a number that ncclGetVersion gives.
 std::string nccl_release_text(int release);

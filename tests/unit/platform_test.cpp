@@ -153,5 +153,20 @@ TEST(NcclVariables, AreComparedByWhatTheyMean) {
             "NCCL_NTHREADS=256\n");
 }
 
+TEST(NcclVariables, WarnOfEachSizeThatNcclMisreads) {
+  const auto warnings = [](const std::string& name, const std::string& value) {
+    const auto defaults =
+        nccl_defaults({}, [&](const char* asked) { return asked == name ? std::optional(value) : std::nullopt; });
+    return join(defaults->warnings, "\n");
+  };
+  for (const char* name : {"NCCL_P2P_LL_THRESHOLD", "NCCL_LL_BUFFSIZE", "NCCL_P2P_NVL_CHUNKSIZE", "NCCL_BUFFSIZE"}) {
+    for (const auto& [value, read] :
+         {std::pair{"4k", 4}, {"4,096", 4}, {"1e6", 1}, {"0100", 64}, {" ", 0}, {"\"64\"", 0}})
+      EXPECT_THAT(warnings(name, value), HasSubstr(fmt::format("NCCL reads it as {}.", read))) << name << "=" << value;
+    for (const char* value : {"", "0", "4096", " 4096\r", "+4096", "0x1000", "-2"})
+      EXPECT_EQ(warnings(name, value), "");
+  }
+}
+
 }  // namespace
 }  // namespace railyard::platform

@@ -182,7 +182,7 @@ TEST(NvlsDefaults, SayWhyWhereTheyCannot) {
   EXPECT_THAT(nvls_sizes({{tree, "1048576"}}),
               AllOf(StartsWith("524288 1048576 "), HasSubstr("eighth of NCCL_BUFFSIZE")));
   EXPECT_THAT(nvls_sizes({{slot, "4096"}, {tree, "8192"}}), AllOf(StartsWith("4096 8192 "), HasSubstr("is set too")));
-  EXPECT_THAT(nvls_sizes({{slot, "512k"}}), AllOf(StartsWith("512k 512 "), HasSubstr("NCCL ignores \"k\"")));
+  EXPECT_THAT(nvls_sizes({{slot, "512k"}}), AllOf(StartsWith("512k 512 "), HasSubstr("NCCL reads it as 512.")));
 }
 
 }  // namespace

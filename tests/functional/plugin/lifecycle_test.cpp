@@ -198,7 +198,7 @@ TEST(Lifecycle, DeclinesAloudAndSaysHowFarEfaHasCome) {
 TEST(Lifecycle, WarnsAloudOfASettingThatWouldDoNothing) {
   for (const auto& [name, value, warning] : {std::tuple{"OFI_NCCL_DEVICE", "lo", "The nearest one is OFI_NCCL_DEVICES"},
                                              {"OFI_NCCL_FORCE_PRODUCT_NAME", "p5ne.48xlarge", "no known family"},
-                                             {"NCCL_BUFFSIZE", "8M", "NCCL ignores \"M\""}}) {
+                                             {"NCCL_BUFFSIZE", "8M", "NCCL reads it as 8."}}) {
     const Variable variable(name, value);
     EXPECT_THAT(stderr_of([] { use_once(0); }), HasSubstr(warning));
   }
