@@ -41,7 +41,7 @@ struct Settings {
   std::string efa_fabric;
   std::optional<bool> require_efa;
   bool use_low_latency_tc{};
-  bool skip_lonely_nics{};
+  bool skip_nics_without_gpu{};
   std::int64_t engines_per_device{};
   std::string tuner_type;
   std::string tuner_profile;

@@ -25,6 +25,11 @@ int main() {
 
 <!-- Written by `make settings-page` from src/base/settings_table.cpp. -->
 
+```sh
+export OFI_NCCL_FAILOVER=1
+railyard env    # lists each setting, its value and its source
+```
+
 Settings are environment variables, read when NCCL first initialises the plugin. Letter case, surrounding spaces and
 quotes do not matter. An integer may end in `k`, `m` or `g` (also `KB`, `KiB` and so on), all powers of 1024. For a
 flag, any integer but 0 is 1.
@@ -39,8 +44,8 @@ then stops: see `OFI_NCCL_REQUIRE_EFA`. An unknown name gets a warning with the 
   std::cout << R"(
 ## Shared with aws-ofi-nccl
 
-aws-ofi-nccl has no ranges, so here a number out of range becomes the nearest within, with a warning. A negative count
-is refused, as it is there.
+aws-ofi-nccl has no ranges, so a number out of range is clamped here, with a warning. A negative count is refused, as it
+is there.
 
 )";
   print_table(true);
@@ -49,13 +54,13 @@ is refused, as it is there.
 
 | Variable | Use |
 |---|---|
-| `FI_PROVIDER` | The provider. Unset, it is `efa`; on a host without one the plugin declines. |
+| `FI_PROVIDER` | The provider. By default only `efa` is used; on a host without EFA, NCCL takes its next transport. |
 | `NCCL_NET_PLUGIN` | `railyard`, with the library's folder on `LD_LIBRARY_PATH`. |
 | `NCCL_TUNER_PLUGIN` | Not needed with `NCCL_NET_PLUGIN`. `railyard` loads the tuner alone, and `none` turns it off. |
 | `NCCL_BUFFSIZE`, `NCCL_TOPO_FILE` and others | [Set for the platform](efa.md#platforms), unless you have set them. |
-| `NCCL_NET` | `Libfabric` makes a plugin that is missing or cannot start an error of NCCL's. `AWS Libfabric` and `OFI` work too. |
+| `NCCL_NET` | `Libfabric` makes NCCL fail if the plugin is missing or cannot start. `AWS Libfabric` and `OFI` work too. |
 | `NCCL_ALLOC_P2P_NET_LL_BUFFERS` | Set on `tcp`, so that [small sends use LL](efa.md#ll-for-send-and-receive). 0 turns that off. |
-| `NCCL_PROTO` | Narrowed to the [protocols that are safe](architecture.md#ll-and-ll128). Naming an unsafe one fails every connection. |
+| `NCCL_PROTO` | Narrowed to the [protocols that are safe](efa.md#ll-and-ll128). Naming an unsafe one fails every connection. |
 
 ## Accepted, with no effect
 

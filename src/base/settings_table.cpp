@@ -17,95 +17,99 @@ constexpr std::string_view kNoGin = "GPU-initiated networking is not offered.";
 // `make settings-page` writes docs/settings.md from these tables.
 constexpr Setting kOwn[] = {
     {"DEVICES", Text{&Settings::devices}, "",
-     "The devices that NCCL sees. Commas part devices and `+` joins up to 4 rails into one, as in `a0+a1,b0+b1`. Names "
-     "are EFA devices or, on `tcp`, interfaces; a name may repeat. Unset, EFA devices are grouped by GPU and each "
-     "interface is one device."},
+     "The devices that NCCL sees. Commas separate devices, and `+` joins up to 4 NICs into one, as in `a0+a1,b0+b1`. "
+     "Names are EFA devices or, on `tcp`, interfaces; a name may repeat. By default EFA devices are grouped by GPU, "
+     "and each interface is one device."},
     {"REQUIRE_EFA", AutoFlag{&Settings::require_efa}, "auto",
-     "Whether a [failure to start](efa.md#when-efa-cannot-be-used) ends the process. `auto` does on a host that has "
-     "EFA, unless `NCCL_NET` is set. 0 lets NCCL fall back to sockets. 1 ends it on any host, and also refuses other "
-     "providers."},
+     "Whether a [failure to start](efa.md#when-efa-cannot-be-used) ends the process. With `auto` it does on a host "
+     "that has EFA, unless `NCCL_NET` is set. 0 lets NCCL fall back to sockets. 1 ends it on any host, and also "
+     "refuses other providers."},
     {"EFA_FABRIC", Choice{"AUTO,EFA-DIRECT,EFA", &Settings::efa_fabric}, "AUTO",
-     "Which of the `efa` provider's [fabrics](efa.md#fabrics) to use. It must come out the same on all hosts."},
+     "Which of the `efa` provider's [fabrics](efa.md#fabrics) to use. All hosts must end up on the same one."},
     {"ENGINES_PER_DEVICE", Integer{&Settings::engines_per_device, 0, 1 << 20}, "0",
-     "Communicators beyond this many on a device [share endpoints](efa.md#limits). 0 is 8 on `efa-direct`, 2 on `efa`, "
-     "and otherwise no limit."},
+     "How many communicators on a device get their own endpoints. Further ones [share](efa.md#limits). 0 means 8 on "
+     "`efa-direct`, 2 on `efa`, and otherwise no limit."},
     {"TCP_THREAD_MIN_CPUS", Integer{&Settings::tcp_thread_min_cpus, 0, 1 << 20}, "4",
-     "On `tcp`, a process that may use this many processors gives each communicator two "
-     "[threads](architecture.md#engines-and-threads) that share the copying with NCCL's own. They take cores only "
-     "while large messages go out. 0 turns them off, and 1 always on."},
+     "On `tcp`, a process with at least this many processors starts two threads for each communicator, which share the "
+     "copying with NCCL's proxy thread. They use CPU only while large messages are sent. 0 turns them off, and 1 "
+     "always on. They are not used with failover or under `ofi_rxm`."},
     {"PEER_TIMEOUT", Real{&Settings::peer_timeout, 0.1, 86400}, "30",
-     "Seconds until a peer that cannot be reached is an error. Also the longest that finalize and exit wait for a "
-     "peer to confirm finished sends, and the wait after which a request logs what it waits for."},
+     "Seconds until an unreachable peer or a silent NIC is an [error](troubleshooting.md#errors). A peer that is only "
+     "slow or stopped is logged after this time, and is no error. It also bounds how long finalize and exit wait for "
+     "peers to acknowledge sends."},
     {"FAILOVER", Flag{&Settings::failover}, "0",
-     "Carries on over the other rails when one [fails](failover.md). It needs efa-direct or `tcp`, and the same value "
-     "on all hosts."},
+     "Continues on the other rails when one [fails](failover.md). It needs `efa-direct` or `tcp`, and the same value "
+     "on all hosts. It turns eager messages off."},
     {"COUNTERS", Flag{&Settings::counters}, "1",
      "Lets `railyard top` and `railyard stats` read this process's [counters](monitoring.md)."},
     {"NVTX", Flag{&Settings::nvtx}, "0",
      "Marks each send, receive and flush as an [NVTX range](monitoring.md#nsight-systems) for Nsight Systems."},
     {"TUNER_PROFILE", Text{&Settings::tuner_profile}, "",
-     "A [tuner profile](tuner.md), in place of the built-in one. It must be the same on every host."},
+     "A [tuner profile](tuner.md) to use instead of the built-in one. It must be the same on every host."},
 };
 
 // All those of aws-ofi-nccl 1.21.
 constexpr Setting kInherited[] = {
     {"USE_LOW_LATENCY_TC", Flag{&Settings::use_low_latency_tc}, "1",
-     "On `efa-direct`, sends packets in the low-latency traffic class. Writes never use it."},
-    {"SKIP_NICS_WITHOUT_ACCEL_AT_SAME_PCI_LEVEL", Flag{&Settings::skip_lonely_nics}, "0",
+     "On `efa-direct`, sends control packets in the low-latency traffic class. Payload never uses it."},
+    {"SKIP_NICS_WITHOUT_ACCEL_AT_SAME_PCI_LEVEL", Flag{&Settings::skip_nics_without_gpu}, "0",
      "Leaves out EFA devices that have no GPU beside them, unless that is all of them. Unset, it is 1 on p6e-gb200."},
     {"EXCLUDE_TCP_IF", Text{&Settings::exclude_tcp_if}, "lo,docker0",
-     "Interfaces that `tcp` leaves out, unless `OFI_NCCL_DEVICES` names them. So is one with only a link-local "
-     "address. Loopback is used if there is no other."},
+     "Interfaces that `tcp` leaves out, unless `OFI_NCCL_DEVICES` names them. Those with only a link-local address are "
+     "left out too. Loopback is used if there is no other."},
     {"USE_IPV6_TCP", Flag{&Settings::use_ipv6_tcp}, "0",
      "Lets `tcp` use an IPv6 address on an interface that has no IPv4 address. Link-local ones are never used."},
     {"FORCE_NUM_RAILS", Integer{&Settings::force_num_rails, 0, 4}, "0",
-     "Rails of each device. Fewer than it has takes the first ones; more must be a multiple, and repeats them. "
-     "0 changes nothing."},
+     "The number of rails of each device. A lower number keeps the first rails; a higher one must be a multiple, and "
+     "repeats them. 0 changes nothing."},
     {"NIC_DUP_CONNS", Integer{&Settings::nic_dup_conns, -1, 16}, "-1",
-     "Shows each device to NCCL this many times, so that it opens more connections. 0 is once. -1 is 4 on p3dn, and "
+     "Lists each device this many times, so that NCCL opens more connections. 0 means once. -1 means 4 on p3dn, and "
      "otherwise once."},
     {"EAGER_MAX_SIZE", Integer{&Settings::eager_max_size, -1, 256 << 10}, "8k",
-     "The largest message, in bytes, that is sent before the receiver is ready. -1 turns that off. A connection uses "
-     "the lower value of its two ends, and no more than one packet of the provider holds."},
+     "The largest message, in bytes, that is sent before its receive is posted. -1 turns that off, and so does "
+     "failover. A connection uses the lower value of its two ends, and at most what one packet holds."},
     {"MIN_STRIPE_SIZE", Integer{&Settings::min_stripe_size, 128, 1 << 30}, "128k",
-     "A message of more bytes than this is striped: one piece for each such amount, up to one for each rail."},
+     "A larger message is striped: one stripe for each such amount, up to one on each rail."},
     {"NET_LATENCY", Real{&Settings::net_latency, -1, 100000}, "-1",
-     "The latency, in microseconds, that NCCL's cost model is told. Below 0 it is the [platform's](efa.md#platforms) "
-     "on EFA, 25 on `tcp`, and otherwise 0."},
+     "The latency, in microseconds, that is reported to NCCL's cost model. A negative value means the "
+     "[platform's](efa.md#platforms) on EFA, 25 on `tcp`, and otherwise 0."},
     {"ABORT_ON_ERROR", Flag{&Settings::abort_on_error}, "0",
-     "Aborts the process where a call after `init` would return an error, which some NCCL releases ignore."},
+     "Aborts the process instead of returning an error from a call after `init`. Some NCCL releases ignore such "
+     "errors."},
     {"MR_CACHE_DISABLE", Flag{&Settings::mr_cache_disable}, "0",
-     "Registers a range anew each time, where it would share a live registration."},
-    {"DISABLE_DMABUF", Flag{&Settings::disable_dmabuf}, "0", "Has NCCL register [GPU memory](gpu.md) by address only."},
+     "Turns off the [registration cache](gpu.md#the-registration-cache)."},
+    {"DISABLE_DMABUF", Flag{&Settings::disable_dmabuf}, "0", "Registers [GPU memory](gpu.md) by address only."},
     {"CUDA_FLUSH_ENABLE", Flag{&Settings::cuda_flush}, "0",
-     "[Flushes](gpu.md#flushes) through CUDA where the GPU allows it, in place of a read through each NIC."},
+     "[Flushes](gpu.md#flushes) through CUDA where the GPU allows it, instead of reading through each NIC."},
     {"GDR_FLUSH_DISABLE", Flag{&Settings::flush_disable}, "0",
      "Ignores NCCL's flushes. A GPU that needs them may then compute on stale data."},
     {"DISABLE_GDR_REQUIRED_CHECK", Flag{&Settings::accepts_no_gpu_direct}, "0",
-     "Lets NCCL copy through host memory where the instance type should have GPUDirect RDMA and does not. Otherwise "
-     "that fails `init`."},
+     "Lets NCCL copy through host memory if GPUDirect RDMA does not work on an instance type that has it. By default "
+     "the plugin then fails to start."},
     {"DISABLE_NATIVE_RDMA_CHECK", Flag{&Settings::accepts_emulated_writes}, "0",
-     "No warning on standard error, and no failure of `railyard doctor`, where the instance type has RDMA write and "
-     "libfabric emulates it."},
+     "Accepts emulated writes on an instance type that has RDMA write. By default they give a warning, and fail "
+     "`railyard doctor`."},
     {"CQ_SIZE", Integer{&Settings::cq_size, 0, 1 << 20}, "0",
-     "Entries in each completion queue. 0 takes 2k where the queue grows when full (`tcp`), and otherwise 32k, the "
-     "most that EFA allows."},
+     "Entries in each completion queue, which bound the writes in flight. 0 means 2k on `tcp`, whose queue grows when "
+     "full, and otherwise 32k, the most that EFA allows."},
     {"CQ_READ_COUNT", Integer{&Settings::cq_read_count, 1, kMaxQueueRead}, "16",
-     "Completions that one read of a queue takes."},
+     "The most completions that one poll of a queue reads."},
     {"RDMA_MAX_POSTED_EAGER_BUFFERS", Integer{&Settings::posted_receives, 1, 4096}, "64",
      "Receives kept posted on each rail, within the provider's limit."},
     {"TUNER_TYPE", Choice{"MODEL,REGION,INTERNAL", &Settings::tuner_type}, "MODEL",
      "`INTERNAL` turns the tuner off and leaves every choice to NCCL. `REGION` is the same as `MODEL`."},
     {"FORCE_PRODUCT_NAME", Text{&Settings::force_product_name}, "",
-     "The instance type, such as `p5.48xlarge`, whose built-in profile and NCCL defaults apply. Unset, it is this "
-     "machine's."},
+     "The instance type, such as `p5.48xlarge`, whose built-in profile and NCCL defaults apply. By default it is read "
+     "from DMI."},
 
     {"PROTOCOL", Choice{"SENDRECV,RDMA"}, "", "There is one protocol, on RDMA writes."},
-    {"PROGRESS_MODEL", Choice{"UNSPEC,AUTO,MANUAL"}, "", "Every provider is polled, by a thread if need be."},
+    {"PROGRESS_MODEL", Choice{"UNSPEC,AUTO,MANUAL"}, "",
+     "Every provider is polled, by a background thread if NCCL does not."},
     {"MR_KEY_SIZE", Integer{}, "", "Keys take the provider's full size."},
     {"EARLY_COMPLETION", Flag{}, "", "A receive never completes before its data has arrived."},
-    {"DISABLE_CLOSE_MESSAGE", Flag{}, "", "Close messages are always sent, and never awaited without a bound."},
-    {"RR_CTRL_MSG", Flag{}, "", "Each connection keeps its packets on one rail; connections take turns."},
+    {"DISABLE_CLOSE_MESSAGE", Flag{}, "", "Close messages are always sent, and every wait for one has a time limit."},
+    {"RR_CTRL_MSG", Flag{}, "",
+     "Each connection keeps its control packets on one rail, and connections are spread over the rails."},
     {"SCHED_MAX_SMALL_RR_SIZE", Integer{}, "",
      "A write of up to 8 KiB keeps to its connection's rail, and a longer one takes the least queued."},
     {"ERRORCHECK_MUTEX", Flag{}, "", "The data path has no mutex."},

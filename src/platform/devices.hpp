@@ -31,7 +31,7 @@ struct Site {
   std::string product;
   Instance instance = describe_instance("", -1);
   Machine machine;
-  bool skips_lonely_nics = false;
+  bool skips_nics_without_gpu = false;
   std::uint32_t host_id = 0;
 };
 

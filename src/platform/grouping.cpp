@@ -6,7 +6,7 @@
 namespace railyard::platform {
 namespace {
 
-struct Island {
+struct Subtree {
   std::size_t gpus = 0;
   Group nics;
 };
@@ -24,28 +24,28 @@ bool has_gpu_beside(const Nic& nic, const Machine& machine) {
 }
 
 // In PCI order. NICs that the tree lacks form one more.
-std::vector<Island> islands_of(const std::vector<Nic>& nics, const Machine& machine, bool only_beside_gpus = false) {
+std::vector<Subtree> subtrees_of(const std::vector<Nic>& nics, const Machine& machine, bool only_beside_gpus = false) {
   std::multimap<std::string, std::size_t> by_address;
   for (std::size_t nic = 0; nic < nics.size(); ++nic) {
     if (!only_beside_gpus || has_gpu_beside(nics[nic], machine)) by_address.emplace(nics[nic].pci_address, nic);
   }
-  std::vector<Island> islands;
+  std::vector<Subtree> subtrees;
   std::map<std::size_t, std::size_t> positions;
   for (const auto& [address, nic] : by_address) {
-    const std::size_t top = machine.island_of(machine.find(address));
-    const auto [position, is_new] = positions.try_emplace(top, islands.size());
-    if (is_new) islands.push_back({machine.gpus_under(top).size(), {}});
-    islands[position->second].nics.push_back(nic);
+    const std::size_t top = machine.gpu_subtree_of(machine.find(address));
+    const auto [position, is_new] = positions.try_emplace(top, subtrees.size());
+    if (is_new) subtrees.push_back({machine.gpus_under(top).size(), {}});
+    subtrees[position->second].nics.push_back(nic);
   }
-  return islands;
+  return subtrees;
 }
 
 // With no word from the instance table, the best provided GPU shows how the machine was meant.
-std::size_t rails_of_a_gpu(const std::vector<Island>& islands, const Instance& instance) {
+std::size_t rails_of_a_gpu(const std::vector<Subtree>& subtrees, const Instance& instance) {
   if (instance.rails != 0) return instance.rails;
   std::size_t most = 1;
-  for (const Island& island : islands)
-    most = std::max(most, island.gpus == 0 ? 0 : divide_up(island.nics.size(), island.gpus));
+  for (const Subtree& subtree : subtrees)
+    most = std::max(most, subtree.gpus == 0 ? 0 : divide_up(subtree.nics.size(), subtree.gpus));
   return std::min(most, kMostRails);
 }
 
@@ -64,17 +64,17 @@ void order_rails(Group& group, const std::vector<Nic>& nics) {
 }  // namespace
 
 std::vector<Group> group_by_gpu(const std::vector<Nic>& nics, const Site& site) {
-  std::vector<Island> islands = islands_of(nics, site.machine, site.skips_lonely_nics);
-  if (islands.empty()) islands = islands_of(nics, site.machine);
-  const std::size_t rails = rails_of_a_gpu(islands, site.instance);
+  std::vector<Subtree> subtrees = subtrees_of(nics, site.machine, site.skips_nics_without_gpu);
+  if (subtrees.empty()) subtrees = subtrees_of(nics, site.machine);
+  const std::size_t rails = rails_of_a_gpu(subtrees, site.instance);
 
   std::vector<Group> groups;
-  for (const Island& island : islands) {
-    const std::size_t count = island.nics.size();
-    const std::size_t parts = std::clamp(island.gpus, divide_up(count, rails), count);
+  for (const Subtree& subtree : subtrees) {
+    const std::size_t count = subtree.nics.size();
+    const std::size_t parts = std::clamp(subtree.gpus, divide_up(count, rails), count);
     for (std::size_t part = 0; part < parts; ++part) {
       const auto edge = [&](std::size_t at) {
-        return island.nics.begin() + static_cast<std::ptrdiff_t>(divide_up(at * count, parts));
+        return subtree.nics.begin() + static_cast<std::ptrdiff_t>(divide_up(at * count, parts));
       };
       order_rails(groups.emplace_back(edge(part), edge(part + 1)), nics);
     }
@@ -82,12 +82,12 @@ std::vector<Group> group_by_gpu(const std::vector<Nic>& nics, const Site& site) 
   return groups;
 }
 
-std::vector<std::string> shortcomings(const std::vector<Nic>& nics, const Site& site) {
+std::vector<std::string> hardware_warnings(const std::vector<Nic>& nics, const Site& site) {
   std::vector<std::string> notes;
-  const std::vector<Island> islands = islands_of(nics, site.machine);
+  const std::vector<Subtree> subtrees = subtrees_of(nics, site.machine);
   const auto gpus = static_cast<std::size_t>(std::ranges::count_if(site.machine.nodes, &PciNode::is_gpu));
   std::size_t served = 0;
-  for (const Island& island : islands) served += island.gpus;
+  for (const Subtree& subtree : subtrees) served += subtree.gpus;
   if (site.product.empty()) {
     notes.emplace_back(
         "the instance type cannot be read from DMI, so NCCL gets general settings and the tuner no profile. "

@@ -14,6 +14,6 @@ using Group = std::vector<std::size_t>;
 std::vector<Group> group_by_gpu(const std::vector<Nic>& nics, const Site& site);
 
 // What the machine lacks, and what that costs.
-std::vector<std::string> shortcomings(const std::vector<Nic>& nics, const Site& site);
+std::vector<std::string> hardware_warnings(const std::vector<Nic>& nics, const Site& site);
 
 }  // namespace railyard::platform

@@ -15,8 +15,8 @@ struct Instance {
     large_buffers = 1,  // EFA needs about 512 KiB in flight on a NIC to fill it.
     nvls = 2,
     one_device_per_gpu = 4,  // Two GPUs and two devices share a switch, and do best with one each.
-    lonely_nics = 8,         // Some have no GPU beside them, and are better left out.
-    tears = 16,              // Its NICs keep no order of bytes.
+    nics_without_gpu = 8,    // Some have no GPU beside them, and are better left out.
+    unordered_writes = 16,   // Its NICs keep no order of bytes.
     gpu_direct = 32,
     rdma_write = 64,
     keeps_lines = 128,  // Its NICs keep 128-byte order, and deny it only because they may place the same bytes twice.

@@ -68,7 +68,7 @@ std::vector<std::size_t> Machine::gpus_under(std::size_t ancestor) const {
   return gpus;
 }
 
-std::size_t Machine::island_of(std::size_t node) const {
+std::size_t Machine::gpu_subtree_of(std::size_t node) const {
   while (node != PciNode::kNone && nodes[node].parent != PciNode::kNone && gpus_under(node).empty())
     node = nodes[node].parent;
   return node;

@@ -31,7 +31,7 @@ struct Machine {
   bool is_under(std::size_t node, std::size_t ancestor) const;
   std::vector<std::size_t> gpus_under(std::size_t ancestor) const;
   // The nearest ancestor that has a GPU under it, or else the root complex.
-  std::size_t island_of(std::size_t node) const;
+  std::size_t gpu_subtree_of(std::size_t node) const;
 };
 
 // This machine, or the one in an hwloc file.

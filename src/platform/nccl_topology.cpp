@@ -90,16 +90,16 @@ std::string nccl_topology(const Machine& machine, const std::vector<Nic>& nics, 
   for (const DevicePlan& device : devices) {
     const std::size_t node = machine.find(nics[device.rails[0]].pci_address);
     if (node == PciNode::kNone) continue;
-    const std::size_t island = machine.island_of(node);
+    const std::size_t subtree = machine.gpu_subtree_of(node);
     const double gbytes = links_of(device, nics, machine);
-    Switch& made = switches[island];
+    Switch& made = switches[subtree];
     made.children[machine.nodes[node].address] = element(machine.nodes[node], "0x020000", link_of(gbytes));
-    made.gbytes = std::max({made.gbytes, gbytes, machine.nodes[island].link_gbytes});
+    made.gbytes = std::max({made.gbytes, gbytes, machine.nodes[subtree].link_gbytes});
     has_groups |= std::set(device.rails.begin(), device.rails.end()).size() > 1;
-    for (const std::size_t gpu : machine.gpus_under(island)) {
+    for (const std::size_t gpu : machine.gpus_under(subtree)) {
       if (placed_gpus.insert(gpu).second)
         made.children[machine.nodes[gpu].address] = element(machine.nodes[gpu], "0x030200", "");
-      if (machine.nodes[island].address.empty() && machine.nodes[gpu].parent == island) hidden.insert(island);
+      if (machine.nodes[subtree].address.empty() && machine.nodes[gpu].parent == subtree) hidden.insert(subtree);
     }
   }
   // A bus that has every GPU is a virtual machine's only one, and says nothing of what is near what.
@@ -110,8 +110,8 @@ std::string nccl_topology(const Machine& machine, const std::vector<Nic>& nics, 
 
   std::map<int, std::string> processors;
   unsigned made_up = 0;
-  for (const auto& [island, made] : switches) {
-    const PciNode& top = machine.nodes[island];
+  for (const auto& [subtree, made] : switches) {
+    const PciNode& top = machine.nodes[subtree];
     std::string& text = processors[top.numa_node];
     text +=
         fmt::format("    <pci busid=\"{}\" class=\"0x060400\"{}>\n",

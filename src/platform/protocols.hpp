@@ -1,4 +1,4 @@
-// Keeps NCCL to the protocols that the network cannot tear. NCCL has no property for that, only NCCL_PROTO.
+// Keeps NCCL to the protocols whose order of bytes the network keeps. NCCL has no property for that, only NCCL_PROTO.
 #pragma once
 
 #include <optional>

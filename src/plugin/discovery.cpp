@@ -42,9 +42,9 @@ platform::Site site_of(const Host& host, const LoadedSettings& loaded) {
     log::alert(machine.error().text +
                ". NICs are grouped without it, which may cost speed. Mount /sys, and unset any HWLOC_ variable");
   }
-  site.skips_lonely_nics = loaded.has("SKIP_NICS_WITHOUT_ACCEL_AT_SAME_PCI_LEVEL")
-                               ? settings.skip_lonely_nics
-                               : site.instance.has(platform::Instance::lonely_nics);
+  site.skips_nics_without_gpu = loaded.has("SKIP_NICS_WITHOUT_ACCEL_AT_SAME_PCI_LEVEL")
+                                    ? settings.skip_nics_without_gpu
+                                    : site.instance.has(platform::Instance::nics_without_gpu);
   return site;
 }
 
@@ -63,7 +63,7 @@ Status try_devices(const Host& host) try {
 
 // Tries each device, with GPU memory if it can. A process with no CUDA driver has no GPU memory, and so has lost
 // nothing.
-Status settle_devices(Host& host) {
+Status set_up_devices(Host& host) {
   if (!host.provider.quirks.is_efa) return try_devices(host);
   const Status started = gpu::start();
   const Result<ofi::efa::GpuDirect> found =
@@ -118,7 +118,7 @@ void announce(const Host& host, const LoadedSettings& loaded) {
 }
 
 // All that follows from the provider's having devices.
-Status settle(Host& host, const LoadedSettings& loaded) {
+Status set_up(Host& host, const LoadedSettings& loaded) {
   Settings& settings = host.settings;
   const ofi::Quirks& quirks = host.provider.quirks;
   if (settings.require_efa == true && !quirks.is_efa)
@@ -150,11 +150,11 @@ Status settle(Host& host, const LoadedSettings& loaded) {
                            settings.tcp_thread_min_cpus > 0 && usable_processors() >= settings.tcp_thread_min_cpus;
 
   if (quirks.is_efa) {
-    for (const std::string& note : platform::shortcomings(nics, site)) log::warn(note);
+    for (const std::string& note : platform::hardware_warnings(nics, site)) log::warn(note);
   }
   announce(host, loaded);
   warn_of_emulated_writes(host);
-  if (Status reached = settle_devices(host); !reached) return reached;
+  if (Status reached = set_up_devices(host); !reached) return reached;
   auto nccl = NcclSettings::plan(host, nics, site);
   if (!nccl) return nccl.error();
   host.nccl = std::move(*nccl);
@@ -198,7 +198,7 @@ Result<Host> discover() try {
   if (!provider) return refuse_to_start(provider.error(), loaded.values);
   if (provider->interfaces.empty()) return decline(fi_provider, *provider, loaded.values);
   Host host{loaded.values, std::move(*provider), platform::host_name(), {}, {}};
-  if (const Status settled = settle(host, loaded); !settled) return refuse_to_start(settled.error(), loaded.values);
+  if (const Status status = set_up(host, loaded); !status) return refuse_to_start(status.error(), loaded.values);
   if (!host.provider.quirks.is_efa) warn_of_unused_efa(fi_provider, host.provider);
   return host;
 } catch (const std::exception& error) {

@@ -92,19 +92,19 @@ Result<std::shared_ptr<const tuner::Selection>> current_selection() {
   struct Cache {
     std::mutex mutex;
     std::string machine = platform::product_name();
-    tuner::Circumstances circumstances;
+    tuner::Inputs inputs;
     std::weak_ptr<const tuner::Selection> selection;
   };
   static Cache& cache = *new Cache;  // NCCL's threads can outlive the destructors of static objects.
 
-  const auto circumstances = tuner::read_circumstances(environment::entries(), cache.machine);
-  if (!circumstances) return circumstances.error();
+  const auto inputs = tuner::read_inputs(environment::entries(), cache.machine);
+  if (!inputs) return inputs.error();
   const std::lock_guard lock(cache.mutex);
-  if (auto held = cache.selection.lock(); held && cache.circumstances == *circumstances) return held;
-  auto selected = tuner::select_profile(*circumstances);
+  if (auto held = cache.selection.lock(); held && cache.inputs == *inputs) return held;
+  auto selected = tuner::select_profile(*inputs);
   if (!selected) return selected.error();
   auto selection = std::make_shared<const tuner::Selection>(std::move(*selected));
-  cache.circumstances = *circumstances;
+  cache.inputs = *inputs;
   cache.selection = selection;
   return selection;
 }

@@ -44,7 +44,7 @@ class TunerContext {
   const tuner::Tuner tuner_;
   const nccl::Logger logger_;
   std::size_t nvls_slot_bytes_ = 0;
-  std::vector<int> unsafe_;  // The protocols that could tear between these nodes.
+  std::vector<int> unsafe_;  // The protocols whose order of bytes this network does not keep.
   std::array<tuner::Offer, tuner::kCollectives> offers_by_variables_;
 };
 

@@ -50,7 +50,7 @@ double efficiency_of(const Machine& machine, Candidate candidate) {
   return is_ring_ll ? std::min(efficiency, machine.ll_gbytes / node_gbytes) : efficiency;
 }
 
-Profile profile_of(const Machine& machine, bool tears) {
+Profile profile_of(const Machine& machine, bool unordered_writes) {
   Profile profile{machine.rails, {}, {}, {}};
   for (std::size_t number = 0; number < kCollectives; ++number) {
     const auto collective = static_cast<Collective>(number);
@@ -59,8 +59,8 @@ Profile profile_of(const Machine& machine, bool tears) {
       const double limit = candidate.algorithm == Algorithm::nvls_tree ? machine.nvls_gbytes
                            : candidate.protocol == Protocol::ll        ? machine.ll_gbytes
                                                                        : machine.ring_gbytes * nccl.efficiency;
-      const bool may_tear = candidate.protocol != Protocol::simple && tears;
-      if (!implements(candidate, collective) || limit == 0 || may_tear) continue;
+      const bool is_unsafe = candidate.protocol != Protocol::simple && unordered_writes;
+      if (!implements(candidate, collective) || limit == 0 || is_unsafe) continue;
       // A ring has all its links busy from the start, and only its messages are short.
       const double ramp = machine.ramp * (candidate.algorithm == Algorithm::ring ? 0.25 : 1);
       profile.curves.push_back({collective, candidate, nccl.base_us, machine.network_us + nccl.hop_us,
@@ -76,8 +76,9 @@ std::optional<Profile> builtin_profile(std::string_view product) {
   const platform::Instance* instance = platform::find_instance(product);
   if (instance == nullptr) return std::nullopt;
   const auto* machine = std::ranges::find(kMachines, instance->family, &Machine::family);
-  return machine == std::end(kMachines) ? std::nullopt
-                                        : std::optional(profile_of(*machine, instance->has(platform::Instance::tears)));
+  return machine == std::end(kMachines)
+             ? std::nullopt
+             : std::optional(profile_of(*machine, instance->has(platform::Instance::unordered_writes)));
 }
 
 std::string builtin_families() {

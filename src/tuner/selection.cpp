@@ -40,7 +40,7 @@ std::optional<Ordering> other_network(const std::vector<std::string>& environmen
 
 }  // namespace
 
-Result<Circumstances> read_circumstances(const std::vector<std::string>& environment, const std::string& machine) {
+Result<Inputs> read_inputs(const std::vector<std::string>& environment, const std::string& machine) {
   std::vector<std::string> ours;
   std::ranges::copy_if(environment, std::back_inserter(ours), [](const std::string& entry) {
     const std::string name = upper(trim(entry.substr(0, entry.find('='))));
@@ -50,34 +50,35 @@ Result<Circumstances> read_circumstances(const std::vector<std::string>& environ
   if (!loaded.status) return loaded.status.error();
   const Settings& settings = loaded.values;
   const bool forced = !settings.force_product_name.empty();
-  return Circumstances{settings.tuner_type == "INTERNAL" || value_of(environment, "NCCL_TUNER_PLUGIN=") == "NONE",
-                       settings.tuner_profile,
-                       forced ? settings.force_product_name : machine,
-                       forced,
-                       other_network(environment),
-                       is_tcp(environment)};
+  return Inputs{settings.tuner_type == "INTERNAL" || value_of(environment, "NCCL_TUNER_PLUGIN=") == "NONE",
+                settings.tuner_profile,
+                forced ? settings.force_product_name : machine,
+                forced,
+                other_network(environment),
+                is_tcp(environment)};
 }
 
-Result<Selection> select_profile(const Circumstances& circumstances) {
+Result<Selection> select_profile(const Inputs& inputs) {
   Selection selection;
-  const bool tears = platform::describe_instance(circumstances.product, -1).has(platform::Instance::tears);
-  selection.ordering = circumstances.other_network.value_or(tears ? Ordering::none : Ordering::lines);
-  const std::string product = fmt::format("\"{}\"", printable(circumstances.product));
+  const bool unordered_writes =
+      platform::describe_instance(inputs.product, -1).has(platform::Instance::unordered_writes);
+  selection.ordering = inputs.other_network.value_or(unordered_writes ? Ordering::none : Ordering::lines);
+  const std::string product = fmt::format("\"{}\"", printable(inputs.product));
 
-  if (circumstances.turned_off) {
+  if (inputs.turned_off) {
     selection.source = "the tuner is turned off";
-  } else if (!circumstances.file.empty()) {
-    Result<Profile> profile = read_profile(circumstances.file);
+  } else if (!inputs.file.empty()) {
+    Result<Profile> profile = read_profile(inputs.file);
     if (!profile) return profile.error();
     selection.profile = std::move(*profile);
-    selection.source = printable(circumstances.file);
-  } else if (circumstances.is_tcp && !circumstances.product_is_forced) {
+    selection.source = printable(inputs.file);
+  } else if (inputs.is_tcp && !inputs.product_is_forced) {
     selection.profile = tcp_profile();
     selection.source = "built in for tcp";
-  } else if (circumstances.other_network && !circumstances.product_is_forced) {
+  } else if (inputs.other_network && !inputs.product_is_forced) {
     selection.source = "the network is not EFA, and OFI_NCCL_TUNER_PROFILE is not set";
   } else {
-    selection.profile = builtin_profile(circumstances.product);
+    selection.profile = builtin_profile(inputs.product);
     selection.source = selection.profile
                            ? "built in for " + product
                            : fmt::format("none is built in for {}, only for {}", product, builtin_families());

@@ -13,7 +13,7 @@
 namespace railyard::tuner {
 
 // All that the selection depends on, but for the contents of the file.
-struct Circumstances {
+struct Inputs {
   bool turned_off = false;
   std::string file;
   std::string product;
@@ -22,11 +22,11 @@ struct Circumstances {
   std::optional<platform::Ordering> other_network;
   bool is_tcp = false;  // That network is this plugin's, on libfabric's `tcp`.
 
-  bool operator==(const Circumstances&) const = default;
+  bool operator==(const Inputs&) const = default;
 };
 
 // A bad value of a setting that is not the tuner's is no error here. `machine` is this host's own product name.
-Result<Circumstances> read_circumstances(const std::vector<std::string>& environment, const std::string& machine);
+Result<Inputs> read_inputs(const std::vector<std::string>& environment, const std::string& machine);
 
 struct Selection {
   std::optional<Profile> profile;
@@ -35,6 +35,6 @@ struct Selection {
   platform::Ordering ordering = platform::Ordering::lines;  // Where nothing is known, NCCL's own rules stand.
 };
 
-Result<Selection> select_profile(const Circumstances& circumstances);
+Result<Selection> select_profile(const Inputs& inputs);
 
 }  // namespace railyard::tuner

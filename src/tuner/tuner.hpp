@@ -61,7 +61,7 @@ struct Decision {
                                             "pinned",
                                             "measured to be faster",
                                             "modelled to be faster",
-                                            "NCCL's choice could tear on this network"};
+                                            "NCCL's choice is unsafe on this network"};
 };
 
 class Tuner {

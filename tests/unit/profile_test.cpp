@@ -124,7 +124,7 @@ TEST(Profiles, AreBuiltInForEachFamilyAndSurviveTheirOwnText) {
 }
 
 Selection selection_on_p5(const std::vector<std::string>& environment) {
-  return *select_profile(*read_circumstances(environment, "p5.48xlarge"));
+  return *select_profile(*read_inputs(environment, "p5.48xlarge"));
 }
 
 TEST(Selection, TakesTheMachinesProfileOnlyOnEfa) {
@@ -137,7 +137,7 @@ TEST(Selection, TakesTheMachinesProfileOnlyOnEfa) {
         "NCCL_TUNER_PLUGIN=none", "OFI_NCCL_FORCE_PRODUCT_NAME=g5.48xlarge"}) {
     EXPECT_FALSE(selection_on_p5({variable}).profile) << variable;
   }
-  EXPECT_FALSE(read_circumstances({"OFI_NCCL_TUNER_TYPE=best"}, ""));
+  EXPECT_FALSE(read_inputs({"OFI_NCCL_TUNER_TYPE=best"}, ""));
 }
 
 TEST(Selection, TakesTheOneForTcpOnlyWhereThisPluginCarriesTheTraffic) {

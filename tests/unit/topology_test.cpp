@@ -91,18 +91,18 @@ void check_the_four(const std::function<Host(const std::string&)>& host_of) {
     Host host = host_of(product);
     EXPECT_EQ(host.shape(), shape);
     EXPECT_TRUE(host.serves_each_gpu(gpus));
-    EXPECT_THAT(shortcomings(host.nics, host.site), IsEmpty());
+    EXPECT_THAT(hardware_warnings(host.nics, host.site), IsEmpty());
     EXPECT_EQ(host.topology().empty(), product == std::string("p6-b200"));
 
     Host unnamed = host;
     unnamed.site.instance = describe_instance(unnamed.site.product = "", host.nics[0].efa_generation);
     EXPECT_EQ(unnamed.shape(), shape);
-    EXPECT_THAT(shortcomings(unnamed.nics, unnamed.site), ElementsAre(HasSubstr("OFI_NCCL_FORCE_PRODUCT_NAME")));
+    EXPECT_THAT(hardware_warnings(unnamed.nics, unnamed.site), ElementsAre(HasSubstr("OFI_NCCL_FORCE_PRODUCT_NAME")));
     for (const std::size_t gone : {1, 2, 5}) {
       host.remove_gpus(gone);
       EXPECT_EQ(host.shape(), shape);
     }
-    EXPECT_THAT(shortcomings(host.nics, host.site), ElementsAre(HasSubstr("shows no GPU")));
+    EXPECT_THAT(hardware_warnings(host.nics, host.site), ElementsAre(HasSubstr("shows no GPU")));
 
     host = host_of(product);
     const std::size_t all = host.nics.size();
@@ -111,7 +111,7 @@ void check_the_four(const std::function<Host(const std::string&)>& host_of) {
     host.nics.resize(all / 4);
     EXPECT_EQ(host.shape(), std::string(shape).substr(0, std::strlen(shape) / 4));
     EXPECT_TRUE(host.serves_each_gpu(gpus));
-    EXPECT_THAT(shortcomings(host.nics, host.site),
+    EXPECT_THAT(hardware_warnings(host.nics, host.site),
                 ElementsAre(HasSubstr("at most 25%"), HasSubstr("6 of 8 GPUs have no EFA")));
   }
 }
@@ -133,7 +133,7 @@ TEST(Grouping, DoesTheSameOnRealMachines) {
   EXPECT_EQ(real("g5").shape() + real("g5").topology(), "1");
   const Host apart = real("g6");
   EXPECT_EQ(apart.shape(), "1");
-  EXPECT_THAT(shortcomings(apart.nics, apart.site),
+  EXPECT_THAT(hardware_warnings(apart.nics, apart.site),
               ElementsAre(HasSubstr("8 of 8 GPUs have no EFA device beside them")));
 }
 
@@ -149,18 +149,18 @@ TEST(Grouping, OrdersRailsByTheirFunctionOnTheCard) {
   EXPECT_THAT(order_with({1, 0, 1, 0}), ElementsAre(2, 3, 0, 1));
 }
 
-TEST(Grouping, LeavesOutLonelyNicsOnlyIfOthersRemain) {
+TEST(Grouping, LeavesOutNicsWithoutAGpuOnlyIfOthersRemain) {
   Host host = made_up("p6e-gb200");
-  host.site.skips_lonely_nics = true;
+  host.site.skips_nics_without_gpu = true;
   host.remove_gpus(1);
   EXPECT_EQ(host.shape(), "111");
   host.remove_gpus(3);
   EXPECT_EQ(host.shape(), "1111");
 }
 
-TEST(Grouping, TakesANicThatSharesOnlyAHigherSwitchWithAGpuForLonely) {
+TEST(Grouping, CountsNoGpuThatSharesOnlyAHigherSwitch) {
   Host host = made_up("p6e-gb200");
-  host.site.skips_lonely_nics = true;
+  host.site.skips_nics_without_gpu = true;
   // A second switch hangs from the first GPU's, with one more NIC.
   std::vector<PciNode>& nodes = host.site.machine.nodes;
   std::size_t parent = nodes[std::ranges::find_if(nodes, &PciNode::is_gpu)->parent].parent;
@@ -168,7 +168,7 @@ TEST(Grouping, TakesANicThatSharesOnlyAHigherSwitchWithAGpuForLonely) {
     nodes.push_back({address, std::exchange(parent, nodes.size())});
   host.nics.push_back({"far", "", 100000, false, false, nodes.back().address, 3});
   EXPECT_EQ(host.shape(), "1111");
-  host.site.skips_lonely_nics = false;
+  host.site.skips_nics_without_gpu = false;
   EXPECT_THAT(host.shape(), HasSubstr("2"));
 }
 

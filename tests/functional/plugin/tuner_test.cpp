@@ -112,7 +112,7 @@ TEST_P(TunerAbi, AnswersAnyQuerySafelyAndAlikeOnEveryRank) {
       if (tables[0] == before && (GetParam() >= 3 || answer.cell < 0)) continue;
       ++overrides;
       EXPECT_TRUE(nodes > 1 && product[0] == 'p') << "there is no evidence";
-      EXPECT_NE(safe_protocols >> answer.cell % kProtocols & 1, 0) << "it could tear";
+      EXPECT_NE(safe_protocols >> answer.cell % kProtocols & 1, 0) << "it is unsafe";
     }
   });
   EXPECT_TRUE(overrides > 50 || environment::get("RAILYARD_SEED"));

@@ -18,11 +18,11 @@ Result<Layout> layout_of_file(const std::string& file, const std::string& produc
   }
   if (layout.nics.empty()) return layout;
   platform::Site site{product, platform::describe_instance(product, layout.nics[0].efa_generation), *machine};
-  site.skips_lonely_nics = site.instance.has(platform::Instance::lonely_nics);
+  site.skips_nics_without_gpu = site.instance.has(platform::Instance::nics_without_gpu);
   auto devices = platform::plan_devices(layout.nics, loaded.values, site);
   if (!devices) return devices.error();
   layout.devices = std::move(*devices);
-  if (!product.empty()) layout.notes = platform::shortcomings(layout.nics, site);
+  if (!product.empty()) layout.notes = platform::hardware_warnings(layout.nics, site);
   return layout;
 }
 

@@ -16,12 +16,12 @@ namespace {
 using tuner::kCandidates;
 
 Result<tuner::Selection> select(const ExplainOptions& options) {
-  auto circumstances = tuner::read_circumstances(environment::entries(), platform::product_name());
-  if (!circumstances) return circumstances.error();
-  if (!options.product.empty()) *circumstances = {false, "", options.product, true, {}};
-  if (!options.profile.empty()) circumstances->file = options.profile;
-  circumstances->turned_off &= options.profile.empty();
-  auto selection = tuner::select_profile(*circumstances);
+  auto inputs = tuner::read_inputs(environment::entries(), platform::product_name());
+  if (!inputs) return inputs.error();
+  if (!options.product.empty()) *inputs = {false, "", options.product, true, {}};
+  if (!options.profile.empty()) inputs->file = options.profile;
+  inputs->turned_off &= options.profile.empty();
+  auto selection = tuner::select_profile(*inputs);
   if (!selection || selection->profile) return selection;
   return make_error(Fault::usage, "a job here has no profile ({}). Give --profile or --product", selection->source);
 }
