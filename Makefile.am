@@ -4,18 +4,31 @@ ARFLAGS = cr
 
 AM_CPPFLAGS = -I$(srcdir)/include -I$(srcdir)/src -I$(srcdir)/tools -I$(srcdir)/tests $(LIBFABRIC_CPPFLAGS) $(CLI11_CPPFLAGS) \
   $(GTEST_CPPFLAGS) $(TOMLPLUSPLUS_CPPFLAGS) $(HWLOC_CPPFLAGS) $(JSON_CPPFLAGS) $(SODIUM_CPPFLAGS) $(FMT_CPPFLAGS)
-tools/railyard/%.o tidy/%: AM_CPPFLAGS += -DRAILYARD_LIBDIR='"$(libdir)"' -DRAILYARD_BINDIR='"$(bindir)"'
+tools/railyard/%.o tools/railyard/%.lo tidy/%: AM_CPPFLAGS += -DRAILYARD_LIBDIR='"$(libdir)"' -DRAILYARD_BINDIR='"$(bindir)"'
 AM_CXXFLAGS = -Wall -Wextra -pthread -fPIC -fvisibility=hidden $(RAILYARD_FLAGS)
 
 noinst_HEADERS = include/nccl/common.hpp include/nccl/net.hpp include/nccl/tuner.hpp
 bin_PROGRAMS =
 noinst_LIBRARIES =
+noinst_LTLIBRARIES =
 noinst_PROGRAMS =
 check_LIBRARIES =
+check_LTLIBRARIES =
 check_PROGRAMS =
 TESTS =
 EXTRA_DIST = CHANGELOG.md LICENSE README.md autogen.sh docs examples scripts
 PHONY_TARGETS =
+
+# Every shared library here is opened by name, and nothing links it. Libtool builds it in .libs/, and a link puts it
+# beside the programs, where they and the tests look for it.
+MODULE_FLAGS = -avoid-version -shared
+MODULES = $(execplugin_LTLIBRARIES:.la=.so) $(execsoftefa_LTLIBRARIES:.la=.so)
+CHECK_MODULES = $(check_LTLIBRARIES:.la=.so)
+$(MODULES) $(CHECK_MODULES): %.so: %.la
+	@rm -f $@ && $(LN_S) .libs/$(@F) $@
+all-local: $(MODULES)
+check_DATA = $(CHECK_MODULES)
+CLEANFILES = $(MODULES) $(CHECK_MODULES)
 
 include src/Makefile.inc
 include tools/railyard/Makefile.inc
@@ -25,13 +38,34 @@ include tests/gpu/Makefile.inc
 include tools/softefa/Makefile.inc
 include bench/Makefile.inc
 
-# With a sanitizer, optimising takes longer than it saves except where messages flow.
+# Optimising these takes far longer than it saves. With a sanitizer that holds of all code through which no message flows.
+UNOPTIMISED = tests/unit/% tests/functional/% tests/softefa/%_test.cpp tests/gpu/% tests/support/child.cpp \
+  tests/support/rank.cpp tests/support/test_main.cpp bench/net_bench.cpp $(UNOPTIMISED_IF_SANITIZED)
 if SANITIZED
-bench/%.o src/base/%.o src/platform/%.o src/tuner/%.o tools/railyard/%.o: CXXFLAGS += -O0
+UNOPTIMISED_IF_SANITIZED = bench/% src/base/% src/platform/% src/tuner/% tools/railyard/%
+endif
+UNOPTIMISED_FLAGS = -O0 -g1
+objects_of = $(foreach suffix,.o .lo,$(patsubst %.cpp,%$(suffix),$(filter %.cpp,$(1))))
+$(call objects_of,$(filter $(UNOPTIMISED),$(SOURCES))): private CXXFLAGS += $(UNOPTIMISED_FLAGS)
+
+# A precompiled header serves only files with the flags that it was made with.
+EXTRA_DIST += include/precompiled.hpp
+if PRECOMPILED_HEADERS
+PRECOMPILED_FILES = $(filter-out src/base/fmt.cpp $(if $(SANITIZERS),,$(DATA_PATH_FILES)),$(sort $(SOURCES)))
+OPTIMISED_OBJECTS = $(call objects_of,$(filter-out $(UNOPTIMISED),$(PRECOMPILED_FILES)))
+UNOPTIMISED_OBJECTS = $(call objects_of,$(filter $(UNOPTIMISED),$(PRECOMPILED_FILES)))
+$(OPTIMISED_OBJECTS): optimised.hpp.gch
+$(OPTIMISED_OBJECTS): private AM_CXXFLAGS += -Winvalid-pch -include optimised.hpp
+$(UNOPTIMISED_OBJECTS): unoptimised.hpp.gch
+$(UNOPTIMISED_OBJECTS): private AM_CXXFLAGS += -Winvalid-pch -include unoptimised.hpp
+unoptimised.hpp.gch: CXXFLAGS += $(UNOPTIMISED_FLAGS)
+optimised.hpp.gch unoptimised.hpp.gch: include/precompiled.hpp
+	$(AM_V_GEN)$(CXXCOMPILE) -x c++-header -o $@ $<
+CLEANFILES += optimised.hpp.gch unoptimised.hpp.gch
 endif
 
 PHONY_TARGETS += check-programs
-check-programs: all-am $(check_PROGRAMS)
+check-programs: all-am $(check_PROGRAMS) $(CHECK_MODULES)
 
 # For scripts/lint.sh.
 TIDY_FILES = $(sort $(filter %.cpp,$(SOURCES)) $(FUZZ_TARGETS))

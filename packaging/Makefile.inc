@@ -4,8 +4,13 @@ COMPAT_NAMES = libnccl-net.so libnccl-net-ofi.so libnccl-net-aws-ofi.so libnccl-
 endif
 PLUGIN_LINKS = libnccl-tuner-railyard.so $(COMPAT_NAMES)
 
+# Libtool's .la files are of no use for libraries that nothing links.
+INSTALLED_MODULES = $(addprefix "$(DESTDIR)$(execplugindir)"/,$(execplugin_LTLIBRARIES)) \
+  $(addprefix "$(DESTDIR)$(execsoftefadir)"/,$(execsoftefa_LTLIBRARIES))
+
 # A name that another plugin has in this folder stays that plugin's.
 install-exec-hook:
+	@rm -f $(INSTALLED_MODULES)
 	@cd "$(DESTDIR)$(libdir)" && for name in $(PLUGIN_LINKS); do \
 	  if test ! -e $$name && test ! -L $$name; then $(LN_S) $(PLUGIN) $$name || exit 1; \
 	  elif test "`readlink $$name`" != $(PLUGIN); then \
@@ -14,6 +19,7 @@ install-exec-hook:
 	done
 
 uninstall-hook:
+	@rm -f $(INSTALLED_MODULES:.la=.so)
 	@rm -f $(addprefix "$(DESTDIR)$(pkglibexecdir)"/,$(notdir $(MPI_TESTS)) loopback.sh)
 	@for name in $(PLUGIN_LINKS); do \
 	  link="$(DESTDIR)$(libdir)/$$name"; \
@@ -35,23 +41,23 @@ installcheck-local: $(BUILT_MPI_TESTS)
 	$(NEED_MPI_TESTS)LD_LIBRARY_PATH="$(libdir)$${LD_LIBRARY_PATH:+:$$LD_LIBRARY_PATH}" NCCL_NET_PLUGIN=railyard \
 	  $(srcdir)/scripts/loopback.sh $(MPIRUN) -n 2 tests/functional/nccl_message_transfer --quick
 
-# A package is this folder's objects, linked once more under other names so that the build's own programs stay as they
-# are. It looks for libfabric where AWS's EFA installer puts it, before the distribution's.
+# A package is this folder's objects, linked with other flags and afterwards as before. It looks for libfabric where AWS's
+# EFA installer puts it, before the distribution's.
 RELINK_FLAGS = $(LDFLAGS) -Wl,--enable-new-dtags,-rpath,/opt/amazon/efa/lib:/opt/amazon/efa/lib64 -Wl,-z,relro,-z,now
-PACKAGED = $(bin_PROGRAMS) $(execplugin_PROGRAMS) $(execsoftefa_PROGRAMS) $(BUILT_MPI_TESTS)
+PACKAGED = $(bin_PROGRAMS) $(execplugin_LTLIBRARIES) $(execsoftefa_LTLIBRARIES) $(BUILT_MPI_TESTS)
 PHONY_TARGETS += deb tarball
 deb: RELINK = LDFLAGS='$(RELINK_FLAGS)'
-tarball: RELINK = LDFLAGS='$(RELINK_FLAGS) -static-libstdc++ -Wl,--exclude-libs,ALL -Wl,--gc-sections' \
+tarball: RELINK = LDFLAGS='$(RELINK_FLAGS) -Wc,-static-libstdc++ -Wl,--exclude-libs,ALL -Wl,--gc-sections' \
   HWLOC_LIBS=packaging/libhwloc.a SODIUM_LIBS='$(SODIUM_LIBS:-lsodium=-l:libsodium.a)'
 tarball: packaging/libhwloc.a
 deb tarball: $(PACKAGED)
 	@test "$(bindir) $(libdir) $(libexecdir)" = "$(prefix)/bin $(prefix)/lib $(prefix)/libexec" || \
 	  { echo "A package has its own folders. Configure again with no folder but --prefix." >&2; exit 1; }
-	@rm -rf packaging/$@ $(PACKAGED:=.for-$@)
-	@$(MAKE) -s install-exec $(if $(BUILT_MPI_TESTS),install-tests) DESTDIR="$(abs_builddir)/packaging/$@" \
-	  EXEEXT=.for-$@ $(RELINK)
+	@rm -rf packaging/$@ $(PACKAGED)
+	@$(MAKE) -s install-exec $(if $(BUILT_MPI_TESTS),install-tests) DESTDIR="$(abs_builddir)/packaging/$@" $(RELINK); \
+	  status=$$?; rm -f $(PACKAGED) && $(MAKE) -s $(PACKAGED) && exit $$status
 	@CXX='$(CXX) $(LIBFABRIC_CPPFLAGS)' OBJCOPY='$(OBJCOPY)' $(srcdir)/packaging/pack.sh $@ $(VERSION) "packaging/$@$(prefix)"
-	@rm -rf packaging/$@ $(PACKAGED:=.for-$@)
+	@rm -rf packaging/$@
 
 HWLOC_ARCHIVE = $(firstword $(wildcard $(patsubst -L%,%/libhwloc.a,$(filter -L%,$(HWLOC_LIBS) $(LDFLAGS))) \
   $(shell $(CXX) -print-file-name=libhwloc.a)))

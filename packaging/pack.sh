@@ -13,10 +13,7 @@ processor=$($CXX -dumpmachine | cut -d- -f1)
 gather() {
   mkdir -p "$docs"
   cp -R -P "$1"/. "$tree"
-  find "$tree" -name "*.for-$kind" | while read -r file; do
-    $OBJCOPY --strip-debug "$file" "${file%.for-*}"
-    rm "$file"
-  done
+  find "$tree" -type f ! -name '*.sh' | while read -r file; do $OBJCOPY --strip-debug "$file"; done
   cp -R "$top/CHANGELOG.md" "$top/LICENSE" "$top/README.md" "$top/docs" "$top/examples" "$docs"
 }
 

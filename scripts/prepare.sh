@@ -3,7 +3,8 @@
 #   scripts/prepare.sh [--no-tests] FOLDER [OPTIONS OF CONFIGURE]
 set -eu
 top=$(cd "$(dirname "$0")/.." && pwd)
-packages="autoconf automake g++ make libfmt-dev libhwloc-dev libibverbs-dev libcli11-dev libtomlplusplus-dev nlohmann-json3-dev libsodium-dev"
+packages="autoconf automake libtool pkg-config g++ make libfmt-dev libhwloc-dev libibverbs-dev"
+packages="$packages libcli11-dev libtomlplusplus-dev nlohmann-json3-dev libsodium-dev"
 # What AWS's EFA installer has brought is used as it is.
 [ -d /opt/amazon/efa/include ] || packages="$packages libfabric-dev"
 if [ "${1-}" = --no-tests ]; then
@@ -17,7 +18,7 @@ shift
 
 # shellcheck disable=SC2086
 "$top/scripts/packages.sh" $packages
-[ -x "$top/configure" ] || "$top/autogen.sh"
+[ -x "$top/configure" ] && [ -e "$top/build-aux/ltmain.sh" ] || "$top/autogen.sh"
 mkdir -p "$folder"
 cd "$folder"
 if [ -f Makefile ]; then

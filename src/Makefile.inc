@@ -1,6 +1,6 @@
 # The modules that need no libfabric, which the unit tests link too.
-noinst_LIBRARIES += src/libcore.a
-src_libcore_a_SOURCES = \
+noinst_LTLIBRARIES += src/libcore.la
+src_libcore_la_SOURCES = \
   src/base/environment.cpp src/base/environment.hpp \
   src/base/files.cpp src/base/files.hpp \
   src/base/fmt.cpp \
@@ -66,8 +66,8 @@ src_libcore_a_SOURCES = \
   src/wire/immediate.hpp \
   src/wire/packet.hpp
 
-noinst_LIBRARIES += src/libofi.a
-src_libofi_a_SOURCES = \
+noinst_LTLIBRARIES += src/libofi.la
+src_libofi_la_SOURCES = \
   src/gpu/cuda.cpp src/gpu/cuda.hpp \
   src/gpu/nvtx.cpp src/gpu/nvtx.hpp \
   src/ofi/domain.cpp src/ofi/domain.hpp \
@@ -89,12 +89,11 @@ src_libofi_a_SOURCES = \
   src/ofi/tcp/writes.hpp \
   src/ofi/trial.cpp src/ofi/trial.hpp
 
-# NCCL opens the plugin by name and nothing links it, so it is built as a program and needs no Libtool.
-# It is never unloaded, because NCCL before 2.28 closes it with no call that could stop its thread.
+# The plugin is never unloaded, because NCCL before 2.28 closes it with no call that could stop its thread.
 PLUGIN = libnccl-net-railyard.so
 execplugindir = $(libdir)
-execplugin_PROGRAMS = libnccl-net-railyard.so
-libnccl_net_railyard_so_SOURCES = \
+execplugin_LTLIBRARIES = libnccl-net-railyard.la
+libnccl_net_railyard_la_SOURCES = \
   src/plugin/alias.cpp src/plugin/alias.hpp \
   src/plugin/comm.hpp \
   src/plugin/control_calls.cpp \
@@ -113,25 +112,27 @@ libnccl_net_railyard_so_SOURCES = \
   src/plugin/runtime.cpp src/plugin/runtime.hpp \
   src/plugin/tuner_tables.cpp \
   src/plugin/tuning.cpp src/plugin/tuning.hpp
-libnccl_net_railyard_so_LDFLAGS = -shared -Wl,-soname,$(PLUGIN) -Wl,-z,nodelete \
+libnccl_net_railyard_la_LDFLAGS = -module $(MODULE_FLAGS) -Wl,-z,nodelete \
   -Wl,--version-script,$(srcdir)/src/plugin/exports.map
-libnccl_net_railyard_so_LDADD = src/libofi.a src/libcore.a $(LIBFABRIC_LIBS) $(HWLOC_LIBS) -ldl
-EXTRA_libnccl_net_railyard_so_DEPENDENCIES = src/plugin/exports.map
+libnccl_net_railyard_la_LIBADD = src/libofi.la src/libcore.la $(LIBFABRIC_LIBS) $(HWLOC_LIBS) -ldl
+EXTRA_libnccl_net_railyard_la_DEPENDENCIES = src/plugin/exports.map
 EXTRA_DIST += src/plugin/exports.map
-src/plugin/%.o: AM_CXXFLAGS += $(if $(findstring /tun,$@),,$(DATA_PATH_FLAGS))
+DATA_PATH_FILES = $(filter-out src/plugin/tun%,$(filter src/plugin/%.cpp,$(libnccl_net_railyard_la_SOURCES)))
+$(DATA_PATH_FILES:.cpp=.lo): private AM_CXXFLAGS += $(DATA_PATH_FLAGS)
 
 # An empty library that passes for libnccl-net.so and leads to the plugin: see src/plugin/alias.hpp. Its file name does
 # not start with "lib", or ldconfig would give it that name on disk.
-execplugin_PROGRAMS += railyard-alias.so
-railyard_alias_so_SOURCES =
-railyard_alias_so_LINK = $(CXX) $(LDFLAGS) -shared -nostdlib -Wl,-soname,libnccl-net.so -Wl,--no-as-needed \
-  -Wl,-z,noexecstack -o $@
-railyard_alias_so_LDADD = libnccl-net-railyard.so
-railyard_alias_so_DEPENDENCIES = libnccl-net-railyard.so
+execplugin_LTLIBRARIES += railyard-alias.la
+railyard_alias_la_SOURCES =
+# It is not compiled in. It has Automake link with the C++ compiler.
+nodist_EXTRA_railyard_alias_la_SOURCES = src/plugin/alias.cpp
+railyard_alias_la_LDFLAGS = -module $(MODULE_FLAGS) -Wc,-nostdlib,-fno-sanitize=all -Wl,-soname,libnccl-net.so -Wl,-z,noexecstack \
+  -Wl,--no-as-needed,.libs/$(PLUGIN)
+railyard_alias_la_DEPENDENCIES = $(PLUGIN)
 
 noinst_PROGRAMS += src/settings_page
 src_settings_page_SOURCES = src/base/settings_page.cpp
-src_settings_page_LDADD = src/libcore.a
+src_settings_page_LDADD = src/libcore.la
 
 PHONY_TARGETS += settings-page
 settings-page: src/settings_page

@@ -8,11 +8,7 @@ tests_libsupport_a_SOURCES = \
   tests/support/timing.cpp tests/support/timing.hpp \
   tests/support/traffic.cpp tests/support/traffic.hpp \
   tests/support/tuner.cpp tests/support/tuner.hpp
-SUPPORT_LIBS = tests/libsupport.a src/libcore.a -ldl
-
-# Optimising a test's own code takes far longer than it saves.
-tests/unit/%.o tests/functional/%.o tests/softefa/%_test.o tests/support/test_main.o \
-  tests/support/%rank.o tests/gpu/%collectives.o: CXXFLAGS += -O0 -g1
+SUPPORT_LIBS = tests/libsupport.a src/libcore.la -ldl
 
 if HAVE_GTEST
 check_LIBRARIES += tests/libcheck.a tests/libsim.a
@@ -73,9 +69,10 @@ tests_functional_plugin_tests_LDFLAGS = -rdynamic
 tests_functional_plugin_tests_LDADD = tests/libcheck.a $(SUPPORT_LIBS) $(GTEST_LIBS)
 endif
 
-check_PROGRAMS += tests/functional/fake_profiler.so
-tests_functional_fake_profiler_so_SOURCES = tests/functional/fake_profiler.cpp
-tests_functional_fake_profiler_so_LDFLAGS = -shared
+# Libtool makes a shared library only if it is given a folder to install it in.
+check_LTLIBRARIES += tests/functional/fake_profiler.la
+tests_functional_fake_profiler_la_SOURCES = tests/functional/fake_profiler.cpp
+tests_functional_fake_profiler_la_LDFLAGS = -module $(MODULE_FLAGS) -rpath $(libdir)
 
 # Each says so, and counts as skipped, if what it needs was not built.
 SHELL_TESTS = tests/functional/efa.sh tests/functional/failover.sh tests/functional/plugin.sh tests/functional/mpi.sh \
@@ -83,7 +80,7 @@ SHELL_TESTS = tests/functional/efa.sh tests/functional/failover.sh tests/functio
   tests/functional/nccl_settings.sh tests/functional/startup.sh tests/fuzz/run.sh tests/model/run.sh tests/support/runners.sh
 TESTS += $(SHELL_TESTS)
 EXTRA_DIST += $(SHELL_TESTS) tests/functional/fake_all_reduce_perf tests/support/lsan.supp tests/support/setup.sh tests/support/tally.sh
-CLEANFILES = tests/functional/selftest.json
+CLEANFILES += tests/functional/selftest.json
 FUZZ_TARGETS = tests/fuzz/handle_fuzz.cpp tests/fuzz/packet_fuzz.cpp
 EXTRA_DIST += $(FUZZ_TARGETS) tests/model/recovery.pml
 AM_TESTS_ENVIRONMENT = export MPIRUN='$(MPIRUN)' MAKE='$(MAKE)' SANITIZERS='$(SANITIZERS)';
@@ -92,7 +89,7 @@ if HAVE_MPI
 if HAVE_CLI11
 noinst_LIBRARIES += tests/librank.a
 tests_librank_a_SOURCES = tests/support/rank.cpp tests/support/rank.hpp
-tests_librank_a_CPPFLAGS = $(AM_CPPFLAGS) $(MPI_CPPFLAGS)
+tests/support/rank.o: private AM_CPPFLAGS += $(MPI_CPPFLAGS)
 MPI_TEST_LIBS = tests/librank.a $(SUPPORT_LIBS) $(MPI_LIBS)
 
 noinst_PROGRAMS += tests/functional/nccl_connection tests/functional/nccl_message_transfer tests/functional/ring
@@ -103,9 +100,9 @@ tests_functional_nccl_message_transfer_LDADD = $(MPI_TEST_LIBS)
 tests_functional_ring_SOURCES = tests/functional/ring.cpp
 tests_functional_ring_LDADD = $(MPI_TEST_LIBS)
 
-check_PROGRAMS += tests/functional/faulty_plugin.so
-tests_functional_faulty_plugin_so_SOURCES = tests/functional/faulty_plugin.cpp
-tests_functional_faulty_plugin_so_LDFLAGS = -shared
-tests_functional_faulty_plugin_so_LDADD = -ldl
+check_LTLIBRARIES += tests/functional/faulty_plugin.la
+tests_functional_faulty_plugin_la_SOURCES = tests/functional/faulty_plugin.cpp
+tests_functional_faulty_plugin_la_LDFLAGS = -module $(MODULE_FLAGS) -rpath $(libdir)
+tests_functional_faulty_plugin_la_LIBADD = -ldl
 endif
 endif

@@ -34,7 +34,7 @@ fi
 
 # The library is linked as a build on that release would link it.
 needs_no_later_release() {
-  c++ -shared -o "$linked" -Wl,--whole-archive src/libofi.a -Wl,--no-whole-archive src/libcore.a \
+  c++ -shared -o "$linked" -Wl,--whole-archive src/.libs/libofi.a -Wl,--no-whole-archive src/.libs/libcore.a \
     "$RAILYARD_OTHER_LIBFABRIC/libfabric.so.1" &&
     [ "$(readelf -V "$linked" | grep -o 'FABRIC_[0-9.]*' | sort -V | tail -n 1)" = FABRIC_1.3 ]
 }

@@ -10,9 +10,9 @@ tests_gpu_collectives_SOURCES = \
   tests/gpu/gpu_rank.cpp tests/gpu/gpu_rank.hpp \
   tests/gpu/nccl_copy.cpp tests/gpu/nccl_copy.hpp \
   tests/gpu/restarts.cpp tests/gpu/restarts.hpp
-tests_gpu_collectives_CPPFLAGS = $(AM_CPPFLAGS) $(NCCL_CPPFLAGS)
+tests/gpu/%.o: private AM_CPPFLAGS += $(NCCL_CPPFLAGS)
 tests_gpu_collectives_LDFLAGS = -rdynamic
-tests_gpu_collectives_LDADD = src/libcore.a $(CUDA_LIBS) -ldl
+tests_gpu_collectives_LDADD = src/libcore.la $(CUDA_LIBS) -ldl
 endif
 endif
 endif

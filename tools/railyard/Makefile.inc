@@ -44,11 +44,11 @@ railyard_SOURCES = \
   tools/railyard/watch/snapshot.cpp tools/railyard/watch/snapshot.hpp \
   tools/railyard/watch/text.cpp \
   tools/railyard/watch/watch.cpp tools/railyard/watch/watch.hpp
-railyard_LDADD = tools/railyard/libfit.a src/libcore.a $(SODIUM_LIBS) -ldl
+railyard_LDADD = tools/railyard/libfit.a src/libcore.la $(SODIUM_LIBS) -ldl
 
 # All that needs libfabric or hwloc: see common/probe.hpp.
-execplugin_PROGRAMS += railyard-probe.so
-railyard_probe_so_SOURCES = \
+execplugin_LTLIBRARIES += railyard-probe.la
+railyard_probe_la_SOURCES = \
   src/plugin/declining.cpp src/plugin/discovery.cpp src/plugin/nccl_settings.cpp src/plugin/tuning.cpp \
   tools/railyard/module.cpp \
   tools/railyard/bench/write_test.cpp tools/railyard/bench/write_test.hpp \
@@ -57,8 +57,8 @@ railyard_probe_so_SOURCES = \
   tools/railyard/probe/raw_endpoint.cpp tools/railyard/probe/raw_endpoint.hpp \
   tools/railyard/selftest/assumptions.cpp tools/railyard/selftest/assumptions.hpp \
   tools/railyard/topo/layout.cpp tools/railyard/topo/layout.hpp
-railyard_probe_so_LDFLAGS = -shared
-railyard_probe_so_LDADD = src/libofi.a src/libcore.a $(LIBFABRIC_LIBS) $(HWLOC_LIBS) -ldl
+railyard_probe_la_LDFLAGS = -module $(MODULE_FLAGS)
+railyard_probe_la_LIBADD = src/libofi.la src/libcore.la $(LIBFABRIC_LIBS) $(HWLOC_LIBS) -ldl
 endif
 
 check_PROGRAMS += tests/functional/talker

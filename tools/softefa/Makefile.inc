@@ -19,29 +19,29 @@ softefa_SOURCES = \
   tools/softefa/device/wire.cpp tools/softefa/device/wire.hpp \
   tools/softefa/interface.hpp \
   tools/softefa/socket.hpp
-softefa_LDADD = src/libcore.a $(HWLOC_LIBS) -ldl
+softefa_LDADD = src/libcore.la $(HWLOC_LIBS) -ldl
 
 # It is loaded into programs such as mpirun, which have no sanitizer's runtime.
 execsoftefadir = $(pkglibdir)
-execsoftefa_PROGRAMS = libsoftefa.so
-libsoftefa_so_SOURCES = \
+execsoftefa_LTLIBRARIES = libsoftefa.la
+libsoftefa_la_SOURCES = \
   tools/softefa/client.cpp \
   tools/softefa/preload/files.cpp \
   tools/softefa/preload/gpu_sharing.cpp \
   tools/softefa/preload/netlink.cpp \
   tools/softefa/preload/preload.hpp \
   tools/softefa/preload/uverbs.cpp
-libsoftefa_so_CXXFLAGS = $(AM_CXXFLAGS) -fno-sanitize=all -fvisibility=default
-libsoftefa_so_LDFLAGS = -shared -Wl,-soname,libsoftefa.so \
+libsoftefa_la_CXXFLAGS = $(AM_CXXFLAGS) -fno-sanitize=all -fvisibility=default
+libsoftefa_la_LDFLAGS = -module $(MODULE_FLAGS) -Wc,-fno-sanitize=all \
   -Wl,--version-script,$(srcdir)/tools/softefa/preload/exports.map
-libsoftefa_so_LDADD = -ldl
+libsoftefa_la_LIBADD = -ldl
 
 # Its file name does not start with "lib", or ldconfig would offer it to every program as CUDA's driver.
-execsoftefa_PROGRAMS += softefa-gpu.so
-softefa_gpu_so_SOURCES = tools/softefa/gpu/driver.cpp tools/softefa/gpu/fabric_shim.cpp
-softefa_gpu_so_CXXFLAGS = $(libsoftefa_so_CXXFLAGS)
-softefa_gpu_so_LDFLAGS = -shared -Wl,-soname,libcuda.so.1
-softefa_gpu_so_LDADD = -ldl
+execsoftefa_LTLIBRARIES += softefa-gpu.la
+softefa_gpu_la_SOURCES = tools/softefa/gpu/driver.cpp tools/softefa/gpu/fabric_shim.cpp
+softefa_gpu_la_CXXFLAGS = $(libsoftefa_la_CXXFLAGS)
+softefa_gpu_la_LDFLAGS = -module $(MODULE_FLAGS) -Wc,-fno-sanitize=all -Wl,-soname,libcuda.so.1
+softefa_gpu_la_LIBADD = -ldl
 
 if HAVE_GTEST
 check_PROGRAMS += tests/softefa/device_tests
