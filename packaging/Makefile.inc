@@ -70,4 +70,6 @@ packaging_libhwloc_a_AR = $(OBJCOPY) \
 
 TESTS += tests/functional/packages.sh
 EXTRA_DIST += packaging/pack.sh tests/functional/packages.sh
+clean-local:
+	rm -rf packaging/build
 MOSTLYCLEANFILES = packaging/libhwloc.a railyard_*.deb railyard-*-linux-*.tar.gz

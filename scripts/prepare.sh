@@ -18,7 +18,7 @@ shift
 
 # shellcheck disable=SC2086
 "$top/scripts/packages.sh" $packages
-[ -x "$top/configure" ] && [ -e "$top/build-aux/ltmain.sh" ] || "$top/autogen.sh"
+if [ ! -x "$top/configure" ] || [ ! -e "$top/build-aux/tap-driver.sh" ]; then "$top/autogen.sh"; fi
 mkdir -p "$folder"
 cd "$folder"
 if [ -f Makefile ]; then
@@ -26,5 +26,7 @@ if [ -f Makefile ]; then
   # make does not see that options have changed.
   [ "$*" = "$(cat options 2>/dev/null)" ] || make -s clean >/dev/null
 fi
-"$top/configure" --quiet "$@"
+# ccache does not cache a file that uses a precompiled header.
+case $* in *ccache*) precompiled=no ;; *) precompiled=yes ;; esac
+"$top/configure" --quiet --enable-precompiled-headers=$precompiled CXXFLAGS="${CXXFLAGS:--O2 -g1}" "$@"
 printf '%s\n' "$*" >options

@@ -4,8 +4,8 @@
 # docs/contributing.md says what each part shows.
 set -u
 top=$(cd "$(dirname "$0")/.." && pwd)
-# shellcheck source=tests/support/tally.sh
-. "$top/tests/support/tally.sh"
+# shellcheck source=tests/support/tap.sh
+. "$top/tests/support/tap.sh"
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 source=$work/source
@@ -41,13 +41,13 @@ allows_64_kib_pages() {
 arm() {
   "$top/scripts/packages.sh" g++-aarch64-linux-gnu qemu-user || exit
   debian_root arm64 --arch=arm64 --variant=extract \
-    --include=libc6-dev,libfabric-dev,libhwloc-dev,libibverbs-dev,libgmock-dev,libcli11-dev,libtomlplusplus-dev,nlohmann-json3-dev,libsodium-dev
+    --include=libc6-dev,libfabric-dev,libhwloc-dev,libibverbs-dev,libgmock-dev,libcli11-dev,libtomlplusplus-dev,nlohmann-json3-dev,libsodium-dev,libfmt-dev
   root=$work/arm64
-  configure arm --host=aarch64-linux-gnu --without-mpi CXX="$source/.ci/unify all aarch64-linux-gnu-g++ --sysroot=$root" CXXFLAGS=-O1
+  configure arm --host=aarch64-linux-gnu --without-mpi CXX="aarch64-linux-gnu-g++ --sysroot=$root" CXXFLAGS=-O1
   check "aarch64: everything builds" make -s "$jobs" check-programs
   check "aarch64: the tarball builds" make -s tarball
   check "aarch64: the libraries load with 64 KiB pages" allows_64_kib_pages
-  add_tally env RAILYARD_SEEDS=20 qemu-aarch64 -L "$root" tests/unit/unit_tests --gtest_brief=1
+  subtests env RAILYARD_SEEDS=20 qemu-aarch64 -L "$root" tests/unit/unit_tests --gtest_brief=1
 }
 
 # inside ROOT SCRIPT: as a user who may use sudo. Its mounts and processes end with it.

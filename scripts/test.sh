@@ -1,8 +1,10 @@
 #!/bin/sh
-# Builds everything and runs all tests. The last line is their tally.
-#   scripts/test.sh [FOLDER [OPTIONS OF CONFIGURE]]     FOLDER is build unless given.
+# Builds everything and runs the quick tier of tests, or with --long all of them. The last line is their tally.
+#   scripts/test.sh [--long] [FOLDER [OPTIONS OF CONFIGURE]]     FOLDER is build unless given.
+# With SUITES set to some test scripts, it builds nothing and runs only those.
 set -eu
 cd "$(dirname "$0")/.."
+[ "${1-}" != --long ] || { export RAILYARD_TIER=long && shift; }
 [ $# -gt 0 ] || set -- build
 scripts/prepare.sh "$@"
 folder=$1
@@ -19,21 +21,17 @@ libfabric() {
 export RAILYARD_OTHER_LIBFABRIC="${RAILYARD_OTHER_LIBFABRIC:-$(libfabric 2.6.0)}"
 export RAILYARD_OLD_EFA_LIBFABRIC="${RAILYARD_OLD_EFA_LIBFABRIC:-$(libfabric 1.22.0)}"
 
+# A build that fails leaves no result, which counts as a failure.
+mkdir -p "$folder/tests"
+find "$folder/tests" \( -name '*.log' -o -name '*.trs' \) -delete
 status=0
-find "$folder/tests" -name '*.log' -delete 2>/dev/null || true
-make -s -C "$folder" -j"$(nproc)" check VERBOSE=1 || status=1
-find "$folder/tests" -name '*.log' -exec grep -h '^SKIPPED' {} +  || true
-passed=0 failed=0 skipped=0
-while read -r log; do
-  [ -n "$log" ] || { echo "FAILED: no suite ran" && failed=1 && break; }
-  IFS=' ,' read -r more_passed _ more_failed _ more_skipped _ <<END
-$({ echo 0 passed, 0 failed, 0 skipped && grep -aE '^[0-9]+ passed, [0-9]+ failed, [0-9]+ skipped$' "$log"; } | tail -n 1)
-END
-  [ $((more_passed + more_failed + more_skipped)) -gt 0 ] || { echo "FAILED: $log ran no test" && more_failed=1; }
-  passed=$((passed + more_passed)) failed=$((failed + more_failed)) skipped=$((skipped + more_skipped))
-done <<END
-$(find "$folder/tests" -name '*.log')
-END
-[ $failed -gt 0 ] || failed=$status
-echo "$passed passed, $failed failed, $skipped skipped"
-[ "$failed" -eq 0 ]
+# Tests spend part of their time waiting, so one more runs than there are processors.
+jobs=-j$(($(nproc) + 1))
+if [ -n "${SUITES-}" ]; then
+  # shellcheck disable=SC2046,SC2086
+  make -s -C "$folder" "$jobs" $(printf '%s.log ' $SUITES) || status=1
+else
+  make -s -C "$folder" -j"$(nproc)" check-programs && make -s -C "$folder" "$jobs" check || status=1
+fi
+scripts/tally.sh "$folder/tests"
+exit $status

@@ -23,7 +23,6 @@ tests_libsim_a_SOURCES = \
   tests/sim/pair.cpp tests/sim/pair.hpp
 
 check_PROGRAMS += tests/unit/unit_tests
-TESTS += tests/unit/unit_tests
 tests_unit_unit_tests_SOURCES = \
   tools/softefa/device/model.cpp \
   tests/unit/counters_test.cpp \
@@ -77,12 +76,14 @@ tests_functional_fake_profiler_la_LDFLAGS = -module $(MODULE_FLAGS) -rpath $(lib
 # Each says so, and counts as skipped, if what it needs was not built.
 SHELL_TESTS = tests/functional/efa.sh tests/functional/failover.sh tests/functional/plugin.sh tests/functional/mpi.sh \
   tests/functional/install.sh tests/functional/instructions.sh tests/functional/nvtx.sh tests/functional/tools.sh tests/functional/tune.sh \
-  tests/functional/nccl_settings.sh tests/functional/startup.sh tests/fuzz/run.sh tests/model/run.sh tests/support/runners.sh
+  tests/functional/nccl_settings.sh tests/functional/startup.sh tests/fuzz/run.sh tests/model/run.sh \
+  tests/support/runners.sh tests/unit/run.sh tests/functional/threads.sh
 TESTS += $(SHELL_TESTS)
-EXTRA_DIST += $(SHELL_TESTS) tests/functional/fake_all_reduce_perf tests/support/lsan.supp tests/support/setup.sh tests/support/tally.sh
+EXTRA_DIST += $(SHELL_TESTS) tests/functional/fake_all_reduce_perf tests/support/lsan.supp tests/support/setup.sh tests/support/tap.sh
 CLEANFILES += tests/functional/selftest.json
 FUZZ_TARGETS = tests/fuzz/handle_fuzz.cpp tests/fuzz/packet_fuzz.cpp
 EXTRA_DIST += $(FUZZ_TARGETS) tests/model/recovery.pml
+LOG_DRIVER = env AM_TAP_AWK='$(AWK)' $(SHELL) $(top_srcdir)/build-aux/tap-driver.sh
 AM_TESTS_ENVIRONMENT = export MPIRUN='$(MPIRUN)' MAKE='$(MAKE)' SANITIZERS='$(SANITIZERS)';
 
 if HAVE_MPI

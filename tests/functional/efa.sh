@@ -5,8 +5,8 @@
 programs=tests/functional
 unset FI_PROVIDER OFI_NCCL_DEVICES
 
-if [ -n "$no_other" ] || [ ! -x softefa ] || [ ! -x $programs/ring ] || [ ! -x $programs/plugin_tests ]; then
-  skip "${no_other:-they were not built: install libibverbs-dev, Open MPI and GoogleTest}" "all tests on the efa provider"
+if [ -n "$no_other" ] || [ ! -x softefa ] || [ ! -x $programs/plugin_tests ]; then
+  skip "${no_other:-they were not built: install libibverbs-dev and GoogleTest}" "all tests on the efa provider"
   finish
 fi
 
@@ -29,13 +29,19 @@ all_programs() {
 general='Efa.*:Misuse.ASend*:Misuse.AHandle*:Misuse.AMal*:Misuse.Bad*:Lifecycle.K*:Lifecycle.Fin*:Lifecycle.E*:Lifecycle.Se*'
 general="$general:Forks.*:Lifecycle.AF*:Resources.TheD*:Resources.AFur*:Resources.ABurst*:Resources.AFailureToOpen*:Resources.StayFlatOverInit*"
 with_peers='Peers.*:Aborts.*-Peers.ThatExited*' # That one expects an IP address.
-add_tally on_softefa p5en $programs/plugin_tests --gtest_filter="EfaDirect.*:EfaAborts.*:$general"
+subtests on_softefa p5en $programs/plugin_tests --gtest_filter="EfaDirect.*:EfaAborts.*:$general"
 each_on_softefa "$with_peers" p5en
+subtests on_softefa --gpu p5 $programs/plugin_tests --gtest_filter='Gpu.*:EfaGpuAborts.*'
+# With few engines, those that end share them with those that go on.
+subtests on_softefa --gpu p5 OFI_NCCL_ENGINES_PER_DEVICE=2 $programs/plugin_tests --gtest_filter='Restarts.*'
+[ -z "$SANITIZERS" ] || end_of_quick_tier
+
+if [ ! -x $programs/ring ]; then
+  skip "they were not built: install Open MPI and CLI11" "the MPI programs on the efa provider"
+  finish
+fi
 all_programs "" "efa, in no order, writes emulated.*NCCL_PROTO=\^LL,LL128" "$new" p4d
 all_programs "" "efa-direct without unsolicited writes, in 128-byte order.*device 7: [^,]*, 4 rails" "$new" p5
-add_tally on_softefa --gpu p5 $programs/plugin_tests --gtest_filter='Gpu.*:EfaGpuAborts.*'
-# With few engines, those that end share them with those that go on.
-add_tally on_softefa --gpu p5 OFI_NCCL_ENGINES_PER_DEVICE=2 $programs/plugin_tests --gtest_filter='Restarts.*'
 [ -z "$SANITIZERS" ] || finish
 
 on_gpu="GPUDirect RDMA works by dmabuf and by address.*passed"
@@ -47,30 +53,10 @@ check "ring on GPU memory whose writes lag" passes_with "$on_gpu" on_softefa --g
 check "a libfabric without CUDA is named" fails_with "railyard: cannot start: no GPUDirect RDMA.*must be built with CUDA" \
   on_softefa --gpu p4d $(mpi 2 nccl_connection)
 
-all_programs "" "efa-direct with unsolicited writes, in 128-byte order.*device 7: [^,]*, 2 rails" "$new" p5en
-all_programs "" "efa-direct with unsolicited writes.*device 7: [^,]*, 1 rail" "$new" --seed=2 p6-b200
-all_programs "" "efa-direct without" "$new" p5en FI_EFA_USE_UNSOLICITED_WRITE_RECV=0
-all_programs "" "efa, in 128-byte order" "$new" p5en OFI_NCCL_EFA_FABRIC=efa
-all_programs "" "efa, in no order, writes emulated" "$new" g5
-all_programs "$no_old" "efa, in no order, writes emulated" "$old" p4d
-all_programs "$no_old" "efa, in 128-byte order" "$old" p6-b200
-# The system's is 1.17 on Debian 12, the oldest that we support. It uses no RDMA write.
-no_system=$(grep -qs efadv_query_device "$(ldd "$NCCL_NET_PLUGIN" | awk '/libfabric/ { print $3 }')" ||
-  echo "the system's libfabric has no efa provider")
-all_programs "$no_system" "efa" "" p4d
-all_programs "$no_system" "efa" "" p5en
-add_tally on_softefa p5 $programs/plugin_tests --gtest_filter='Efa.*:EfaDirect.*'
-add_tally on_softefa p4d $programs/plugin_tests --gtest_filter="EfaFabric.*:EfaAborts.Dereg*:EfaAborts.ASender*:$general"
-each_on_softefa "$with_peers" p4d
-if [ -z "$no_old" ]; then
-  add_tally on_softefa_with "$old" p4d $programs/plugin_tests --gtest_filter='EfaFabric.Finalize*:Forks.AChild*'
-else
-  skip "$no_old" "closing beside a silent NIC on libfabric 1.22"
-fi
+# What only the fabric with emulated writes has.
+subtests on_softefa p4d $programs/plugin_tests --gtest_filter='EfaFabric.*:EfaAborts.Dereg*:EfaAborts.ASender*'
 
 transfer=$programs/nccl_message_transfer
-check "1 GiB goes as one write" passes_with passed \
-  on_softefa --fast p6-b200 OFI_NCCL_DEVICES=rdmap67s0 "$MPIRUN" -n 2 $transfer --quick --largest
 check "the NIC sees control packets in the low-latency class, and no write" passes_with \
   "sends \([1-9][0-9]* low-latency, [0-9]+ inline\), [1-9][0-9]* writes \(0 low-latency" \
   on_softefa --counters p5 OFI_NCCL_DEVICES=rdmap67s0 "$MPIRUN" -n 2 $transfer --quick
@@ -90,4 +76,28 @@ check "a machine that hwloc cannot read runs, and is told the cost" passes_with 
   on_softefa p5 "$MPIRUN" -n 2 env HWLOC_COMPONENTS=stop $programs/nccl_connection --quick
 check "a container with few NICs runs, and is told the cost" passes_with "only 3 of the 32.*7 of 8 GPUs.*3 rails.*passed" \
   on_softefa p5 FI_EFA_IFACE=rdmap67s0,rdmap68s0,rdmap69s0 "$MPIRUN" -n 2 $programs/nccl_connection
+
+end_of_quick_tier
+all_programs "" "efa-direct with unsolicited writes, in 128-byte order.*device 7: [^,]*, 2 rails" "$new" p5en
+all_programs "" "efa-direct with unsolicited writes.*device 7: [^,]*, 1 rail" "$new" --seed=2 p6-b200
+all_programs "" "efa-direct without" "$new" p5en FI_EFA_USE_UNSOLICITED_WRITE_RECV=0
+all_programs "" "efa, in 128-byte order" "$new" p5en OFI_NCCL_EFA_FABRIC=efa
+all_programs "" "efa, in no order, writes emulated" "$new" g5
+all_programs "$no_old" "efa, in no order, writes emulated" "$old" p4d
+all_programs "$no_old" "efa, in 128-byte order" "$old" p6-b200
+# The system's is 1.17 on Debian 12, the oldest that we support. It uses no RDMA write.
+no_system=$(grep -qs efadv_query_device "$(ldd "$NCCL_NET_PLUGIN" | awk '/libfabric/ { print $3 }')" ||
+  echo "the system's libfabric has no efa provider")
+all_programs "$no_system" "efa" "" p4d
+all_programs "$no_system" "efa" "" p5en
+subtests on_softefa p5 $programs/plugin_tests --gtest_filter='Efa.*:EfaDirect.*'
+subtests on_softefa p4d $programs/plugin_tests --gtest_filter="$general"
+each_on_softefa "$with_peers" p4d
+if [ -z "$no_old" ]; then
+  subtests on_softefa_with "$old" p4d $programs/plugin_tests --gtest_filter='EfaFabric.Finalize*:Forks.AChild*'
+else
+  skip "$no_old" "closing beside a silent NIC on libfabric 1.22"
+fi
+check "1 GiB goes as one write" passes_with passed \
+  on_softefa --fast p6-b200 OFI_NCCL_DEVICES=rdmap67s0 "$MPIRUN" -n 2 $transfer --quick --largest
 finish

@@ -9,8 +9,9 @@ if [ -n "$no_other" ] || [ ! -x softefa ] || [ ! -x $tests ]; then
   finish
 fi
 
-add_tally on_softefa p5 $tests --gtest_filter='Failover.*:EfaFailover.*'
-add_tally on_softefa --gpu p5 $tests --gtest_filter='GpuFailover.*'
+subtests on_softefa p5 $tests --gtest_filter='Failover.*:EfaFailover.*'
+subtests on_softefa --gpu p5 $tests --gtest_filter='GpuFailover.*'
+[ -z "$SANITIZERS" ] || end_of_quick_tier
 selftest="./railyard selftest -o tests/functional/selftest.json"
 # shellcheck disable=SC2086
 check "the assumptions hold on softefa" passes_with "ok +A1.*ok +A2.*ok +A3.*ok +A4" on_softefa --gpu --fault=twice:all p5 $selftest
@@ -20,12 +21,14 @@ check "a NIC that breaks them is found out" fails_with "failure +A1.*failure +A2
   on_softefa --gpu --fault=lag:all --fault=ghost:all p5en $selftest
 
 if on_two_hosts true; then
-  add_tally on_two_hosts LD_LIBRARY_PATH="$RAILYARD_OTHER_LIBFABRIC" $tests --gtest_filter='Failover.*:TcpFailover.*'
-  add_tally on_two_hosts $tests --gtest_filter='Failover.RailsAreCut*'
+  subtests on_two_hosts LD_LIBRARY_PATH="$RAILYARD_OTHER_LIBFABRIC" $tests --gtest_filter='Failover.*:TcpFailover.*'
+  if is_long_tier; then subtests on_two_hosts $tests --gtest_filter='Failover.RailsAreCut*'; fi
 else
   skip "network namespaces cannot be made: allow unprivileged user namespaces, or run as root" "failover on tcp"
 fi
+
+end_of_quick_tier
 general='Peers.*:Aborts.*:Resources.TheD*-Peers.ThatExited*'
 each_on_softefa "EfaAborts.*:$general" p5en OFI_NCCL_FAILOVER=1
-add_tally on_other_libfabric OFI_NCCL_FAILOVER=1 OFI_NCCL_DEVICES=lo+lo $tests --gtest_filter="$general"
+subtests on_other_libfabric OFI_NCCL_FAILOVER=1 OFI_NCCL_DEVICES=lo+lo $tests --gtest_filter="$general"
 finish

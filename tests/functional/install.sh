@@ -19,7 +19,7 @@ keeps_the_builders_flags() {
   top=$(sed -n 's/^srcdir = //p' Makefile)
   changed=$(printf ' -W %s' "$top"/src/*/*.cpp "$top"/tools/railyard/*.cpp "$top"/tools/railyard/*/*.cpp)
   # shellcheck disable=SC2086
-  commands=$("$MAKE" -n V=1 $changed railyard railyard-probe.so libnccl-net-railyard.so) &&
+  commands=$("$MAKE" -n V=1 $changed railyard railyard-probe.la libnccl-net-railyard.la) &&
     echo "$commands" | grep -q -- '-o tools/railyard/main.o' && ! echo "$commands" | grep -- ' -O0'
 }
 
@@ -54,7 +54,7 @@ transfers() {
 check_unless "$([ -x tests/functional/ring ] || echo "it was not built: install Open MPI")" \
   "nccl_message_transfer passes where it is installed" transfers
 check "docs/settings.md is current (make settings-page)" settings_page_is_current
-add_tally "$top/tests/gpu/run.sh" check "$prefix" "$PWD"
+subtests "$top/tests/gpu/run.sh" check "$prefix" "$PWD"
 make_there uninstall
 check "it uninstalls all that is its own" [ "$(find "$root" ! -type d)" = "$prefix/lib/libnccl-net-ofi.so" ]
 finish

@@ -28,18 +28,6 @@ all_programs on_loopback lo
 all_programs on_other_libfabric lo+lo+lo
 [ -z "$SANITIZERS" ] || finish
 
-all_programs on_loopback lo+lo+lo
-all_programs on_other_libfabric lo
-mpi_test on_loopback lo,lo+lo 4 ring --abi 8
-mpi_test on_other_libfabric lo+lo 2 nccl_message_transfer --quick --largest
-
-# sockets moves data on a thread of its own, and shm and ofi_rxd only when they are polled.
-for provider in sockets:lo shm:shm "udp;ofi_rxd:lo"; do
-  check_unless "$no_other" "nccl_connection on ${provider%:*}" passes_with "provider ${provider%:*}.*nccl_connection: passed" \
-    on_other_libfabric FI_PROVIDER="${provider%:*}" OFI_NCCL_DEVICES="${provider#*:}" FI_SOCKETS_IFACE=lo FI_UDP_IFACE=lo \
-    "$MPIRUN" -n 2 $programs/nccl_connection --quick
-done
-
 # with_faults FAULTS PROGRAM
 with_faults() {
   on_loopback RAILYARD_FAULTS="$1" RAILYARD_WRAPPED="$NCCL_NET_PLUGIN" NCCL_NET_PLUGIN="$PWD/$programs/faulty_plugin.so" \
@@ -55,4 +43,17 @@ for program in nccl_message_transfer nccl_connection ring; do
 done
 check "a wrong byte is noticed" fails_with "wrong byte" with_faults corrupt nccl_message_transfer
 check "a wrong size is noticed" fails_with "wrong size|bytes as" with_faults miscount nccl_message_transfer
+
+end_of_quick_tier
+all_programs on_loopback lo+lo+lo
+all_programs on_other_libfabric lo
+mpi_test on_loopback lo,lo+lo 4 ring --abi 8
+mpi_test on_other_libfabric lo+lo 2 nccl_message_transfer --quick --largest
+
+# sockets moves data on a thread of its own, and shm and ofi_rxd only when they are polled.
+for provider in sockets:lo shm:shm "udp;ofi_rxd:lo"; do
+  check_unless "$no_other" "nccl_connection on ${provider%:*}" passes_with "provider ${provider%:*}.*nccl_connection: passed" \
+    on_other_libfabric FI_PROVIDER="${provider%:*}" OFI_NCCL_DEVICES="${provider#*:}" FI_SOCKETS_IFACE=lo FI_UDP_IFACE=lo \
+    "$MPIRUN" -n 2 $programs/nccl_connection --quick
+done
 finish

@@ -12,8 +12,8 @@ if [ -n "$no_other" ] || [ ! -x softefa ] || [ ! -x $programs/ring ] || [ ! -x $
   finish
 fi
 
-add_tally on_softefa p4d $programs/plugin_tests --gtest_filter='EfaSettings.*:EfaUnordered.*'
-add_tally on_softefa p5en $programs/plugin_tests --gtest_filter='EfaSettings.*'
+subtests on_softefa p4d $programs/plugin_tests --gtest_filter='EfaSettings.*:EfaUnordered.*'
+subtests on_softefa p5en $programs/plugin_tests --gtest_filter='EfaSettings.*'
 [ -z "$SANITIZERS" ] || finish
 
 # starts_with PATTERN DMI_NAME [NAME=VALUE...]: on NICs of p5en's kind, which do not announce their order.

@@ -2,6 +2,7 @@
 # The Debian package and the relocatable tarball, each installed outside the checkout and beside another plugin.
 # shellcheck source=tests/support/setup.sh
 . "${srcdir-}/tests/support/setup.sh"
+long_tier_only "the packages"
 skip_if_sanitized "the packages"
 if [ ! -x tests/functional/ring ] || [ ! -x softefa ] || ! command -v dpkg-shlibdeps >/dev/null; then
   skip "install dpkg-dev, libibverbs-dev, Open MPI and CLI11" "the packages"
@@ -9,9 +10,17 @@ if [ ! -x tests/functional/ring ] || [ ! -x softefa ] || ! command -v dpkg-shlib
 fi
 build=$PWD work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
-rm -f railyard_*.deb railyard-*-linux-*.tar.gz
-check "both are built" passes_with 'Made.*\.deb.*Made.*\.tar\.gz' sh -c "$MAKE -s deb && $MAKE -s tarball"
-mv railyard_*.deb "$work/railyard.deb" && mv railyard-*-linux-*.tar.gz "$work/railyard.tar.gz" && cd "$work" || exit
+
+# Making a package links the programs anew, so it gets a build folder that no other test uses. With no precompiled header,
+# that build also shows an #include that is missing.
+packages() (
+  options=$(./config.status --config)
+  mkdir -p packaging/build && cd packaging/build &&
+    eval "\"\$top/configure\" --quiet $options --disable-precompiled-headers" && "$MAKE" -s deb && "$MAKE" -s tarball
+)
+check "both are built" passes_with 'Made.*\.deb.*Made.*\.tar\.gz' packages
+mv packaging/build/railyard_*.deb "$work/railyard.deb" && mv packaging/build/railyard-*.tar.gz "$work/railyard.tar.gz" &&
+  cd "$work" || exit
 unset NCCL_NET_PLUGIN
 
 # A package with the files of aws-ofi-nccl's, whose libraries are empty.

@@ -4,12 +4,12 @@
 . "${srcdir-}/tests/support/setup.sh"
 tests=tests/functional/plugin_tests
 general='-Efa*:Gpu.*:*Failover.*'
-# Under a sanitizer restarts are slow on tcp, so they are left to efa.sh.
-[ -z "$SANITIZERS" ] || general="$general:Restarts.*"
+# Restarts are slow on tcp, and efa.sh has them too.
+is_long_tier && [ -z "$SANITIZERS" ] || general="$general:Restarts.*"
 
 # The first column of the tables of messages, against the source with its strings joined.
 quotes_only_real_messages() {
-  source=$(cat "$top"/src/*/*.?pp | tr '\n' ' ' | sed 's/" *"//g')
+  source=$(find "$top/src" -name '*.?pp' -exec cat {} + | tr '\n' ' ' | sed 's/" *"//g')
   # shellcheck disable=SC2016
   quoted=$(sed -n '/^## By message/,$s/^| \(`[^|]*\)|.*/\1/p' "$top/docs/troubleshooting.md" |
     grep -o '`[^`]*`' | tr -d '`' | sed 's/ \.\.\. /\n/g')
@@ -23,14 +23,14 @@ if [ ! -x $tests ]; then
   skip "it was not built: install GoogleTest" plugin_tests
   finish
 fi
-# Under a sanitizer there is time for one layout, and it is the one with the most threads.
-if [ -z "$SANITIZERS" ] || [ -n "$no_other" ]; then add_tally on_loopback $tests --gtest_filter="$general"; fi
+# The layout with the most threads comes first.
 if [ -n "$no_other" ]; then
   skip "$no_other" "plugin_tests on another libfabric"
 else
-  [ -n "$SANITIZERS" ] || add_tally on_other_libfabric OFI_NCCL_TCP_THREAD_MIN_CPUS=0 $tests --gtest_filter="$general"
-  add_tally on_other_libfabric OFI_NCCL_TCP_THREAD_MIN_CPUS=1 OFI_NCCL_DEVICES=lo+lo $tests --gtest_filter="$general"
+  subtests on_other_libfabric OFI_NCCL_TCP_THREAD_MIN_CPUS=1 OFI_NCCL_DEVICES=lo+lo $tests --gtest_filter="$general"
+  if is_long_tier; then subtests on_other_libfabric OFI_NCCL_TCP_THREAD_MIN_CPUS=0 $tests --gtest_filter="$general"; fi
 fi
+if is_long_tier || [ -n "$no_other" ]; then subtests on_loopback $tests --gtest_filter="$general"; fi
 
 # The library is linked as a build on that release would link it.
 needs_no_later_release() {

@@ -1,12 +1,13 @@
 #!/bin/sh
 # Builds the libFuzzer targets with clang, under ASan and UBSan, and runs each.
-#   tests/fuzz/run.sh [SECONDS [OPTIMISATION]]     3 s at -O0 unless given. An input that fails is saved in this folder.
+#   tests/fuzz/run.sh [SECONDS [OPTIMISATION]]     30 s at -O1 unless given. An input that fails is saved in this folder.
 set -u
 top=$(cd "$(dirname "$0")/../.." && pwd)
-# shellcheck source=tests/support/tally.sh
-. "$top/tests/support/tally.sh"
+# shellcheck source=tests/support/tap.sh
+. "$top/tests/support/tap.sh"
+[ $# -gt 0 ] || long_tier_only "the fuzzers"
 skip_if_sanitized "the fuzzers"
-seconds=${1:-3} optimisation=${2:--O0}
+seconds=${1:-30} optimisation=${2:--O1}
 if ! command -v clang++ >/dev/null; then
   skip "install clang and libclang-rt-dev" "the fuzzers"
   finish

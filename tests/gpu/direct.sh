@@ -16,7 +16,7 @@ shift $(($# < 4 ? $# : 4))
 plugin() {
   unset NCCL_DEBUG
   # libfabric would otherwise turn an address into a dmabuf by itself.
-  add_tally on p5 FI_HMEM_CUDA_USE_DMABUF=0 "$programs/functional/plugin_tests" --gtest_filter='Gpu.*'
+  subtests on p5 FI_HMEM_CUDA_USE_DMABUF=0 "$programs/functional/plugin_tests" --gtest_filter='Gpu.*'
   for way in "p5 --gpu" "p5en --dmabuf" "p4d --gpu"; do
     for job in "2 nccl_message_transfer" "3 ring"; do
       check "${job#* } $way" passes_with "GPUDirect RDMA works.*: passed" \

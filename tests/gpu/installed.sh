@@ -1,7 +1,7 @@
 # shellcheck shell=sh disable=SC2154
 # For the scripts that test an installed plugin. They set $top and $prefix.
-# shellcheck source=tests/support/tally.sh
-. "$top/tests/support/tally.sh"
+# shellcheck source=tests/support/tap.sh
+. "$top/tests/support/tap.sh"
 
 # NCCL_NET makes it an error, not a fallback, if the plugin does not start.
 export LD_LIBRARY_PATH="$prefix/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}" NCCL_NET_PLUGIN=railyard NCCL_NET=Libfabric

@@ -18,10 +18,9 @@ matrix=$(printf '%-10s' NCCL $platforms)
 for library; do
   cells='' release='?'
   for platform in $platforms; do
-    failed_before=$failed
     check "$library as $platform" directly "all-to-all: right" "$platform" "$programs/gpu/collectives" \
       --processes --nccl "$library" --ranks "${RANKS:-2}" --up-to "${UP_TO:-32m}" >&2
-    cells="$cells $([ "$failed" = "$failed_before" ] && echo ok || echo FAILED)"
+    cells="$cells $([ "$tap_result" = ok ] && echo ok || echo FAILED)"
     release=$(printf '%s\n' "$output" | sed -n 's/^NCCL \([0-9.]*\)$/\1/p' | grep . || echo "$release")
   done
   # shellcheck disable=SC2086

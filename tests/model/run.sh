@@ -3,8 +3,8 @@
 #   tests/model/run.sh [PEERS MESSAGES FAULTS]     With no size, two small ones and the variants.
 set -u
 here=$(cd "$(dirname "$0")" && pwd)
-# shellcheck source=tests/support/tally.sh
-. "$here/../support/tally.sh"
+# shellcheck source=tests/support/tap.sh
+. "$here/../support/tap.sh"
 skip_if_sanitized "the model of recovery"
 if ! command -v spin >/dev/null; then
   skip "install spin" "the model of recovery"

@@ -16,13 +16,13 @@ device() { LD_LIBRARY_PATH=$RAILYARD_OTHER_LIBFABRIC ./softefa "$@"; }
 if [ -n "$no_other" ]; then
   skip "$no_other" "the device's rules and faults"
 else
-  add_tally device p6-b200 $tests
+  subtests device p6-b200 $tests
   check "a fault from the command line strikes" fails_with "Device.MovesBytesByEachVerb" \
     device --fault dead:1 p6-b200 timeout 2 $tests --gtest_filter=Device.Moves*
   check "a fault can kill a process" passes_with "status 137" device --fault silent:all p6-b200 sh -c \
     "./softefa fault kill:0@1 && $tests --gtest_filter=Device.Moves*; echo status \$?"
 fi
-check_unless "$no_other" "several threads move every byte" passes_with "1 passed" \
+check_unless "$no_other" "several threads move every byte" passes_with "PASSED  \] 1 test" \
   on_softefa --fast --threads=2 p5 tests/functional/plugin_tests --gtest_filter='Peers.ThatAllSend*'
 check "a wrong fault is named" fails_with '"99" is not a NIC' ./softefa p5 ./softefa fault dead:99
 check "a wrong platform is named" fails_with '"p9" is not one of p3dn' ./softefa p9 true

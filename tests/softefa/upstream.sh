@@ -2,6 +2,7 @@
 # Other people's tests of EFA, as Debian and conda-forge package them, on softefa.
 # shellcheck source=tests/support/setup.sh
 . "${srcdir-}/tests/support/setup.sh"
+long_tier_only "upstream's tests on softefa"
 skip_if_sanitized "upstream's tests on softefa"
 if [ ! -x softefa ] || ! unshare -rn ip link set lo up 2>/dev/null; then
   skip "it was not built, or there are no network namespaces, or no ip" "upstream's tests on softefa"

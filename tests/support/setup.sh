@@ -2,8 +2,8 @@
 # For the scripts that `make check` runs from the build folder, with $srcdir set.
 set -u
 top=$(cd "${srcdir:?run this through make check}" && pwd)
-# shellcheck source=tests/support/tally.sh
-. "$top/tests/support/tally.sh"
+# shellcheck source=tests/support/tap.sh
+. "$top/tests/support/tap.sh"
 export NCCL_NET_PLUGIN="$PWD/libnccl-net-railyard.so"
 # With it a failed `init` returns on a host with EFA too.
 export NCCL_NET=Libfabric
@@ -43,7 +43,7 @@ each_on_softefa() {
   names=$(echo "$listed" | awk '/^[^ ]/ { suite = $1 } /^ / { print suite $1 }')
   [ -n "$names" ] || check "$1 matches no test" false
   shift
-  for name in $names; do add_tally on_softefa "$@" tests/functional/plugin_tests --gtest_filter="$name"; done
+  for name in $names; do subtests on_softefa "$@" tests/functional/plugin_tests --gtest_filter="$name"; done
 }
 
 # on_two_hosts [NAME=VALUE...] COMMAND...

@@ -1,4 +1,4 @@
-// The main of every GoogleTest program here. Its last line is the tally that scripts/test.sh adds up.
+// The main of every GoogleTest program here. It fails if no test runs, and with RAILYARD_TAP set it reports in TAP too.
 #include <fnmatch.h>
 #include <gmock/gmock.h>
 
@@ -44,19 +44,36 @@ int count_unmatched_patterns() {
          (checks_exclusions ? count_unmatched(filter.substr(dash + 1), false) : 0);
 }
 
+class TapPrinter : public testing::EmptyTestEventListener {
+  void OnTestEnd(const testing::TestInfo& test) override {
+    const testing::TestResult& result = *test.result();
+    std::printf("%s - %s.%s", result.Failed() ? "not ok" : "ok", test.test_suite_name(), test.name());
+    if (result.Skipped()) {
+      const std::string reason = result.GetTestPartResult(result.total_part_count() - 1).message();
+      std::printf(" # SKIP %s", reason.substr(0, reason.find('\n')).c_str());
+    }
+    std::printf("\n");
+    std::fflush(stdout);  // Or a process that the next test forks would print it again.
+    ++count_;
+  }
+
+  void OnTestProgramEnd(const testing::UnitTest& /*all*/) override { std::printf("1..%d\n", count_); }
+
+  int count_ = 0;
+};
+
 }  // namespace
 
 int main(int argc, char** argv) {
   GTEST_FLAG_SET(death_test_style, "threadsafe");
   testing::InitGoogleMock(&argc, argv);
+  if (std::getenv("RAILYARD_TAP") != nullptr) testing::UnitTest::GetInstance()->listeners().Append(new TapPrinter);
   const int status = RUN_ALL_TESTS();
-  if (GTEST_FLAG_GET(list_tests)) return count_unmatched_patterns() > 0 ? EXIT_FAILURE : status;
-  const testing::UnitTest& all = *testing::UnitTest::GetInstance();
-  int failed = all.failed_test_count() + count_unmatched_patterns();
-  if (failed == 0 && (all.test_to_run_count() == 0 || GTEST_FLAG_GET(repeat) == 0)) {
+  if (count_unmatched_patterns() > 0) return EXIT_FAILURE;
+  if (GTEST_FLAG_GET(list_tests)) return status;
+  if (testing::UnitTest::GetInstance()->test_to_run_count() == 0 || GTEST_FLAG_GET(repeat) == 0) {
     std::puts("FAILED: no test ran");
-    failed = 1;
+    return EXIT_FAILURE;
   }
-  std::printf("%d passed, %d failed, %d skipped\n", all.successful_test_count(), failed, all.skipped_test_count());
-  return failed > 0 ? EXIT_FAILURE : status;
+  return status;
 }

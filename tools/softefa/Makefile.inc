@@ -53,6 +53,7 @@ tests_softefa_device_tests_SOURCES = \
 tests_softefa_device_tests_LDADD = tests/libcheck.a $(SUPPORT_LIBS) $(GTEST_LIBS) $(VERBS_LIBS)
 endif
 endif
-AM_CPPFLAGS += $(VERBS_CPPFLAGS) -DSOFTEFA_BIN_DIR='"$(bindir)"' -DSOFTEFA_LIBRARY_DIR='"$(pkglibdir)"'
+tests/softefa/%.o tidy/%: private AM_CPPFLAGS += $(VERBS_CPPFLAGS)
+AM_CPPFLAGS += -DSOFTEFA_BIN_DIR='"$(bindir)"' -DSOFTEFA_LIBRARY_DIR='"$(pkglibdir)"'
 TESTS += tests/softefa/softefa.sh tests/softefa/upstream.sh
 EXTRA_DIST += tests/softefa/softefa.sh tests/softefa/upstream.sh tools/softefa/preload/exports.map

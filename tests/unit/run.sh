@@ -1,0 +1,13 @@
+#!/bin/sh
+# The unit tests, and the protocol in the simulator.
+# shellcheck source=tests/support/tap.sh
+. "${srcdir:?run this through make check}/tests/support/tap.sh"
+if [ ! -x tests/unit/unit_tests ]; then
+  skip "they were not built: install GoogleTest" "the unit tests"
+elif [ "${SANITIZERS-}" = thread ]; then
+  # The simulator has one thread, so TSan is spared its long runs.
+  subtests tests/unit/unit_tests --gtest_filter='-Jobs.*:Rails.*:Defects.*'
+else
+  subtests tests/unit/unit_tests
+fi
+finish
