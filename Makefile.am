@@ -4,7 +4,7 @@ ARFLAGS = cr
 
 AM_CPPFLAGS = -I$(srcdir)/include -I$(srcdir)/src -I$(srcdir)/tools -I$(srcdir)/tests $(LIBFABRIC_CPPFLAGS) $(CLI11_CPPFLAGS) \
   $(GTEST_CPPFLAGS) $(TOMLPLUSPLUS_CPPFLAGS) $(HWLOC_CPPFLAGS) $(JSON_CPPFLAGS) $(SODIUM_CPPFLAGS) $(FMT_CPPFLAGS)
-tools/railyard/%.o tools/railyard/%.lo tidy/%: AM_CPPFLAGS += -DRAILYARD_LIBDIR='"$(libdir)"' -DRAILYARD_BINDIR='"$(bindir)"'
+tools/railyard/%.o tools/railyard/%.lo tidy/%: private AM_CPPFLAGS += -DRAILYARD_LIBDIR='"$(libdir)"' -DRAILYARD_BINDIR='"$(bindir)"'
 AM_CXXFLAGS = -Wall -Wextra -pthread -fPIC -fvisibility=hidden $(RAILYARD_FLAGS)
 
 noinst_HEADERS = include/nccl/common.hpp include/nccl/net.hpp include/nccl/tuner.hpp
