@@ -81,7 +81,7 @@ void give_up(int descriptor) {
   const int nothing = open("/dev/null", O_RDONLY | O_CLOEXEC);
   if (nothing < 0) return;
   dup3(nothing, descriptor, O_CLOEXEC);
-  close(nothing);
+  ::close(nothing);
 }
 
 // The addresses stay taken in the same way. Nothing tells whose a mapping is, but a child can use none of a NIC's.
