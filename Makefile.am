@@ -54,13 +54,13 @@ if PRECOMPILED_HEADERS
 PRECOMPILED_FILES = $(filter-out src/base/fmt.cpp $(if $(SANITIZERS),,$(DATA_PATH_FILES)),$(sort $(SOURCES)))
 OPTIMISED_OBJECTS = $(call objects_of,$(filter-out $(UNOPTIMISED),$(PRECOMPILED_FILES)))
 UNOPTIMISED_OBJECTS = $(call objects_of,$(filter $(UNOPTIMISED),$(PRECOMPILED_FILES)))
-$(OPTIMISED_OBJECTS): optimised.hpp.gch
+$(OPTIMISED_OBJECTS): | optimised.hpp.gch
 $(OPTIMISED_OBJECTS): private AM_CXXFLAGS += -Winvalid-pch -include optimised.hpp
-$(UNOPTIMISED_OBJECTS): unoptimised.hpp.gch
+$(UNOPTIMISED_OBJECTS): | unoptimised.hpp.gch
 $(UNOPTIMISED_OBJECTS): private AM_CXXFLAGS += -Winvalid-pch -include unoptimised.hpp
 unoptimised.hpp.gch: CXXFLAGS += $(UNOPTIMISED_FLAGS)
-optimised.hpp.gch unoptimised.hpp.gch: include/precompiled.hpp
-	$(AM_V_GEN)$(CXXCOMPILE) -x c++-header -o $@ $<
+optimised.hpp.gch unoptimised.hpp.gch: include/precompiled.hpp config.status
+	$(AM_V_GEN)$(CXXCOMPILE) $(PRECOMPILE_FLAGS) -x c++-header -o $@ $<
 CLEANFILES += optimised.hpp.gch unoptimised.hpp.gch
 endif
 

@@ -44,13 +44,10 @@ AC_SUBST([SANITIZERS])
 AM_CONDITIONAL([SANITIZED], [test -n "$SANITIZERS"])
 dnl Most loops of the data path run once. Hoisting out of them, or packing its stores into vectors, costs more
 dnl instructions than it saves.
-for flag in -fno-tree-slp-vectorize -fno-move-loop-invariants -fno-tree-loop-im -fno-tree-pre -fno-gcse -fira-region=one; do
-  railyard_cxxflags=$CXXFLAGS
-  CXXFLAGS="$CXXFLAGS -Werror $flag"
-  AC_COMPILE_IFELSE([AC_LANG_PROGRAM()], [DATA_PATH_FLAGS="$DATA_PATH_FLAGS $flag"])
-  CXXFLAGS=$railyard_cxxflags
-done
-AC_SUBST([DATA_PATH_FLAGS])
+RAILYARD_KNOWN_FLAGS([DATA_PATH_FLAGS],
+  [-fno-tree-slp-vectorize -fno-move-loop-invariants -fno-tree-loop-im -fno-tree-pre -fno-gcse -fira-region=one])
+dnl Otherwise each file instantiates again what the precompiled header's inline functions use.
+RAILYARD_KNOWN_FLAGS([PRECOMPILE_FLAGS], [-fpch-instantiate-templates])
 AC_SUBST([RAILYARD_FLAGS])
 AC_ARG_ENABLE([compat-links],
   [AS_HELP_STRING([--disable-compat-links], [do not install libnccl-net.so and aws-ofi-nccl's other names as links])])
