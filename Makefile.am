@@ -71,8 +71,12 @@ check-programs: all-am $(check_PROGRAMS) $(CHECK_MODULES)
 TIDY_FILES = $(sort $(filter %.cpp,$(SOURCES)) $(FUZZ_TARGETS))
 PHONY_TARGETS += tidy
 tidy: $(addprefix tidy/,$(addsuffix UnifiedSource.cpp,$(sort $(dir $(TIDY_FILES)))))
-tidy/%UnifiedSource.cpp:
+TIDY_FLAGS = -std=c++20 -Wall -Wextra -fsized-deallocation $(DEFAULT_INCLUDES) $(AM_CPPFLAGS) $(MPI_CPPFLAGS) $(NCCL_CPPFLAGS)
+tidy/%UnifiedSource.cpp: tidy/precompiled.pch
 	@$(srcdir)/scripts/tidy.sh $@ '$(foreach file,$(TIDY_FILES),$(if $(filter $*,$(dir $(file))),$(basename $(notdir $(file)))))' \
-	  $(DEFAULT_INCLUDES) $(AM_CPPFLAGS) $(MPI_CPPFLAGS) $(NCCL_CPPFLAGS)
+	  $< $(TIDY_FLAGS)
+tidy/precompiled.pch: include/precompiled.hpp config.status
+	@$(MKDIR_P) tidy && clang++-22 $(TIDY_FLAGS) -fpch-instantiate-templates -x c++-header -o $@ $<
+CLEANFILES += tidy/precompiled.pch
 
 .PHONY: $(PHONY_TARGETS)

@@ -6,7 +6,7 @@ cd "$(dirname "$0")/.." || exit
 # shellcheck source=tests/support/tap.sh
 . tests/support/tap.sh
 folder=${1:-build}
-scripts/packages.sh clang-format clang-tidy clang-tidy-22 flake8 mypy shellcheck || exit
+scripts/packages.sh clang-22 clang-format clang-tidy clang-tidy-22 flake8 mypy shellcheck || exit
 
 check clang-format clang-format --dry-run -Werror $(git ls-files '*.cpp' '*.hpp')
 # SC2317 takes a function that is only passed by name for dead code.

@@ -1,12 +1,12 @@
 #!/bin/sh
 # For `make tidy`: clang-tidy on some files of one folder.
-#   scripts/tidy.sh FOLDER/UnifiedSource.cpp 'NAME...' FLAG...
+#   scripts/tidy.sh FOLDER/UnifiedSource.cpp 'NAME...' PRECOMPILED-HEADER FLAG...
 # Most of its time goes on system headers. So it reads the files as one, and is release 22, which does not search those.
 # Its analyser follows includes only from a file with that name.
 set -eu
 top=$(cd "$(dirname "$0")/.." && pwd)
-unified=$1 names=$2
-shift 2
+unified=$1 names=$2 precompiled=$3
+shift 3
 folder=$(dirname "${unified#tidy/}")
 mkdir -p "$(dirname "$unified")"
 trap 'rm "$unified"' EXIT
@@ -15,8 +15,8 @@ for name in $names; do
   echo "#include \"$top/$folder/$name.cpp\""
 done >"$unified"
 # A renamed main may lack a return. The builds check returns, under -Werror.
-set -- --quiet --config-file="$top/.clang-tidy" "$unified" -- -std=c++20 -Wall -Wextra -Wno-return-type "$@" \
-  -fsized-deallocation -Xclang -analyzer-config -Xclang max-nodes=20000 -fno-caret-diagnostics
+set -- --quiet --config-file="$top/.clang-tidy" "$unified" -- "$@" -Wno-return-type \
+  -Xclang -analyzer-config -Xclang max-nodes=20000 -fno-caret-diagnostics
 
 status=0
 case $folder in
@@ -28,7 +28,8 @@ src/plugin)
   set -- --checks=-bugprone-exception-escape "$@"
   ;;
 esac
-found=$(clang-tidy-22 --warnings-as-errors=-readability-redundant-member-init "$@") || status=1
+found=$(clang-tidy-22 --warnings-as-errors=-readability-redundant-member-init "$@" -include-pch "$precompiled") ||
+  status=1
 # That check now also objects to a member declared with {}, which g++ wants of one that designated initialisers omit.
 ! printf '%s\n' "$found" | sed -zE 's/[^\n]*redundant-member-init]\n[^\n]*\{\};[^\n]*\n( +\|[^\n]*\n)*//g' | grep . || status=1
 exit $status
