@@ -29,6 +29,7 @@ tests_unit_unit_tests_SOURCES = \
   tests/unit/defect_test.cpp \
   tests/unit/failover_test.cpp \
   tests/unit/handshake_test.cpp \
+  tests/unit/isolation_test.cpp \
   tests/unit/job_test.cpp \
   tests/unit/learn_test.cpp \
   tests/unit/log_test.cpp \

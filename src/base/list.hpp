@@ -65,7 +65,17 @@ class List {
     node.next_->previous_ = node.previous_;
   }
 
-  // For lists that are used as sets, in place of the two above.
+  // Moves all of `other` to the end of this one.
+  void splice(List& other) {
+    if (other.empty()) return;
+    other.head_.next_->previous_ = head_.previous_;
+    head_.previous_->next_ = other.head_.next_;
+    other.head_.previous_->next_ = &head_;
+    head_.previous_ = other.head_.previous_;
+    other.head_.next_ = other.head_.previous_ = &other.head_;
+  }
+
+  // For lists that are used as sets, in place of `push_back` and `remove`.
   void include(T& element) {
     if (!is_linked(element)) push_back(element);
   }

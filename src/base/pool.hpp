@@ -35,13 +35,10 @@ class Pool {
     free_ = &object;
   }
 
-  // These two see free objects too.
+  // It finds free objects too.
   T* find(std::size_t index) const { return index < capacity_ ? objects_[index] : nullptr; }
-  template <class Visitor>
-  void for_each(Visitor visit) const {
-    for (T* object : objects_) visit(*object);
-  }
 
+  std::size_t capacity() const { return capacity_; }
   std::size_t count_in_use() const {
     std::size_t count = capacity_;
     for (const T* object = free_; object != nullptr; object = object->next_free) --count;

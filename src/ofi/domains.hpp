@@ -11,7 +11,7 @@ inline constexpr std::uint64_t kGpuAccess = FI_WRITE | FI_REMOTE_WRITE | FI_SEND
 
 class RegionCache;
 
-struct Region : proto::Memory {
+struct Region : transport::Memory {
   void swap_registrations(Region& other);
 
   const RegionCache* cache = nullptr;  // That it was made for.

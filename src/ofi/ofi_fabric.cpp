@@ -12,28 +12,29 @@ namespace railyard::ofi {
 std::int32_t OfiFabric::eager_limit(const Settings& settings, const Quirks& quirks) {
   if (settings.eager_max_size < 0) return -1;
   return static_cast<std::int32_t>(
-      std::min<std::size_t>(settings.eager_max_size, quirks.largest_send - wire::eager_packet_bytes(0)));
+      std::min<std::size_t>(settings.eager_max_size, quirks.largest_send - wire::kEagerOverhead));
 }
 
 Status OfiFabric::open(Domains& domains, const Settings& settings, std::uint32_t id) {
   domains_ = &domains;
   threads_ = domains.threads();
-  const fi_info& info = *domains.rail(0).info();
   const Quirks& quirks = domains.quirks();
-  const QueueSizes sizes = size_queues(info, quirks, settings);
+  const QueueSizes sizes = size_queues(*domains.rail(0).info(), quirks, settings);
   traits_.id = id;
   traits_.rails = domains.rails();
   traits_.packet_bytes =
-      std::max(wire::kControlPacketBytes, wire::eager_packet_bytes(std::max(eager_limit(settings, quirks), 0)));
+      std::max(wire::kControlPacketBytes, wire::kEagerOverhead + std::max(eager_limit(settings, quirks), 0));
   traits_.posted_receives = sizes.packet_receives;
-  traits_.transmit_depth = info.tx_attr->size;
+  traits_.max_sends = sizes.sends;
+  traits_.max_transfers = sizes.transfers;
   traits_.moves_bytes_in_software = !quirks.is_direct;
-  traits_.refusal_means_gone = traits_.packets_are_costly = quirks.is_tcp;
+  traits_.refusal_means_gone = quirks.is_tcp;
   traits_.inserts_slowly = quirks.is_direct;
-  traits_.has_separate_sinks = threads_ != nullptr;
+  traits_.loops_back = quirks.is_efa || quirks.reaches_gpu;
+  traits_.reads_in_hardware = quirks.reads_in_hardware;
   traits_.reaches_gpu = quirks.reaches_gpu;
-  traits_.gathers_from_gpu = quirks.gathers_from_gpu && !quirks.recovers;  // The CPU cannot keep a copy.
-  traits_.recovers = quirks.recovers;
+  traits_.gathers_from_gpu = quirks.gathers_from_gpu;
+  traits_.replaces_endpoints = quirks.has_failover;
   is_tcp_ = quirks.is_tcp;
   read_count_ = static_cast<std::size_t>(settings.cq_read_count);
 
@@ -44,17 +45,16 @@ Status OfiFabric::open(Domains& domains, const Settings& settings, std::uint32_t
       return opened;
     if (!quirks.is_tcp && !quirks.writes_use_receives)
       traits_.immediate_budget = std::min(traits_.immediate_budget, rails_[rail].queue_size() - sizes.own_completions);
-    // The room before the first packet is free.
     sink_receives_[rail] = {std::vector<fi_context2>(sizes.sink_receives),
-                            {packet_memory(), sizeof(wire::Header)},
+                            {packet_memory_.get() + traits_.kPingInOffset, wire::kHeaderBytes},
                             packet_descriptors_[rail]};
     if (Status posted = post_sink_receives(rail); !posted) return posted;
   }
   return threads_ != nullptr ? threads_->start(sizes) : Status{};
 }
 
-Result<proto::Destination> OfiFabric::insert(unsigned rail, const wire::Address& address) {
-  Result<proto::Destination> destination = rails_[rail].insert(address);
+Result<transport::Destination> OfiFabric::insert(unsigned rail, const wire::Address& address) {
+  Result<transport::Destination> destination = rails_[rail].insert(address);
   if (!destination || threads_ == nullptr) return destination;
   Status inserted = threads_->insert(rail, address, *destination);
   if (inserted) return destination;
@@ -68,9 +68,9 @@ Status OfiFabric::remove(unsigned rail, const wire::Address& address) {
   return status;
 }
 
-std::vector<proto::RailAddress> OfiFabric::unused_addresses() const {
+std::vector<transport::RailAddress> OfiFabric::unused_addresses() const {
   constexpr std::size_t kMost = 16;
-  std::vector<proto::RailAddress> addresses;
+  std::vector<transport::RailAddress> addresses;
   for (unsigned rail = 0; rail < traits_.rails; ++rail) {
     for (const wire::Address& address : rails_[rail].unused()) {
       if (addresses.size() == kMost) return addresses;
@@ -80,7 +80,7 @@ std::vector<proto::RailAddress> OfiFabric::unused_addresses() const {
   return addresses;
 }
 
-Status OfiFabric::erase_if_unused(std::span<const proto::RailAddress> addresses) {
+Status OfiFabric::erase_if_unused(std::span<const transport::RailAddress> addresses) {
   Status status;
   for (const auto& [rail, address] : addresses) status.also(rails_[rail].erase_if_unused(address));
   return status;
@@ -91,48 +91,42 @@ Status OfiFabric::post_sink_receives(unsigned rail) {
   return code == 0 ? Status{} : domains_->rail(rail).failure("post receives", code);
 }
 
-Status OfiFabric::open_part(proto::Part part, unsigned rail) {
-  const Status opened = rails_[rail].open_part(part);
-  return opened && part == proto::Part::sink ? post_sink_receives(rail) : opened;
+Status OfiFabric::open_endpoint(transport::Role role, unsigned rail) {
+  const Status opened = rails_[rail].open_endpoint(role);
+  return opened && role == transport::Role::sink ? post_sink_receives(rail) : opened;
 }
 
-proto::Posted OfiFabric::gather(proto::Destination to, std::byte* bytes, std::size_t size, const proto::Write& payload,
-                                proto::Operation& operation) {
-  const std::array parts{iovec{bytes, size}, iovec{const_cast<std::byte*>(payload.source), payload.length}};
+transport::Posted OfiFabric::gather(transport::Destination to, std::byte* bytes, std::size_t size,
+                                    const transport::WorkRequest& payload, transport::Operation& operation) {
+  const std::array parts{iovec{bytes, size}, iovec{payload.local, payload.length}};
   std::array descriptors{packet_descriptors_[operation.rail], payload.descriptor};
   return outcome(
       fi_sendv(rails_[operation.rail].writer(), parts.data(), descriptors.data(), parts.size(), to, &operation));
 }
 
-proto::Posted OfiFabric::read(proto::Destination from, std::byte* target, proto::Write& read) {
-  return outcome(fi_read(rails_[read.rail].writer(), target, read.length, read.descriptor, from, read.address, read.key,
-                         static_cast<proto::Operation*>(&read)));
+transport::Posted OfiFabric::read(transport::Destination from, transport::WorkRequest& read) {
+  return outcome(fi_read(rails_[read.rail].writer(), read.local, read.length, read.descriptor, from, read.address,
+                         read.key, static_cast<transport::Operation*>(&read)));
 }
 
-proto::Posted OfiFabric::write_on_tcp(proto::Destination to, proto::Write& write) {
-  if (threads_ != nullptr && threads_->take(to, write)) return proto::Posted::yes;
+transport::Posted OfiFabric::write_on_tcp(transport::Destination to, transport::WorkRequest& write) {
+  if (threads_ != nullptr && threads_->take(to, write)) return transport::Posted::yes;
   fid_ep* const endpoint = rails_[write.rail].writer();
-  return outcome(domains_->quirks().is_layered_tcp ? tcp::post_as_two_writes(endpoint, to, write, lost_post_)
-                                                   : tcp::post_write(endpoint, to, write));
-}
-
-std::optional<std::string> OfiFabric::breakdown() const {
-  if (lost_post_ != nullptr) return lost_post_;
-  for (const Rail& rail : rails_) {
-    if (auto event = rail.read_event()) return event;
-  }
-  return std::nullopt;
+  return outcome(domains_->quirks().is_layered_tcp
+                     ? tcp::post_as_two_writes(endpoint, to, write, lost_posts_[write.rail])
+                     : tcp::post_write(endpoint, to, write));
 }
 
 // Pages of their own: where the kernel is old, registering a page hides all of it from a forked child.
 Status OfiFabric::allocate_packets() {
-  const std::size_t size = traits_.packet_count() * traits_.packet_stride();
+  const std::size_t size = traits_.packet_memory_bytes();
   void* memory = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (memory == MAP_FAILED)
     return domains_->rail(0).failure(fmt::format("allocate {} bytes for packets", size), -errno);
   packet_memory_ = {static_cast<std::byte*>(memory), Unmap{size}};
   auto region =
-      domains_->register_range({memory, size}, FI_SEND | FI_RECV | (traits_.reaches_gpu ? FI_WRITE | FI_READ : 0));
+      domains_->register_range({memory, size}, FI_SEND | FI_RECV | (traits_.reaches_gpu ? FI_WRITE | FI_READ : 0) |
+                                                   (traits_.reads_in_hardware ? FI_READ | FI_REMOTE_READ : 0));
   if (!region) return region.error();
   packet_region_ = std::move(*region);
   packet_descriptors_ = packet_region_->descriptors;
@@ -142,9 +136,8 @@ Status OfiFabric::allocate_packets() {
 void OfiFabric::Unmap::operator()(std::byte* memory) const { munmap(memory, size); }
 
 Status OfiFabric::close_endpoints() {
-  // The room before the first packet is free.
   if (domains_->quirks().is_efa && !domains_->quirks().is_direct)
-    drain_.start(std::span(rails_).first(traits_.rails), packet_memory(), packet_descriptors_);
+    drain_.start(std::span(rails_).first(traits_.rails), packet_memory_.get(), packet_descriptors_);
   if (is_draining()) {
     log::warn(
         fmt::format("a peer takes no packets, so the endpoint on {} closes in the background, once it does or the NIC "

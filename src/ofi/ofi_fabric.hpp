@@ -17,26 +17,26 @@ class OfiFabric {
   Status open(Domains& domains, const Settings& settings, std::uint32_t id);
   Status close();
 
-  const proto::FabricTraits& traits() const { return traits_; }
+  const transport::FabricTraits& traits() const { return traits_; }
   wire::Address address(unsigned rail) const { return rails_[rail].address(); }
   wire::Address sink_address(unsigned rail) const {
     return threads_ != nullptr ? threads_->sink_address(rail) : rails_[rail].sink_address();
   }
   std::string describe(unsigned rail, const wire::Address& address) const { return rails_[rail].describe(address); }
-  Result<proto::Destination> insert(unsigned rail, const wire::Address& address);
+  Result<transport::Destination> insert(unsigned rail, const wire::Address& address);
   Status remove(unsigned rail, const wire::Address& address);
   // A few of the removed addresses that still have an entry, and the end of those.
-  std::vector<proto::RailAddress> unused_addresses() const;
-  Status erase_if_unused(std::span<const proto::RailAddress> addresses);
-  std::byte* packet_memory() const { return packet_memory_.get(); }
-  void* packet_descriptor(unsigned rail) const { return packet_descriptors_[rail]; }
+  std::vector<transport::RailAddress> unused_addresses() const;
+  Status erase_if_unused(std::span<const transport::RailAddress> addresses);
+  const transport::Memory& packet_memory() const { return *packet_region_; }
 
-  proto::Posted receive(std::byte* bytes, std::size_t size, proto::Operation& operation, bool more) {
+  transport::Posted receive(std::byte* bytes, std::size_t size, transport::Operation& operation, bool more) {
     const unsigned rail = operation.rail;
     return outcome(post_receive(rails_[rail].receiver(), {bytes, size}, packet_descriptors_[rail], &operation, more));
   }
 
-  proto::Posted send(proto::Destination to, const std::byte* bytes, std::size_t size, proto::Operation& operation) {
+  transport::Posted send(transport::Destination to, const std::byte* bytes, std::size_t size,
+                         transport::Operation& operation) {
     const unsigned rail = operation.rail;
     // Messages keep out of the low-latency traffic class, where they would delay every connection's adverts.
     fid_ep* const from =
@@ -44,47 +44,50 @@ class OfiFabric {
     return outcome(fi_send(from, bytes, size, packet_descriptors_[rail], to, &operation));
   }
 
-  proto::Posted gather(proto::Destination to, std::byte* bytes, std::size_t size, const proto::Write& payload,
-                       proto::Operation& operation);
-  proto::Posted read(proto::Destination from, std::byte* target, proto::Write& read);
+  transport::Posted gather(transport::Destination to, std::byte* bytes, std::size_t size,
+                           const transport::WorkRequest& payload, transport::Operation& operation);
+  transport::Posted read(transport::Destination from, transport::WorkRequest& read);
 
-  proto::Posted write(proto::Destination to, proto::Write& write) {
+  transport::Posted write(transport::Destination to, transport::WorkRequest& write) {
     if (is_tcp_) return write_on_tcp(to, write);
-    return outcome(fi_writedata(rails_[write.rail].writer(), write.source, write.length, write.descriptor,
-                                write.immediate, to, write.address, write.key, static_cast<proto::Operation*>(&write)));
+    return outcome(fi_writedata(rails_[write.rail].writer(), write.local, write.length, write.descriptor,
+                                write.immediate, to, write.address, write.key,
+                                static_cast<transport::Operation*>(&write)));
   }
 
   std::string last_failure() const { return describe_code(last_failure_); }
 
   template <class Handler>
-  std::size_t poll(unsigned rail, Handler& handler) {
-    const ssize_t count = fi_cq_read(rails_[rail].queue(), entries_.data(), read_count_);
-    if (count == -FI_EAGAIN) return 0;
-    return count >= 0 ? take(rail, {entries_.data(), static_cast<std::size_t>(count)}, handler)
-                      : take_error(rail, count, handler);
+  std::size_t poll(unsigned rails, Handler& handler) {
+    std::size_t total = threads_ != nullptr && rails != 0 ? threads_->poll(handler, handler.expects_writes()) : 0;
+    for (; rails != 0; rails &= rails - 1) {
+      const unsigned rail = std::countr_zero(rails);
+      const ssize_t count = fi_cq_read(rails_[rail].queue(), entries_.data(), read_count_);
+      if (count == -FI_EAGAIN) continue;
+      total += count >= 0 ? take(rail, {entries_.data(), static_cast<std::size_t>(count)}, handler)
+                          : take_error(rail, count, handler);
+    }
+    return total;
   }
 
   template <class Handler>
-  std::size_t poll_quiet(unsigned rail, Handler& handler) {
-    return poll(rail, handler);
+  void check(Handler& handler) {
+    if (threads_ != nullptr) threads_->poll(handler, true);
+    for (unsigned rail = 0; rail < traits_.rails; ++rail) {
+      if (lost_posts_[rail] != nullptr) handler.on_rail_failure(rail, lost_posts_[rail]);
+      if (const auto event = rails_[rail].read_event()) handler.on_rail_failure(rail, *event);
+    }
   }
-
-  template <class Handler>
-  std::size_t poll_sinks(Handler& handler, bool wanted) {
-    return threads_->poll(handler, wanted);
-  }
-
-  std::optional<std::string> breakdown() const;
 
   static void copy(std::byte* to, const std::byte* from, std::size_t size) { ordered_copy(to, from, size); }
-  Status close_part(proto::Part part, unsigned rail) { return rails_[rail].close_part(part); }
-  Status open_part(proto::Part part, unsigned rail);
+  Status close_endpoint(transport::Role role, unsigned rail) { return rails_[rail].close_endpoint(role); }
+  Status open_endpoint(transport::Role role, unsigned rail);
   // On the efa fabric, endpoints that could not be closed without waiting are left to drain: see efa/drain.hpp.
   // They then touch no memory but through open registrations, and `close` must wait until `drain` has returned true.
   Status close_endpoints();
   bool is_draining() const { return drain_.is_under_way(); }
   bool drain() { return drain_.step(); }
-  static proto::Time now() { return std::chrono::steady_clock::now().time_since_epoch(); }
+  static transport::Time now() { return std::chrono::steady_clock::now().time_since_epoch(); }
 
  private:
   struct Unmap {
@@ -92,12 +95,12 @@ class OfiFabric {
     void operator()(std::byte* memory) const;
   };
 
-  proto::Posted outcome(ssize_t code) {
+  transport::Posted outcome(ssize_t code) {
     if (code == 0) [[likely]] {
-      return proto::Posted::yes;
+      return transport::Posted::yes;
     }
     last_failure_ = code;
-    return code == -FI_EAGAIN ? proto::Posted::later : proto::Posted::failed;
+    return code == -FI_EAGAIN ? transport::Posted::later : transport::Posted::failed;
   }
 
   // Each endpoint's receives are posted again as one batch, which costs one doorbell.
@@ -115,7 +118,7 @@ class OfiFabric {
       if (sink_receives_[rail].owns(entry.op_context)) {
         repost(rail, entry.op_context, &entry != last[1]);
       } else if (!is_write && entry.op_context != nullptr) {
-        handler.on_completion(*static_cast<proto::Operation*>(entry.op_context), entry.len, &entry != last[0]);
+        handler.on_completion(*static_cast<transport::Operation*>(entry.op_context), entry.len, &entry != last[0]);
       }
     }
     return entries.size();
@@ -123,7 +126,7 @@ class OfiFabric {
 
   void repost(unsigned rail, void* context, bool more) {
     if (sink_receives_[rail].post(rails_[rail].sink(), context, more) != 0) [[unlikely]] {
-      lost_post_ = "a receive could not be posted again";
+      lost_posts_[rail] = "a receive could not be posted again";
     }
   }
 
@@ -132,18 +135,18 @@ class OfiFabric {
   [[gnu::cold, gnu::noinline]] std::size_t take_error(unsigned rail, ssize_t code, Handler& handler) {
     const Result<Failure> failure = rails_[rail].read_error(code);
     if (!failure) {
-      handler.on_breakdown(failure.error().text);
+      handler.on_rail_failure(rail, failure.error().text);
       return 0;
     }
     if (sink_receives_[rail].owns(failure->context)) {
       repost(rail, failure->context, false);
     } else if (failure->context != nullptr) {
-      handler.on_error(*static_cast<proto::Operation*>(failure->context), failure->mishap);
+      handler.on_error(*static_cast<transport::Operation*>(failure->context), failure->error);
     }
     return 1;
   }
 
-  proto::Posted write_on_tcp(proto::Destination to, proto::Write& write);
+  transport::Posted write_on_tcp(transport::Destination to, transport::WorkRequest& write);
   Status allocate_packets();
   Status post_sink_receives(unsigned rail);
 
@@ -156,16 +159,16 @@ class OfiFabric {
   std::array<Rail, wire::kMaxRails> rails_;
   tcp::CopyThreads* threads_ = nullptr;  // Those of the domains.
 
-  proto::FabricTraits traits_;
+  transport::FabricTraits traits_;
   std::array<void*, wire::kMaxRails> packet_descriptors_{};
   bool is_tcp_ = false;
-  const char* lost_post_ = nullptr;
+  std::array<const char*, wire::kMaxRails> lost_posts_{};
   ssize_t last_failure_ = 0;
   std::size_t read_count_ = 0;
   std::array<fi_cq_data_entry, kMaxQueueRead> entries_{};
 };
 
-static_assert(proto::Fabric<OfiFabric>);
-static_assert(sizeof(proto::Operation::provider_space) >= sizeof(fi_context2));
+static_assert(transport::Fabric<OfiFabric>);
+static_assert(sizeof(transport::Operation::provider_space) >= sizeof(fi_context2));
 
 }  // namespace railyard::ofi

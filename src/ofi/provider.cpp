@@ -29,6 +29,7 @@ Info make_hints(bool efa_only, const char* fabric, std::uint64_t mode) {
   hints->domain_attr->threading = FI_THREAD_SAFE;
   hints->domain_attr->cq_data_size = sizeof(std::uint32_t);
   hints->domain_attr->mr_mode = FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
+  if (efa_only) hints->caps |= FI_READ | FI_REMOTE_READ;
   if (efa_only) hints->fabric_attr->prov_name = strdup("efa");
   if (fabric != nullptr) hints->fabric_attr->name = strdup(fabric);
   return hints;
@@ -173,7 +174,7 @@ Result<Provider> find_provider(const std::optional<std::string>& fi_provider, co
 Result<std::vector<Interface>> with_gpu_memory(const Provider& provider) {
   const fi_info& plain = *provider.interfaces[0].info;
   const Info hints = make_hints(true, plain.fabric_attr->name, plain.mode & FI_RX_CQ_DATA);
-  hints->caps |= FI_HMEM | FI_READ | FI_REMOTE_READ;
+  hints->caps |= FI_HMEM;
   hints->domain_attr->mr_mode |= FI_MR_HMEM;
   const Result<Info> listed = list(hints, std::min(fi_version(), kDmabufApi));
   if (!listed) return listed.error();

@@ -29,11 +29,12 @@ struct Quirks {
   bool is_direct = false;
   bool writes_use_receives = false;  // The NIC lacks unsolicited write receive.
   bool emulates_writes = false;
+  bool reads_in_hardware = false;
   bool keeps_lines_in_order = false;  // Each aligned 128 bytes of a write.
   bool announces_order = false;       // And the endpoint option for that can be set.
   bool reaches_gpu = false;
   bool gathers_from_gpu = false;  // One packet can come from host and GPU memory both.
-  bool recovers = false;          // Failover is on.
+  bool has_failover = false;
   std::size_t largest_send = std::numeric_limits<std::size_t>::max();
 };
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/log.hpp"
-#include "proto/fabric.hpp"
+#include "transport/fabric.hpp"
 
 namespace railyard::ofi {
 namespace {
@@ -11,6 +11,8 @@ namespace {
 // rdma-core rounds a depth up to a power of two, and the driver's command has 16 bits for it. libfabric does not
 // report the device's own limit, which may be lower.
 constexpr std::size_t kDeepestEfaQueue = 32 << 10;
+constexpr std::size_t kDeepestSendQueue = 4 << 10;
+constexpr std::size_t kMostSends = 512;
 constexpr std::size_t kGrowingQueue = 2 << 10;
 constexpr std::size_t kSinkReceives = 512;
 constexpr std::size_t kLeastImmediates = 1024;
@@ -18,10 +20,14 @@ constexpr std::size_t kLeastImmediates = 1024;
 }  // namespace
 
 QueueSizes size_queues(const fi_info& info, const Quirks& quirks, const Settings& settings) {
-  using Traits = proto::FabricTraits;
   QueueSizes sizes;
+  // On tcp, unless it is layered, each connection has a send queue of its own.
+  const std::size_t depth =
+      quirks.is_tcp && !quirks.is_layered_tcp ? kDeepestSendQueue : std::min(info.tx_attr->size, kDeepestSendQueue);
+  sizes.sends = std::min(kMostSends, depth / 2);
+  sizes.transfers = depth - sizes.sends;
   sizes.packet_receives = std::min<std::size_t>(settings.posted_receives, info.rx_attr->size);
-  if (quirks.is_direct || quirks.recovers) {
+  if (quirks.is_direct || quirks.has_failover) {
     sizes.sink_receives =
         quirks.writes_use_receives ? std::min(kSinkReceives, info.rx_attr->size) : sizes.packet_receives;
   }
@@ -32,9 +38,8 @@ QueueSizes size_queues(const fi_info& info, const Quirks& quirks, const Settings
   }
 
   // EFA does not guard a queue from overrun. The efa fabric keeps receives of its own posted.
-  sizes.own_completions =
-      info.tx_attr->size + (quirks.reaches_gpu ? Traits::kStagingPackets : 0) +
-      (quirks.is_direct ? Traits::kSendPackets + sizes.packet_receives + sizes.sink_receives : info.rx_attr->size);
+  sizes.own_completions = depth + (quirks.reaches_gpu ? transport::FabricTraits::kStagingBuffers : 0) +
+                          (quirks.is_direct ? sizes.packet_receives + sizes.sink_receives : info.rx_attr->size);
   sizes.least_completions = sizes.own_completions + kLeastImmediates;
   sizes.completions = std::max(kDeepestEfaQueue, sizes.least_completions);
   if (asked == 0) return sizes;
@@ -52,7 +57,7 @@ QueueSizes size_queues(const fi_info& info, const Quirks& quirks, const Settings
 
 // The efa fabric makes a completion queue at least as deep as these two together.
 void limit_efa_depths(fi_info& info) {
-  info.tx_attr->size = std::min(info.tx_attr->size, kDeepestEfaQueue / 8);
+  info.tx_attr->size = std::min(info.tx_attr->size, kDeepestSendQueue);
   info.rx_attr->size = std::min(info.rx_attr->size, kDeepestEfaQueue / 4);
 }
 

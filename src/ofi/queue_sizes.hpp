@@ -14,6 +14,8 @@ struct QueueSizes {
   std::size_t completions = 0;
   std::size_t least_completions = 0;  // A device that refuses `completions` is asked for half, down to this.
   std::size_t own_completions = 0;    // The most that the rail's own posts can put in the queue.
+  std::size_t sends = 0;
+  std::size_t transfers = 0;  // Writes and reads.
   std::size_t packet_receives = 0;
   std::size_t sink_receives = 0;
 };

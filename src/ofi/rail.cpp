@@ -47,11 +47,11 @@ Status Rail::open(const Domain& domain, const QueueSizes& sizes, bool low_latenc
   int code = fi_av_open(domain.get(), &addresses, addresses_.out(), nullptr);
   if (code == 0 && quirks.is_efa) code = fi_eq_open(domain.fabric(), &events, events_.out(), nullptr);
   if (code == 0) code = open_endpoint(control_, for_packets);
-  if (code == 0 && (quirks.is_direct || quirks.recovers)) code = open_sink();
+  if (code == 0 && (quirks.is_direct || quirks.has_failover)) code = open_sink();
   if (sink() == nullptr) sink_.address = control_.address;
   sender_ = receiver();
   writer_ = quirks.is_direct ? sink() : receiver();
-  if (code == 0 && quirks.recovers) code = open_writer();
+  if (code == 0 && quirks.has_failover) code = open_writer();
   return code == 0 ? Status{} : cannot_open(code);
 }
 
@@ -78,7 +78,7 @@ Info Rail::info_for(bool posts_writes, std::size_t receives) const {
   Info info(fi_dupinfo(domain_->info()));
   if (!info) throw std::bad_alloc();
   if (!domain_->quirks().is_direct) return info;
-  if (!posts_writes) info->tx_attr->size = std::min(info->tx_attr->size, proto::FabricTraits::kSendPackets);
+  if (!posts_writes) info->tx_attr->size = std::min(info->tx_attr->size, sizes_.sends);
   info->rx_attr->size = std::min(info->rx_attr->size, std::max(receives, kLeastReceives));
   return info;
 }
@@ -124,7 +124,7 @@ int Rail::open_writer() {
 int Rail::open_sink() {
   constexpr int kMostTries = 8;
   for (int tries = 0; tries < kMostTries; ++tries) {
-    const int code = open_endpoint(sink_, info_for(!domain_->quirks().recovers, sizes_.sink_receives));
+    const int code = open_endpoint(sink_, info_for(!domain_->quirks().has_failover, sizes_.sink_receives));
     if (code == 0 && std::ranges::count(former_sinks_, sink_.address) == 0) return 0;
     if (const Status closed = sink_.close(); !closed) log::warn(closed.error().text);
     if (code != 0) return code;
@@ -132,8 +132,8 @@ int Rail::open_sink() {
   return -FI_EADDRINUSE;
 }
 
-Status Rail::close_part(proto::Part part) {
-  if (part == proto::Part::writer) {
+Status Rail::close_endpoint(transport::Role role) {
+  if (role == transport::Role::writer) {
     sender_ = writer_ = refusing_endpoint();
     return poster_.close();
   }
@@ -146,8 +146,8 @@ Status Rail::close_part(proto::Part part) {
   return closed;
 }
 
-Status Rail::open_part(proto::Part part) {
-  const int code = part == proto::Part::writer ? open_writer() : open_sink();
+Status Rail::open_endpoint(transport::Role role) {
+  const int code = role == transport::Role::writer ? open_writer() : open_sink();
   return code == 0 ? Status{} : cannot_open(code);
 }
 
@@ -173,7 +173,7 @@ std::string Rail::describe(const wire::Address& address) const {
   return fmt::format("{} to {}", domain_->name(), printable(text.data()));
 }
 
-Result<proto::Destination> Rail::insert(const wire::Address& address) {
+Result<transport::Destination> Rail::insert(const wire::Address& address) {
   auto entry = inserted_.find(address);
   if (entry == inserted_.end()) {
     fi_addr_t destination = FI_ADDR_NOTAVAIL;
@@ -226,7 +226,7 @@ Result<Failure> Rail::read_error(long code) const {
   if (code < 0) return domain_->failure("read completions", code);
   return Failure{(error.entry.flags & FI_REMOTE_WRITE) != 0 ? nullptr : error.entry.op_context,
                  {explain(error.entry.err, error.entry.prov_errno),
-                  domain_->quirks().is_efa ? efa::blame(error.entry.prov_errno) : proto::Blame::rail}};
+                  domain_->quirks().is_efa ? efa::cause_of(error.entry.prov_errno) : transport::Cause::rail}};
 }
 
 std::optional<std::string> Rail::read_event() const {

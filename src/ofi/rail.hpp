@@ -10,7 +10,7 @@
 #include "ofi/domain.hpp"
 #include "ofi/queue_sizes.hpp"
 #include "ofi/tcp/socket_addresses.hpp"
-#include "proto/fabric.hpp"
+#include "transport/fabric.hpp"
 
 namespace railyard::ofi {
 
@@ -25,7 +25,7 @@ inline FullAddress widen(const wire::Address& address) {
 // A completion that is an error.
 struct Failure {
   void* context;  // Null for a write that came in.
-  proto::Mishap mishap;
+  transport::CompletionError error;
 };
 
 // Its size is a power of two, which makes finding one by its rail a shift.
@@ -42,8 +42,8 @@ class alignas(256) Rail {
   Status open(const Domain& domain, const QueueSizes& sizes, bool low_latency = false);
   Status close_endpoints();
   Status close();
-  Status close_part(proto::Part part);
-  Status open_part(proto::Part part);
+  Status close_endpoint(transport::Role role);
+  Status open_endpoint(transport::Role role);
 
   fid_ep* receiver() const { return control_.get(); }  // Of packets.
   fid_ep* sender() const { return sender_; }
@@ -55,7 +55,7 @@ class alignas(256) Rail {
   std::size_t queue_size() const { return sizes_.completions; }
 
   std::string describe(const wire::Address& address) const;
-  Result<proto::Destination> insert(const wire::Address& address);
+  Result<transport::Destination> insert(const wire::Address& address);
   // On efa-direct an address that nobody refers to stays until `erase_if_unused`: see efa/address_handles.hpp. On
   // the efa fabric it stays for good.
   Status remove(const wire::Address& address);

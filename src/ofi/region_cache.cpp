@@ -8,7 +8,7 @@
 namespace railyard::ofi {
 namespace {
 
-std::uint64_t access_for(const Range& range) { return range.gpu ? kGpuAccess : FI_WRITE | FI_REMOTE_WRITE; }
+std::uint64_t access_for(const Range& range) { return range.gpu ? kGpuAccess : FI_WRITE | FI_REMOTE_WRITE | FI_SEND; }
 
 }  // namespace
 
@@ -57,12 +57,12 @@ Region* RegionCache::share(const Range& range, const Allocations& allocations, C
   return nullptr;
 }
 
-RegionCache::Entries::iterator RegionCache::find(const proto::Memory& memory) {
+RegionCache::Entries::iterator RegionCache::find(const transport::Memory& memory) {
   const auto [first, end] = entries_.equal_range(memory.begin);
   return std::find_if(first, end, [&](const auto& one) { return one.second.region.get() == &memory; });
 }
 
-RegionCache::Entry& RegionCache::entry_of(const proto::Memory& memory) {
+RegionCache::Entry& RegionCache::entry_of(const transport::Memory& memory) {
   const std::lock_guard lock(mutex_);
   return find(memory)->second;
 }

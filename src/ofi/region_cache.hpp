@@ -36,7 +36,7 @@ class RegionCache {
   // Closes the region's registrations and gives it new ones, with other keys. `change(swap)` must call `swap` at a
   // moment when nobody reads them. If there can be no new ones, the region is left with keys that open nothing.
   template <class Change>
-  Status renew(const proto::Memory& memory, Change change) {
+  Status renew(const transport::Memory& memory, Change change) {
     Entry& entry = entry_of(memory);
     Status status;
     const std::unique_ptr<Region> other = register_again(entry, status);
@@ -65,8 +65,8 @@ class RegionCache {
   using Entries = std::unordered_multimap<std::uintptr_t, Entry>;  // By first address.
 
   Region* share(const Range& range, const Allocations& allocations, Communicator communicator);
-  Entries::iterator find(const proto::Memory& memory);
-  Entry& entry_of(const proto::Memory& memory);
+  Entries::iterator find(const transport::Memory& memory);
+  Entry& entry_of(const transport::Memory& memory);
   std::unique_ptr<Region> register_again(Entry& entry, Status& status);
 
   Domains& domains_;

@@ -23,7 +23,7 @@ std::uint32_t id_of(const Provider& provider) {
                                    {quirks.is_direct, wire::kDirect},
                                    {quirks.is_direct && !quirks.writes_use_receives, wire::kUnsolicited},
                                    {quirks.keeps_lines_in_order, wire::kOrdered},
-                                   {quirks.recovers, wire::kFailover}}) {
+                                   {quirks.has_failover, wire::kFailover}}) {
     if (holds) id |= bit;
   }
   return id;
@@ -48,7 +48,7 @@ Status try_devices(const Provider& provider, std::span<const platform::DevicePla
     if (status) status = fabric.open(domains, settings, 0);
     // A rail's own address takes an address handle, as a peer's does.
     for (unsigned rail = 0; rail < device.rails.size() && status; ++rail) {
-      const Result<proto::Destination> self = fabric.insert(rail, fabric.sink_address(rail));
+      const Result<transport::Destination> self = fabric.insert(rail, fabric.sink_address(rail));
       if (!self) status = self.error();
     }
     if (status && check) status = check(domains);

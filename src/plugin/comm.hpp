@@ -17,7 +17,7 @@ struct Comm {
 
   Kind kind;
   std::shared_ptr<LockedEngine> engine;
-  proto::Connection* connection;  // A listener's passes to the receive comm.
+  transport::Connection* connection;  // A listener's passes to the receive comm.
   Runtime* runtime;
   ContextId context;
   // Without contexts, only the thread that makes its connections tells one communicator from another.

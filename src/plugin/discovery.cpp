@@ -106,7 +106,7 @@ void announce(const Host& host, const LoadedSettings& loaded) {
                         quirks.is_efa ? wire::describe_fabric(host.provider.fabric_id) : host.provider.name,
                         quirks.emulates_writes ? ", writes emulated" : "",
                         host.copies_in_threads ? ", with threads that copy" : "",
-                        quirks.recovers ? ", with failover" : "", hash_text(host.tuning->hash)));
+                        quirks.has_failover ? ", with failover" : "", hash_text(host.tuning->hash)));
   log::info("libraries: " + libraries_in_use());
   for (std::size_t number = 0; number < host.devices.size(); ++number) {
     const platform::DevicePlan& device = host.devices[number];
@@ -129,7 +129,7 @@ Status set_up(Host& host, const LoadedSettings& loaded) {
                       "libfabric 2.3 or later on NICs with RDMA write and leave OFI_NCCL_EFA_FABRIC unset",
                       quirks.is_efa ? "the efa fabric" : host.provider.name);
   }
-  host.provider.quirks.recovers = settings.failover;
+  host.provider.quirks.has_failover = settings.failover;
   if (Status examined = ofi::examine(host.provider); !examined) return examined;
   const platform::Site site = site_of(host, loaded);
   const std::vector<platform::Nic> nics = nics_of(host.provider);
@@ -146,7 +146,7 @@ Status set_up(Host& host, const LoadedSettings& loaded) {
   constexpr double kTcpLatency = 25;
   if (settings.net_latency < 0)
     settings.net_latency = quirks.is_efa ? site.instance.latency_us : quirks.is_tcp ? kTcpLatency : 0;
-  host.copies_in_threads = quirks.is_tcp && !quirks.is_layered_tcp && !quirks.recovers &&
+  host.copies_in_threads = quirks.is_tcp && !quirks.is_layered_tcp && !quirks.has_failover &&
                            settings.tcp_thread_min_cpus > 0 && usable_processors() >= settings.tcp_thread_min_cpus;
 
   if (quirks.is_efa) {

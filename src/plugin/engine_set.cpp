@@ -21,7 +21,7 @@ EngineSet::EngineSet(const Host& host)
       shared_domains_(host.devices.size()),
       outages_(host.devices.size()),
       helper_([this](bool tick) { return attend(tick); }) {
-  std::ranges::generate(outages_, [] { return std::make_shared<proto::Outages>(); });
+  std::ranges::generate(outages_, [] { return std::make_shared<transport::Outages>(); });
   if (const Status published = host.settings.counters ? counters_->publish(host.name, host.provider.name) : Status{};
       !published)
     log::warn("`railyard top` will not show this process: " + published.error().text);
@@ -63,9 +63,9 @@ Result<EngineSet::Entry*> EngineSet::add_entry(std::size_t device) {
   auto domains = domains_for(device);
   if (!domains) return domains.error();
   auto engine = std::make_shared<LockedEngine>(std::move(*domains), !host_.settings.mr_cache_disable);
-  proto::Config config;
+  transport::Config config;
   config.outages = outages_[device];
-  config.board = counters_;
+  config.counters = counters_;
   config.device = static_cast<std::uint32_t>(device);
   if (Status opened = engine->open(host_, std::move(config)); !opened) return opened.error();
   std::vector<std::string> rails;
@@ -135,21 +135,21 @@ EngineSet::Engines EngineSet::select(Predicate wanted) {
 }
 
 Status EngineSet::stop(const Engines& engines, const Error& why) const {
-  for (const auto& engine : engines) engine->access()->hang_up_all(why);
-  const proto::Time start = ofi::OfiFabric::now();
+  for (const auto& engine : engines) engine->access()->teardown().hang_up_all(why);
+  const transport::Time start = ofi::OfiFabric::now();
   const auto timeout = std::chrono::duration<double>(host_.settings.peer_timeout);
   for (const auto& engine : engines) {
-    if (!engine->poll_until(start + std::chrono::duration_cast<proto::Time>(timeout),
-                            [](const Engine& one) { return !one.owes_delivery(); })) {
+    if (!engine->poll_until(start + std::chrono::duration_cast<transport::Time>(timeout),
+                            [](Engine& one) { return !one.teardown().owes_delivery(); })) {
       log::alert(fmt::format(
           "a peer has not confirmed finished sends within {:g} s (OFI_NCCL_PEER_TIMEOUT), and may never get "
           "them. It is stopped or cut off.",
           timeout.count()));
     }
-    engine->poll_until(start + LockedEngine::kPatience, [](Engine& one) { return !one.owes_packets(); });
+    engine->poll_until(start + LockedEngine::kCloseWait, [](Engine& one) { return !one.teardown().owes_packets(); });
   }
   Status status;
-  for (const auto& engine : engines) status.also(engine->access()->shut_down(why));
+  for (const auto& engine : engines) status.also(engine->access()->teardown().shut_down(why));
   return status;
 }
 

@@ -65,7 +65,7 @@ class EngineSet {
   // The helper takes only this one. It guards `draining_`, and adding or removing an entry takes both.
   std::mutex helper_mutex_;
   std::vector<std::shared_ptr<ofi::Domains>> shared_domains_;
-  std::vector<std::shared_ptr<proto::Outages>> outages_;  // By device.
+  std::vector<std::shared_ptr<transport::Outages>> outages_;  // By device.
   const std::shared_ptr<counters::Table> counters_ = std::make_shared<counters::Table>();
   std::vector<Entry> entries_;
   Engines draining_;

@@ -8,23 +8,22 @@
 #include <mutex>
 
 #include "base/spinlock.hpp"
+#include "engine/engine.hpp"
 #include "ofi/ofi_fabric.hpp"
 #include "ofi/region_cache.hpp"
 #include "plugin/discovery.hpp"
-#include "proto/engine.hpp"
 
 namespace railyard::plugin {
 
-using Engine = proto::Engine<ofi::OfiFabric>;
+using Engine = railyard::Engine<ofi::OfiFabric>;
 
 class LockedEngine {
  public:
   // The engine, for as long as this lives.
   class Access {
    public:
-    explicit Access(LockedEngine& owner) : Access((owner.lock_.lock(), owner), std::adopt_lock) {}
-    Access(LockedEngine& owner, std::adopt_lock_t held) : owner_(owner), lock_(owner.lock_, held) {
-      if (owner.has_signals()) [[unlikely]] {
+    explicit Access(LockedEngine& owner) : owner_(owner), lock_(owner.lock_) {
+      if (owner.signals_.load(std::memory_order_relaxed) != 0) [[unlikely]] {
         owner.take_signals();
       }
     }
@@ -38,11 +37,11 @@ class LockedEngine {
   };
 
   // The longest that closing a comm or releasing memory waits for peers.
-  static constexpr proto::Time kPatience = std::chrono::milliseconds(500);
+  static constexpr transport::Time kCloseWait = std::chrono::milliseconds(500);
 
   LockedEngine(std::shared_ptr<ofi::Domains> domains, bool caches);
   // It fills in the rest of `config` from the settings.
-  Status open(const Host& host, proto::Config config);
+  Status open(const Host& host, transport::Config config);
   // Releases all that is the engine's alone. It must have been shut down, and have drained.
   Status close();
   // Whether the endpoints of an engine that was shut down can be closed now. Each call makes progress towards that.
@@ -50,9 +49,6 @@ class LockedEngine {
 
   Access access() { return Access(*this); }
   Spinlock& lock() { return lock_; }
-  // With the lock held and no signals, this does in place of an Access.
-  Engine& under_lock() { return *engine_; }
-  bool has_signals() const { return signals_.load(std::memory_order_relaxed) != 0; }
   bool owns(const ofi::Region& region) const { return region.cache == &cache_; }
   // The device's name for NVTX ranges, or null if none are made.
   const char* traced_as() const { return traced_as_; }
@@ -60,8 +56,8 @@ class LockedEngine {
   bool is_inherited() const;
 
   // `Engine::connect`, with the slow part of reaching a new peer done outside the lock.
-  Result<proto::SendConnection*> connect(const wire::Handle& handle,
-                                         const std::shared_ptr<const proto::Requirements>& requirements);
+  Result<p2p::SendConnection*> connect(const wire::Handle& handle,
+                                       const std::shared_ptr<const transport::Requirements>& requirements);
   // Does that part for one peer whose hello is waiting, or undoes it for a few that have gone.
   void tend_addresses();
 
@@ -69,17 +65,17 @@ class LockedEngine {
                                       ofi::RegionCache::Communicator communicator);
   // Drops a reference. After the last one, nothing touches the region's memory. If others remain, nothing does so for
   // `leaver`, the connection that now has none, if there is one.
-  Status release_region(const ofi::Region& region, const proto::Connection* leaver);
+  Status release_region(const ofi::Region& region, transport::Connection* leaver);
 
-  // Ends a connection. Within the engine's patience, waits for the peer to confirm its sends and stop its writes.
-  Status end_connection(proto::Connection& connection);
+  // Ends a connection. For a bounded time, waits for the peer to confirm its sends and stop its writes.
+  Status end_connection(transport::Connection& connection);
   // Afterwards nothing touches any memory for it.
-  Status release_connection(proto::Connection& connection);
+  Status release_connection(transport::Connection& connection);
 
   // Polls until `done` holds, or else until `deadline`.
   template <class Done>
-  bool poll_until(proto::Time deadline, Done done) {
-    for (const proto::Time start = ofi::OfiFabric::now();; pause(ofi::OfiFabric::now() - start)) {
+  bool poll_until(transport::Time deadline, Done done) {
+    for (const transport::Time start = ofi::OfiFabric::now();; pause(ofi::OfiFabric::now() - start)) {
       const Access engine(*this);
       if (done(*engine)) return true;
       engine->poll();
@@ -99,18 +95,18 @@ class LockedEngine {
   enum Signal : unsigned { unattended = 1, tick_due = 2 };
 
   void take_signals();
-  static void pause(proto::Time waited);
+  static void pause(transport::Time waited);
   template <class Done>
-  bool wait_patiently(Done done);
+  bool wait_for_peers(Done done);
   Status stop_transfers();
-  Status renew(const proto::Memory& memory);
+  Status renew(const transport::Memory& memory);
   Status fence_if_draining();
   void note_address_work();
   std::unique_lock<Spinlock> lock_private_domains();
 
   Spinlock lock_;
   std::atomic<unsigned> signals_{0};
-  std::atomic<bool> stirred_{false};
+  std::atomic<bool> has_new_work_{false};
   std::atomic<bool> has_address_work_{false};
   const std::shared_ptr<ofi::Domains> domains_;
   const char* traced_as_ = nullptr;
@@ -119,8 +115,8 @@ class LockedEngine {
   ofi::RegionCache cache_;
   std::mutex release_mutex_;  // While it is held no region is freed. It is taken before the lock.
   const pid_t process_;
-  proto::Time patience_ = kPatience;
-  proto::Time last_wait_{};
+  transport::Time wait_left_ = kCloseWait;
+  transport::Time last_wait_{};
 };
 
 }  // namespace railyard::plugin

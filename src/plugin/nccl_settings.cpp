@@ -196,13 +196,13 @@ std::optional<Error> NcclSettings::refusal() const {
   return refusal_;
 }
 
-std::shared_ptr<const proto::Requirements> NcclSettings::requirements(std::uintptr_t context) const {
+std::shared_ptr<const transport::Requirements> NcclSettings::requirements(std::uintptr_t context) const {
   const std::lock_guard lock(mutex_);
   const auto own = communicator_choices_.find(context);
   // The first line makes the other end fail too.
   const std::string choices = fmt::format("{}{}{}", refusal_ ? "a setting that would give wrong results\n" : "",
                                           process_choices_, own != communicator_choices_.end() ? own->second : "");
-  return std::make_shared<proto::Requirements>(proto::Requirements{choices, refusal_});
+  return std::make_shared<transport::Requirements>(transport::Requirements{choices, refusal_});
 }
 
 }  // namespace railyard::plugin

@@ -7,7 +7,7 @@
 
 #include "platform/grouping.hpp"
 #include "plugin/discovery.hpp"
-#include "proto/config.hpp"
+#include "transport/config.hpp"
 
 namespace railyard::plugin {
 
@@ -40,7 +40,7 @@ class NcclSettings {
   // It is no failure of `init`, as a job on one node never connects.
   std::optional<Error> refusal() const;
 
-  std::shared_ptr<const proto::Requirements> requirements(std::uintptr_t context) const;
+  std::shared_ptr<const transport::Requirements> requirements(std::uintptr_t context) const;
 
  private:
   std::optional<std::string> planned(const char* name) const;

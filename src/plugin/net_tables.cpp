@@ -36,7 +36,7 @@ Code get_properties(int device, nccl::NetProperties<V>* out) {
   out->port = 1;
   out->latency_us = found.latency_us;
   out->max_comms = 1 << 16;
-  out->max_receives = proto::kMaxGroup;
+  out->max_receives = transport::kMaxGroup;
   if constexpr (V >= 7) out->device_type = nccl::kDeviceTypeHost;
   // A registration serves one communicator. Told otherwise, NCCL 2.20 to 2.23 register a part of it in each operation.
   if constexpr (V >= 8) out->registration_is_global = 0;
@@ -50,7 +50,7 @@ Code get_properties(int device, nccl::NetProperties<V>* out) {
 }
 
 Code irecv_with_int_sizes(void* comm, int count, void** data, int* sizes, int* tags, void** memories, void** request) {
-  std::array<std::size_t, proto::kMaxGroup> wide{};
+  std::array<std::size_t, transport::kMaxGroup> wide{};
   std::copy_n(sizes, std::clamp<int>(count, 0, wide.size()), wide.begin());
   return irecv(comm, count, data, wide.data(), tags, memories, request);
 }

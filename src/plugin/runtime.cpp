@@ -71,7 +71,7 @@ Result<Comm*> Runtime::connect(ContextId context, int device, const std::byte* h
   if (!opened) return opened;
 
   Comm& comm = **opened;
-  auto& connection = static_cast<proto::SendConnection&>(*comm.connection);
+  auto& connection = static_cast<p2p::SendConnection&>(*comm.connection);
   bool ready = false;
   std::optional<Error> error;
   {
@@ -94,8 +94,8 @@ Result<Comm*> Runtime::accept(Comm& listener) {
   if (listener.connection == nullptr) {
     return make_error(Fault::usage, "this listener has had its one connection. Call listen again for another");
   }
-  auto& connection = static_cast<proto::ReceiveConnection&>(*listener.connection);
-  if (listener.engine->access()->has_waiting_hello()) listener.engine->tend_addresses();
+  auto& connection = static_cast<p2p::ReceiveConnection&>(*listener.connection);
+  if (listener.engine->access()->handshake().has_waiting_hello()) listener.engine->tend_addresses();
   {
     const auto engine = listener.engine->access();
     engine->poll();

@@ -60,8 +60,8 @@ transfer=$programs/nccl_message_transfer
 check "the NIC sees control packets in the low-latency class, and no write" passes_with \
   "sends \([1-9][0-9]* low-latency, [0-9]+ inline\), [1-9][0-9]* writes \(0 low-latency" \
   on_softefa --counters p5 OFI_NCCL_DEVICES=rdmap67s0 "$MPIRUN" -n 2 $transfer --quick
-# Of 1,100 messages or their adverts, at least 1,000.
-for run in "p4d 8" "p5 20" "p5 65536"; do
+# Of 1,100 adverts, at least 1,000.
+for run in "p5 20" "p5 65536"; do
   check "packets go inline: $run" passes_with "1[0-9]{3} inline" \
     on_softefa --counters "${run% *}" bench/net_bench loop --size "${run#* }" --count 1000
 done

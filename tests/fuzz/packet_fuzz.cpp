@@ -9,12 +9,15 @@ namespace {
 
 // If some length makes it so.
 void make_well_formed(Bytes& packet) {
-  auto header = wire::get<wire::Header>(packet.data());
-  header.version = wire::kVersion;
-  header.count %= 4;
-  packet.resize(sizeof header + sizeof(wire::Greeting));
-  wire::put(packet.data(), header);
-  while (packet.size() > sizeof header && !wire::is_well_formed(header, std::span(packet).subspan(sizeof header)))
+  const wire::Type type = wire::type_of(packet);
+  if (type == wire::Type::hello) {
+    packet[offsetof(wire::HelloHeader, version)] = std::byte{wire::kVersion};
+    return packet.resize(sizeof(wire::HelloHeader) + sizeof(wire::Greeting));
+  }
+  packet.resize(
+      std::max(packet.size(), wire::kHeaderBytes + (type == wire::Type::welcome ? sizeof(wire::Greeting) : 64)));
+  while (packet.size() > wire::kHeaderBytes &&
+         !wire::is_well_formed(type, std::span(packet).subspan(wire::kHeaderBytes)))
     packet.pop_back();
 }
 
@@ -32,17 +35,18 @@ class Session {
 
   void play() {
     for (int steps = 0; steps < kMostSteps && !input_.empty(); ++steps) step();
-    pair_.sender.engine.release(*pair_.sending);
-    pair_.receiver.engine.release(*pair_.receiving);
+    pair_.sender.engine.teardown().release(*pair_.sending);
+    pair_.receiver.engine.teardown().release(*pair_.receiving);
     for (Node* node : {&pair_.sender, &pair_.receiver}) {
-      if (!node->engine.shut_down({Fault::usage, "the input is over"})) std::abort();
-      const proto::Census census = node->engine.census();
-      if (census.connections + census.stored_packets + census.pooled_objects != 0) std::abort();
+      if (!node->engine.teardown().shut_down({Fault::usage, "the input is over"})) std::abort();
+      const Census census = node->engine.census();
+      if (census.connections + census.stored_packets + census.pooled_objects + census.credits != 0) std::abort();
     }
   }
 
  private:
   static constexpr int kMostSteps = 24;
+  static constexpr unsigned kTypes = static_cast<unsigned>(wire::Type::empty) + 1;
   static constexpr std::size_t kRoom = 1100;
   static constexpr std::size_t kStride = 2048;
 
@@ -55,7 +59,9 @@ class Session {
 
   SimFabric::Shape take_shape() {
     const unsigned bits = number();
-    return {.rails = bits % wire::kMaxRails + 1, .recovers = (bits & 4) != 0};
+    return {.rails = bits % wire::kMaxRails + 1,
+            .immediate_budget = (bits & 8) != 0 ? 16U : 1024U,
+            .recovers = (bits & 4) != 0};
   }
 
   void step() {
@@ -77,30 +83,22 @@ class Session {
   }
 
   void forge_immediate() {
-    const std::uint32_t immediate = wire::first_slot_name(number()) | number();
-    pair_.receiver.engine.on_immediate(0, immediate, std::size_t{number()} * 5);
+    const std::uint32_t immediate = wire::first_slot_name(wire::SlotOwner::receiver, number()) | number();
+    pair_.receiver.engine.progress().on_immediate(0, immediate, std::size_t{number()} * 5);
   }
 
   // `help` has a bit for each field that is put right, as a fuzzer would not find ids.
-  void forge_packet(const Node& node, const proto::Connection& connection, unsigned help) {
+  void forge_packet(const Node& node, const transport::Connection& connection, unsigned help) {
     const auto bytes = take(std::size_t{number()} * 4 + help / 8);
     Bytes packet(bytes.begin(), bytes.end());
-    if (packet.size() >= sizeof(wire::BriefHeader) && wire::is_brief(wire::type_of(packet))) {
-      auto header = wire::get<wire::BriefHeader>(packet.data());
+    if (packet.size() >= sizeof(wire::HelloHeader)) {
+      wire::Header header = wire::header_of(packet);
+      if ((help & 4) != 0) header.type = wire::Type(static_cast<unsigned>(header.type) % kTypes);
       if ((help & 1) != 0) header.connection = connection.id;
       if ((help & 2) != 0) header.sequence = connection.expected_sequence + header.sequence % 2;
-      if ((help & 4) != 0) {
-        const bool is_eager = header.type == wire::Type::brief_eager;
-        packet.resize(sizeof header +
-                      (is_eager ? header.count % (1U << wire::kBriefLengthBits) : sizeof(wire::BriefAdvert)));
-      }
-      wire::put(packet.data(), header);
-    } else if (packet.size() >= sizeof(wire::Header)) {
-      auto header = wire::get<wire::Header>(packet.data());
-      if ((help & 4) != 0) header.type = wire::Type(static_cast<unsigned>(header.type) % 15);
-      if ((help & 1) != 0) header.connection = header.type == wire::Type::hello ? pair_.handle.listener : connection.id;
-      if ((help & 2) != 0) header.sequence = connection.expected_sequence + header.sequence % 2;
-      wire::put(packet.data(), header);
+      wire::put_header(packet.data(), header);
+      if ((help & 1) != 0 && header.type == wire::Type::hello)
+        wire::put(&packet[offsetof(wire::HelloHeader, listener)], pair_.handle.listener);
       if ((help & 4) != 0) make_well_formed(packet);
     }
     pair_.inject(node, packet);

@@ -24,10 +24,17 @@ bool Faults::advance() {
   return true;
 }
 
+void Faults::break_a_queue(SimFabric& fabric) {
+  if (common_rails_ == 1) return;
+  fabric.broken_queue = broken_rail_ = random_.below(common_rails_);
+  begin_phase();
+}
+
 void Faults::begin_phase() {
   // No rail is sure to work in such a phase, so it is short.
   const bool is_blackout = phases_left_ > 0 && random_.percent(common_rails_ == 1 ? 60 : 15);
-  const std::size_t spared = is_blackout ? wire::kMaxRails : random_.below(common_rails_);
+  std::size_t spared = is_blackout ? wire::kMaxRails : random_.below(common_rails_);
+  if (spared == broken_rail_) spared = (spared + 1) % common_rails_;
   const unsigned percent = random_.one_of({0, 25, 25, 50, 100});
   for (SimFabric* fabric : fabrics_) {
     for (unsigned rail = 0; rail < fabric->traits().rails; ++rail) {

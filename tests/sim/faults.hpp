@@ -14,6 +14,8 @@ class Faults {
 
   // Called between actions. True if a phase has begun.
   bool advance();
+  // On a rail that no later phase counts on, if there is another.
+  void break_a_queue(SimFabric& fabric);
 
  private:
   void begin_phase();
@@ -22,10 +24,11 @@ class Faults {
   Random& random_;
   std::vector<SimFabric*> fabrics_;
   Nic worst_;
+  std::optional<unsigned> broken_rail_;
   unsigned common_rails_ = wire::kMaxRails;
   std::size_t phases_left_;
   std::size_t actions_left_;
-  proto::Time ends_at_;
+  transport::Time ends_at_;
 };
 
 }  // namespace railyard::sim

@@ -27,8 +27,8 @@ bool has_connected(End& end) {
 }
 
 // Whether the oldest request has completed. A failure finishes the end, as it stops NCCL's proxy.
-bool has_completed(End& end, const proto::Request& request) {
-  if (request.pending != 0) end.node.engine.poll_for(*end.connection);
+bool has_completed(End& end, const transport::Request& request) {
+  if (request.pending != 0) end.node.engine.poll();
   if (request.has_failed()) {
     end.error = end.connection->error;
     end.stage = End::Stage::finished;
@@ -41,21 +41,22 @@ bool has_completed(End& end, const proto::Request& request) {
 void End::begin_close() {
   stage = Stage::closing;
   give_up_at_ = node.fabric.now() + std::chrono::milliseconds(500);
-  node.engine.withdraw(memory);
+  node.engine.teardown().withdraw(memory);
 }
 
 void End::continue_close() {
   if (connection != nullptr && node.fabric.traits().moves_bytes_in_software) {
     node.engine.poll();
-    if (node.engine.holds_memory(connection->id)) {
+    if (node.engine.teardown().holds_memory(connection->id)) {
       if (node.fabric.now() < give_up_at_) return;
-      require(static_cast<bool>(node.engine.shut_down({Fault::system, "the endpoints were closed"})), "no shutdown");
+      require(static_cast<bool>(node.engine.teardown().shut_down({Fault::system, "the endpoints were closed"})),
+              "no shutdown");
     }
   }
   node.fabric.deregister_memory(memory);
   test::fill_with(arena, kScribble);
   memory_is_freed = true;
-  if (connection != nullptr) node.engine.release(*connection);
+  if (connection != nullptr) node.engine.teardown().release(*connection);
   stage = Stage::closed;
 }
 
@@ -74,15 +75,15 @@ void Flow::write_script(std::size_t most_messages) {
   const std::size_t count = random_.between(1, most_messages);
   const std::size_t widest = random_.one_of({1, 1, 3, 8});
   const std::size_t tags = random_.one_of({1, 2, 8, 100000});
-  // Long runs of small messages turn adverts off, and the next large one must turn them on again.
   const unsigned large_percent = random_.one_of({0, 3, 50, 100});
   while (messages_.size() < count) {
     const Group group{messages_.size(), std::min(random_.between(1, widest), count - messages_.size())};
     groups_.push_back(group);
     for (std::size_t i = 0; i < group.count; ++i) {
-      const std::size_t size = random_.percent(large_percent)
-                                   ? random_.one_of<std::size_t>({257, 512, 513, 1025, random_.between(257, kRoom)})
-                                   : random_.one_of<std::size_t>({0, 1, 8, 255, 256, random_.below(257)});
+      const std::size_t size =
+          random_.percent(large_percent)
+              ? random_.one_of<std::size_t>({257, 512, 513, 1000, 1001, 1025, random_.between(257, kRoom)})
+              : random_.one_of<std::size_t>({0, 1, 8, 255, 256, random_.below(257)});
       const auto tag = static_cast<std::uint32_t>(random_.below(tags) * 0x9e3779b1);
       messages_.push_back({tag, size, random_.percent(30) ? size : kRoom});
     }
@@ -110,7 +111,7 @@ void Flow::step_sender() {
       sender.stage = End::Stage::finished;
     }
   }
-  if (!has_connected<proto::SendConnection>(sender)) return;
+  if (!has_connected<p2p::SendConnection>(sender)) return;
   if (sends_.size() < send_depth_ && sends_done_ + sends_.size() < messages_.size() && random_.percent(70)) {
     post_send();
   } else if (!sends_.empty()) {
@@ -123,9 +124,10 @@ void Flow::post_send() {
   const Message& message = messages_[index];
   const std::span source(&sender.arena[index * kRoom], message.size);
   test::fill_pattern(source, pattern(index));
-  auto& connection = static_cast<proto::SendConnection&>(*sender.connection);
-  const proto::Buffer buffer{source.data(), message.size, message.tag, message.size == 0 ? nullptr : &sender.memory};
-  if (proto::Request* request = sender.node.engine.send(connection, buffer)) {
+  auto& connection = static_cast<p2p::SendConnection&>(*sender.connection);
+  const transport::Buffer buffer{source.data(), message.size, message.tag,
+                                 message.size == 0 ? nullptr : &sender.memory};
+  if (transport::Request* request = sender.node.engine.send(connection, buffer)) {
     sends_.push_back(request);
   } else if (connection.error) {
     sender.error = connection.error;
@@ -134,7 +136,7 @@ void Flow::post_send() {
 }
 
 void Flow::test_send() {
-  proto::Request& request = *sends_.front();
+  transport::Request& request = *sends_.front();
   if (!has_completed(sender, request)) return;
   const std::size_t index = send_order_[sends_done_++];
   require(request.sizes[0] == static_cast<int>(messages_[index].size), "a send reports the wrong size");
@@ -146,7 +148,7 @@ void Flow::test_send() {
 
 void Flow::step_receiver() {
   if (receiver.stage == End::Stage::closing) return receiver.continue_close();
-  if (!has_connected<proto::ReceiveConnection>(receiver)) return;
+  if (!has_connected<p2p::ReceiveConnection>(receiver)) return;
   if (receives_.size() < receive_depth_ && groups_done_ + receives_.size() < groups_.size() && random_.percent(70)) {
     post_receive();
   } else if (!receives_.empty()) {
@@ -156,22 +158,21 @@ void Flow::step_receiver() {
 
 void Flow::post_receive() {
   const Group& group = groups_[groups_done_ + receives_.size()];
-  std::vector<proto::Buffer> buffers;
+  std::vector<transport::Buffer> buffers;
   for (std::size_t index = group.first; index < group.first + group.count; ++index) {
     Message& message = messages_[index];
     message.open = true;
     buffers.push_back(
         {&receiver.arena[index * kRoom], message.room, message.tag, message.room == 0 ? nullptr : &receiver.memory});
   }
-  auto& connection = static_cast<proto::ReceiveConnection&>(*receiver.connection);
-  proto::Request* request = buffers.size() == 1 ? receiver.node.engine.receive(connection, buffers[0])
-                                                : receiver.node.engine.receive(connection, buffers);
+  auto& connection = static_cast<p2p::ReceiveConnection&>(*receiver.connection);
+  transport::Request* request = receiver.node.engine.receive(connection, buffers);
   require(request != nullptr, "invariant 9: a receive within NCCL's 32 requests was declined");
   receives_.push_back(request);
 }
 
 void Flow::test_receive() {
-  proto::Request& request = *receives_.front();
+  transport::Request& request = *receives_.front();
   if (!has_completed(receiver, request) || !is_flushed()) return;
   const Group& group = groups_[groups_done_++];
   for (std::size_t position = 0; position < group.count; ++position) {
@@ -192,9 +193,9 @@ void Flow::test_receive() {
 
 bool Flow::is_flushed() {
   if (!receiver.memory.on_gpu) return true;
-  auto& connection = static_cast<proto::ReceiveConnection&>(*receiver.connection);
+  auto& connection = static_cast<p2p::ReceiveConnection&>(*receiver.connection);
   if (!flush_) flush_ = receiver.node.engine.flush(connection, {receiver.arena.data(), 1, 0, &receiver.memory});
-  if (proto::Request* request = *flush_) {
+  if (transport::Request* request = *flush_) {
     if (!has_completed(receiver, *request)) return false;
     receiver.node.engine.finish(*request);
   }
@@ -215,8 +216,8 @@ bool Flow::observe(const std::byte* to, std::span<const std::byte> bytes) {
     require(bytes[i] == test::pattern_byte(pattern(index), offset + i),
             "invariants 1 and 4: message {} was given another's bytes", index);
   }
-  // With failover a piece may land in part and then again, and the network checks that one attempt ends first.
-  require((message.landed += bytes.size()) <= message.size || receiver.node.fabric.traits().recovers,
+  // With failover a stripe may land in part and then again, and the network checks that one attempt ends first.
+  require((message.landed += bytes.size()) <= message.size || receiver.node.fabric.traits().replaces_endpoints,
           "invariant 2: message {} landed twice", index);
   require(offset % 128 == 0 && (bytes.size() % 128 == 0 || offset + bytes.size() == message.size),
           "invariant 8: message {} was cut inside a 128-byte line", index);

@@ -24,14 +24,14 @@ class End {
 
   Node& node;
   Bytes arena;
-  proto::Memory memory;
-  proto::Connection* connection = nullptr;
+  transport::Memory memory;
+  transport::Connection* connection = nullptr;
   Stage stage = Stage::connecting;
   std::optional<Error> error;
   bool memory_is_freed = false;
 
  private:
-  proto::Time give_up_at_{};
+  transport::Time give_up_at_{};
 };
 
 class Flow {
@@ -79,9 +79,9 @@ class Flow {
   std::size_t send_depth_;
   std::size_t receive_depth_;
   wire::Handle handle_;
-  std::deque<proto::Request*> sends_;
-  std::deque<proto::Request*> receives_;
-  std::optional<proto::Request*> flush_;  // Of the oldest receive, once it has been asked for.
+  std::deque<transport::Request*> sends_;
+  std::deque<transport::Request*> receives_;
+  std::optional<transport::Request*> flush_;  // Of the oldest receive, once it has been asked for.
   std::size_t sends_done_ = 0;
   std::size_t groups_done_ = 0;
 };

@@ -7,10 +7,10 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr proto::Time kStep = 20us;
-constexpr proto::Time kPeerTimeout = 2s;
+constexpr transport::Time kStep = 20us;
+constexpr transport::Time kPeerTimeout = 2s;
 // Far more than the slowest healthy job takes, and than it takes to notice a dead peer.
-constexpr proto::Time kDeadline = 60s;
+constexpr transport::Time kDeadline = 60s;
 
 }  // namespace
 
@@ -51,18 +51,21 @@ Job::Job(std::uint64_t seed, Trouble trouble, Coverage& coverage, Failover failo
 }
 
 void Job::add_nodes(std::uint64_t seed) {
+  const bool reads_in_hardware = random_.percent(70);
   for (std::size_t number = random_.between(2, 3); number > 0; --number) {
     SimFabric::Shape shape;
     shape.rails = random_.between(recovers_ && random_.percent(80) ? 2 : 1, wire::kMaxRails);
     shape.recovers = recovers_;
     shape.posted_receives = random_.one_of({2, 16});
-    shape.transmit_depth = random_.one_of({4, 64});
-    shape.immediate_budget = random_.one_of({64, 4096});
+    // What is stuck behind a silent NIC is never given back, and must leave room for a probe.
+    shape.transmit_depth = random_.one_of({trouble_ == Trouble::nic ? 64 : 4, 64, 512});
+    shape.immediate_budget = random_.one_of({16, 64, 4096});
     shape.separate_sinks = !recovers_ && random_.percent(50);
     shape.reaches_gpu = random_.percent(50);
     shape.gathers_from_gpu = !recovers_ && shape.reaches_gpu && random_.percent(70);
-    proto::Config config = small_config(seed * 4 + number);
-    config.eager_limit = random_.one_of({-1, 0, 256, 256, 256, 256});
+    shape.reads_in_hardware = recovers_ || reads_in_hardware;
+    transport::Config config = small_config(seed * 4 + number);
+    config.eager_limit = random_.one_of({-1, 0, 256, 256, 256, 1500, 1500});
     config.eager_budget = random_.one_of({1, 3, 40, 1000});
     config.peer_timeout = kPeerTimeout;
     eager_budgets_.push_back(config.eager_budget);
@@ -95,8 +98,8 @@ void Job::act_with_faults() {
   if (idle_actions_ > 8) pass_time(kTickPeriod);
 }
 
-void Job::idle_for(proto::Time time) {
-  for (const proto::Time until = network_.now + time; network_.now < until; pass_time(kTickPeriod))
+void Job::idle_for(transport::Time time) {
+  for (const transport::Time until = network_.now + time; network_.now < until; pass_time(kTickPeriod))
     keep_network_going();
 }
 
@@ -116,16 +119,21 @@ void Job::act_on(Flow& flow, bool sending) {
   if (!sending && end.stage == End::Stage::connecting && end.connection->peer == nullptr && sender_is_gone) {
     end.begin_close();
   }
+  // Nor can a hello that a silent NIC holds be told from one that a stopped listener has no receive for.
+  if (sending && trouble_ == Trouble::nic && end.stage == End::Stage::connecting && end.connection != nullptr &&
+      end.connection->state == transport::State::connecting && flow.receiver.stage == End::Stage::closed) {
+    end.begin_close();
+  }
   if (exits_ && end.stage == End::Stage::closed) exit_if_done(end.node);
 
   if (const auto* receiving = flow.receiver.stage == End::Stage::working ? flow.receiver.connection : nullptr) {
-    const auto& connection = static_cast<const proto::ReceiveConnection&>(*receiving);
+    const auto& connection = static_cast<const p2p::ReceiveConnection&>(*receiving);
     require(connection.parked_count() <= connection.window, "invariant 9: too many messages are parked");
     coverage_.parked_or_early += flow.receiver.node.engine.census().stored_packets;
   }
 }
 
-void Job::pass_time(proto::Time time) {
+void Job::pass_time(transport::Time time) {
   network_.now += time;
   if (network_.now < next_tick_) return;
   next_tick_ = network_.now + kTickPeriod;
@@ -137,7 +145,7 @@ void Job::pass_time(proto::Time time) {
     std::size_t parked = 0;
     for (const auto& flow : flows_) {
       if (&flow->receiver.node != &node || flow->receiver.stage == End::Stage::closed) continue;
-      parked += static_cast<const proto::ReceiveConnection*>(flow->receiver.connection)->parked_count();
+      parked += static_cast<const p2p::ReceiveConnection*>(flow->receiver.connection)->parked_count();
     }
     require(parked <= eager_budgets_[number], "invariant 9: an engine has parked too many messages");
   }
@@ -151,11 +159,16 @@ void Job::make_trouble() {
     node.kill();
   } else if (trouble_ == Trouble::pause) {
     node.fabric.paused = true;
-    for (const proto::Time until = network_.now + 3 * kPeerTimeout; network_.now < until; pass_time(kTickPeriod)) {
+    for (const transport::Time until = network_.now + 3 * kPeerTimeout; network_.now < until; pass_time(kTickPeriod)) {
       for (int actions = 0; actions < 8; ++actions) act();
-      if (recovers_ && network_.now <= 1s) keep_network_going();
+      if (!recovers_ || network_.now <= 1s) keep_network_going();
     }
     node.fabric.paused = false;
+  } else if (trouble_ == Trouble::nic) {
+    node.fabric.nics[random_.below(node.fabric.traits().rails)] = random_.one_of({Nic::silent, Nic::silent, Nic::dead});
+    victim_ = &node;
+  } else if (trouble_ == Trouble::queue) {
+    faults_->break_a_queue(node.fabric);
   } else if (trouble_ == Trouble::abort) {
     for (const auto& flow : flows_) {
       for (End* end : {&flow->sender, &flow->receiver}) {
@@ -172,7 +185,7 @@ void Job::exit_if_done(Node& node) {
       if (&end->node == &node && end->stage != End::Stage::closed) return;
     }
   }
-  if (!node.engine.owes_delivery()) node.kill();
+  if (!node.engine.teardown().owes_delivery()) node.kill();
 }
 
 bool Job::is_over() const {
@@ -189,28 +202,36 @@ void Job::check_outcome(const Flow& flow) const {
   coverage_.shutdowns += shut_down ? 1 : 0;
   if (trouble_ == Trouble::abort || shut_down) return;
   if (victim_ == &flow.sender.node || victim_ == &flow.receiver.node) {
-    require(!error || error->fault == Fault::remote, "a dead peer gave another error than a remote one");
+    require(!error || error->fault == Fault::remote || trouble_ == Trouble::nic,
+            "a dead peer gave another error than a remote one");
   } else {
     require(complete, "invariants 10 and 11: a connection between live processes failed: {}", error ? error->text : "");
   }
 }
 
-// After trouble, a slot that a write might still reach rightly stays taken until the endpoints close.
+// What a silent NIC holds rightly stays taken until the endpoints close.
 void Job::check_teardown() {
-  // With failover, so does a connection whose peer gave up sending it the last bye while it was paused.
-  const bool orderly = trouble_ == Trouble::none || (trouble_ == Trouble::pause && !recovers_);
+  const bool empties = trouble_ != Trouble::nic;
+  const bool orderly = trouble_ == Trouble::none || trouble_ == Trouble::pause;
   const auto is_empty = [](const std::unique_ptr<Node>& node) {
-    const proto::Census census = node->engine.census();
-    return node->dead || census.connections + census.stored_packets + census.pooled_objects == 0;
+    const Census census = node->engine.census();
+    // An engine keeps probing a NIC of its own that does not work.
+    const SimFabric& fabric = node->fabric;
+    const bool may_probe = fabric.traits().loops_back && !node->engine.is_shut_down() &&
+                           (fabric.broken_queue || std::ranges::max(fabric.nics) != Nic::working);
+    return node->dead || (census.connections + census.credits == 0 &&
+                          (may_probe || census.stored_packets + census.pooled_objects == 0));
   };
   const auto has_no_peers = [&](const auto& node) {
-    return is_empty(node) && (node->dead || node->engine.census().peers + node->fabric.addresses_of_peers() == 0);
+    return is_empty(node) && (node->dead || node->engine.is_shut_down() ||
+                              node->engine.census().peers + node->fabric.addresses_of_peers() == 0);
   };
   network_.weather.repeat_percent = 0;
   // On tcp, a few chance refusals that were far apart would look like a peer that has gone.
   const bool may_hurry = recovers_ || !network_.weather.software || network_.weather.refusal_percent == 0;
   // With failover, a last packet whose acknowledgement is lost is sent again for about a minute.
-  for (const proto::Time until = network_.now + 2 * kDeadline; orderly && !std::ranges::all_of(nodes_, has_no_peers);) {
+  for (const transport::Time until = network_.now + 2 * kDeadline;
+       empties && !std::ranges::all_of(nodes_, has_no_peers);) {
     require(network_.now < until, "invariant 11: an engine keeps something after all its connections have closed");
     keep_network_going();
     pass_time(may_hurry ? 10 * kTickPeriod : kTickPeriod);
@@ -218,24 +239,21 @@ void Job::check_teardown() {
   for (const auto& node : nodes_) {
     if (node->dead) continue;
     require(!orderly || node->engine.census().dropped_packets == 0, "invariant 7: a healthy packet was counted as bad");
-    require(node->engine.shut_down({Fault::usage, "the job is over"}) && is_empty(node),
+    require(node->engine.teardown().shut_down({Fault::usage, "the job is over"}) && is_empty(node),
             "invariant 11: an engine keeps something after it has shut down");
   }
 }
 
 void Job::check_packet(const Bytes& packet) {
   ++coverage_.packets[wire::type_of(packet)];
-  if (wire::is_brief(wire::type_of(packet)))
-    return require(packet.size() <= wire::kInlineBytes && !recovers_, "a brief packet is long, or may be repeated");
-  const auto header = wire::get<wire::Header>(packet.data());
-  coverage_.wraps += header.sequence == 0 && header.type < wire::Type::ping ? 1 : 0;
-  if (header.type != wire::Type::report || recovers_) return;  // With failover old reports are sent again.
-  const auto report = wire::get<wire::Report>(packet.data() + sizeof header);
-  wire::Report& last = last_reports_.try_emplace(header.connection, report).first->second;
-  for (const auto counter : {&wire::Report::eager_seen, &wire::Report::eager_delivered, &wire::Report::pieces_landed}) {
-    require(static_cast<std::int32_t>(report.*counter - last.*counter) >= 0, "invariant 6: a counter went back");
-  }
-  last = report;
+  const wire::Header header = wire::header_of(packet);
+  coverage_.wraps += header.sequence == 0 && wire::is_sequenced(header.type) ? 1 : 0;
+  coverage_.gathered += header.type == wire::Type::eager && packet.size() > wire::kControlPacketBytes ? 1 : 0;
+  // With failover acks take several rails, whose queues may hold them for different times.
+  if ((header.type != wire::Type::window && header.type != wire::Type::ack) || recovers_) return;
+  const auto counter = wire::get<std::uint32_t>(packet.data() + wire::kHeaderBytes);
+  std::uint32_t& last = last_counters_.try_emplace({header.connection, header.type}, counter).first->second;
+  require(!wire::is_after(std::exchange(last, counter), counter), "invariant 6: a counter went back");
 }
 
 }  // namespace railyard::sim

@@ -15,6 +15,8 @@ enum class Trouble {
   pause,  // One process also stops for longer than any timeout.
   kill,   // One process dies.
   abort,  // Some ends free their memory and close with requests in flight.
+  nic,    // Without failover, one NIC goes silent or dies, for good.
+  queue,  // With failover, one rail's completion queue fails, for good.
 };
 
 // With failover, jobs are short and their NICs fail and heal.
@@ -25,6 +27,7 @@ struct Coverage {
   std::map<wire::Type, std::size_t> packets;
   std::size_t parked_or_early = 0;
   std::size_t wraps = 0;
+  std::size_t gathered = 0;
   std::size_t failed_ends = 0;
   std::size_t shutdowns = 0;
 };
@@ -42,9 +45,9 @@ class Job {
   void act();
   void act_on(Flow& flow, bool sending);
   void act_with_faults();
-  void idle_for(proto::Time time);
+  void idle_for(transport::Time time);
   void keep_network_going();
-  void pass_time(proto::Time time);
+  void pass_time(transport::Time time);
   void make_trouble();
   void exit_if_done(Node& node);
   bool is_over() const;
@@ -65,11 +68,11 @@ class Job {
   unsigned network_percent_;
   unsigned sender_percent_;
   bool exits_;
-  proto::Time next_tick_{};
-  proto::Time trouble_at_{};
+  transport::Time next_tick_{};
+  transport::Time trouble_at_{};
   bool troubled_ = false;
   Node* victim_ = nullptr;
-  std::map<std::uint64_t, wire::Report> last_reports_;
+  std::map<std::pair<std::uint64_t, wire::Type>, std::uint32_t> last_counters_;
 };
 
 }  // namespace railyard::sim

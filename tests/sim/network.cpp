@@ -13,8 +13,10 @@ constexpr unsigned kEndpoints = 2 * wire::kMaxRails;  // Of a fabric: one for ea
 // The upper half of a destination tells a rail's sinks apart.
 constexpr unsigned kSinkNumberShift = 32;
 
-proto::Destination destination_of(std::size_t fabric, unsigned endpoint) { return fabric * kEndpoints + endpoint; }
-std::size_t fabric_of(proto::Destination destination) { return static_cast<std::uint32_t>(destination) / kEndpoints; }
+transport::Destination destination_of(std::size_t fabric, unsigned endpoint) { return fabric * kEndpoints + endpoint; }
+std::size_t fabric_of(transport::Destination destination) {
+  return static_cast<std::uint32_t>(destination) / kEndpoints;
+}
 
 wire::Address address_of(std::size_t fabric, unsigned endpoint, std::uint64_t sink_number = 0) {
   wire::Address address{};
@@ -44,7 +46,7 @@ bool Network::step() {
   } else if (is_hindered(transfer)) {
     hinder(take_at(transfers_, position));
   } else if (has_lost_its_target(transfer)) {
-    complete(transfer, weather.software ? proto::Blame::rail : proto::Blame::endpoint_gone);
+    complete(transfer, weather.software ? transport::Cause::rail : transport::Cause::endpoint_gone);
     over = true;
   } else if (transfer.is_read) {
     land_read(transfer);
@@ -64,13 +66,15 @@ bool Network::is_hindered(const Transfer& transfer) {
 }
 
 void Network::hinder(Transfer transfer) {
-  const bool has_timed_out = weather.software && now - transfer.posted_at > std::chrono::seconds(15);
+  // Where reads cannot show that a rail is silent, the protocol counts on the network to give up.
+  const bool has_timed_out =
+      !transfer.from->traits_.reads_in_hardware && now - transfer.posted_at > std::chrono::seconds(15);
   if (has_timed_out) transfer.from->rails_[transfer.rail].connected.clear();
   if (has_timed_out || transfer.from->nics[transfer.rail] == Nic::dead ||
       transfer.to->nics[transfer.rail] == Nic::dead) {
     // The NIC may take a write, and die before it has placed it.
     const bool is_swallowed = transfer.is_write && transfer.from != transfer.to && random.percent(10);
-    complete(transfer, is_swallowed ? std::nullopt : std::optional(proto::Blame::rail));
+    complete(transfer, is_swallowed ? std::nullopt : std::optional(transport::Cause::rail));
     transfer.is_late = true;
     if (transfer.is_read || random.percent(50)) return;
   }
@@ -109,12 +113,12 @@ void Network::inject(const SimFabric& to, unsigned rail, Bytes packet) {
 
 bool Network::land_packet(Transfer& transfer) {
   if (transfer.to_sink) {
-    require(wire::get<wire::Header>(transfer.bytes.data()).type == wire::Type::ping, "a sink is sent a packet to read");
+    require(wire::type_of(transfer.bytes) == wire::Type::ping, "a sink is sent a packet to read");
     complete(transfer);
     return true;
   }
   if (transfer.operation != nullptr && lost_its_source(transfer)) {
-    complete(transfer, proto::Blame::memory);
+    complete(transfer, transport::Cause::memory);
     return true;
   }
   auto& receives = transfer.to->rails_[transfer.rail].receives;
@@ -124,7 +128,7 @@ bool Network::land_packet(Transfer& transfer) {
   const bool fits = transfer.bytes.size() <= receive.bytes.size();
   if (fits) std::ranges::copy(transfer.bytes, receive.bytes.begin());
   transfer.to->push(transfer.rail, {receive.operation, transfer.bytes.size(), 0,
-                                    fits ? std::nullopt : std::optional(proto::Blame::rail)});
+                                    fits ? std::nullopt : std::optional(transport::Cause::rail)});
   complete(transfer);
   if (random.percent(weather.repeat_percent)) repeats_.emplace_back(transfer).from = nullptr;
   return true;
@@ -132,12 +136,12 @@ bool Network::land_packet(Transfer& transfer) {
 
 bool Network::land_write(Transfer& transfer) {
   SimFabric& target = *transfer.to;
-  require(transfer.to_sink == (target.traits_.has_separate_sinks || target.traits_.recovers),
+  require(transfer.to_sink == (target.has_separate_sinks_ || target.traits_.replaces_endpoints),
           "a write is not aimed at a sink");
   const auto region = target.regions_.find(transfer.write.key);
   if (region == target.regions_.end()) {
     require(!weather.software, "a write is under way into memory whose registration has closed");
-    complete(transfer, proto::Blame::memory);
+    complete(transfer, transport::Cause::memory);
     return true;
   }
   require(transfer.from == &target || target.inserted_.contains(destination_of(transfer.from->number_, transfer.rail)),
@@ -155,7 +159,7 @@ bool Network::land_write(Transfer& transfer) {
     if (target.on_gpu_.contains(memory.data())) target.rails_[transfer.rail].unflushed[&memory[start + offset]] = now;
   }
   if (!transfer.lines_left.empty()) return false;
-  target.push(transfer.rail + (target.traits_.has_separate_sinks ? wire::kMaxRails : 0),
+  target.push(transfer.rail + (target.has_separate_sinks_ ? wire::kMaxRails : 0),
               {nullptr, transfer.bytes.size(), transfer.write.immediate});
   complete(transfer);
   return true;
@@ -163,21 +167,32 @@ bool Network::land_write(Transfer& transfer) {
 
 void Network::land_read(Transfer& transfer) {
   SimFabric& target = *transfer.to;
+  if (transfer.write.key == target.packet_region_.keys[transfer.rail]) return land_probe(transfer);
+  require(transfer.from == &target, "a read from a peer is not one of its packet memory");
   const auto region = target.regions_.find(transfer.write.key);
   if (region == target.regions_.end()) {
     require(!target.traits_.moves_bytes_in_software, "a read is under way from memory that has been released");
-    return complete(transfer, proto::Blame::memory);
+    return complete(transfer, transport::Cause::memory);
   }
   require(target.on_gpu_.contains(region->second.data()) && transfer.write.key % wire::kMaxRails == transfer.rail,
           "a flush does not read GPU memory with its rail's key");
   target.rails_[transfer.rail].unflushed.clear();
   // Assumption A4 of docs/failover.md.
   for (SimFabric::Rail& rail : target.rails_) {
-    if (target.traits_.recovers)
+    if (target.traits_.replaces_endpoints)
       std::erase_if(rail.unflushed,
                     [&](const auto& line) { return now - line.second >= std::chrono::milliseconds(10); });
   }
   complete(transfer);
+}
+
+void Network::land_probe(Transfer& transfer) {
+  const SimFabric& target = *transfer.to;
+  require(transfer.from->traits_.reads_in_hardware &&
+              target.packet_region_.contains(std::bit_cast<void*>(transfer.write.address), transfer.write.length),
+          "a probe reads where it cannot");
+  const bool knows_reader = target.inserted_.contains(destination_of(transfer.from->number_, transfer.rail));
+  complete(transfer, knows_reader ? std::nullopt : std::optional(transport::Cause::rail));
 }
 
 bool Network::lost_its_source(const Transfer& transfer) {
@@ -185,11 +200,11 @@ bool Network::lost_its_source(const Transfer& transfer) {
   return key != 0 && !transfer.from->regions_.contains(key);
 }
 
-void Network::complete(Transfer& transfer, std::optional<proto::Blame> failure) {
+void Network::complete(Transfer& transfer, std::optional<transport::Cause> failure) {
   if (transfer.operation == nullptr) return;
   if (lost_its_source(transfer)) {
     require(!transfer.from->traits_.moves_bytes_in_software, "a write is under way from memory that has been released");
-    failure = proto::Blame::memory;
+    failure = transport::Cause::memory;
   } else {
     require(std::equal(transfer.as_posted.begin(), transfer.as_posted.end(), transfer.source),
             "invariant 5: a source changed before its completion");
@@ -201,25 +216,27 @@ void Network::complete(Transfer& transfer, std::optional<proto::Blame> failure) 
   transfer.from->push(transfer.rail, {std::exchange(transfer.operation, nullptr), 0, 0, failure});
 }
 
-SimFabric::SimFabric(Network& network, Shape shape) : network_(network), number_(network.fabrics_.size()) {
+SimFabric::SimFabric(Network& network, Shape shape)
+    : network_(network), number_(network.fabrics_.size()), has_separate_sinks_(shape.separate_sinks) {
   network.fabrics_.push_back(this);
   traits_.rails = shape.rails;
   traits_.packet_bytes = kPacketBytes;
   traits_.posted_receives = shape.posted_receives;
-  traits_.transmit_depth = shape.transmit_depth;
+  traits_.max_sends = traits_.max_transfers = shape.transmit_depth / 2;
   traits_.immediate_budget = shape.immediate_budget;
-  traits_.moves_bytes_in_software = traits_.refusal_means_gone = traits_.packets_are_costly = network.weather.software;
-  traits_.has_separate_sinks = shape.separate_sinks;
-  traits_.recovers = shape.recovers;
+  traits_.moves_bytes_in_software = traits_.refusal_means_gone = network.weather.software;
+  traits_.loops_back = !network.weather.software || shape.reaches_gpu;
+  traits_.reads_in_hardware = !network.weather.software && shape.reads_in_hardware;
+  traits_.replaces_endpoints = shape.recovers;
   traits_.reaches_gpu = shape.reaches_gpu;
   traits_.gathers_from_gpu = shape.gathers_from_gpu;
-  const std::size_t size = traits_.packet_count() * traits_.packet_stride();
+  const std::size_t size = traits_.packet_memory_bytes();
   packet_memory_ = std::make_unique_for_overwrite<std::byte[]>(size);
   packet_region_ = register_memory({packet_memory_.get(), size});
 }
 
-proto::Memory SimFabric::register_memory(std::span<std::byte> bytes, bool on_gpu) {
-  proto::Memory memory{reinterpret_cast<std::uintptr_t>(bytes.data()), bytes.size()};
+transport::Memory SimFabric::register_memory(std::span<std::byte> bytes, bool on_gpu) {
+  transport::Memory memory{reinterpret_cast<std::uintptr_t>(bytes.data()), bytes.size()};
   memory.on_gpu = on_gpu;
   if (on_gpu) on_gpu_.insert(bytes.data());
   memory.remote_begin = network_.weather.software ? 0 : memory.begin;
@@ -231,7 +248,7 @@ proto::Memory SimFabric::register_memory(std::span<std::byte> bytes, bool on_gpu
   return memory;
 }
 
-void SimFabric::deregister_memory(const proto::Memory& memory) {
+void SimFabric::deregister_memory(const transport::Memory& memory) {
   for (const std::uint64_t key : memory.keys) regions_.erase(key);
 }
 
@@ -248,16 +265,16 @@ bool SimFabric::is_flushed(std::span<const std::byte> bytes) const {
 wire::Address SimFabric::address(unsigned rail) const { return address_of(number_, rail); }
 
 wire::Address SimFabric::sink_address(unsigned rail) const {
-  return address_of(number_, rail + (traits_.has_separate_sinks || traits_.recovers ? wire::kMaxRails : 0),
+  return address_of(number_, rail + (has_separate_sinks_ || traits_.replaces_endpoints ? wire::kMaxRails : 0),
                     rails_[rail].sink_number);
 }
 
 std::string SimFabric::describe(unsigned /*rail*/, const wire::Address& address) {
-  return fmt::format("sim://{}", wire::get<proto::Destination>(address.data()));
+  return fmt::format("sim://{}", wire::get<transport::Destination>(address.data()));
 }
 
-Result<proto::Destination> SimFabric::insert(unsigned rail, const wire::Address& address) {
-  const auto destination = wire::get<proto::Destination>(address.data());
+Result<transport::Destination> SimFabric::insert(unsigned rail, const wire::Address& address) {
+  const auto destination = wire::get<transport::Destination>(address.data());
   const std::size_t fabric = fabric_of(destination);
   if (fabric >= network_.fabrics_.size() || destination % wire::kMaxRails != rail ||
       rail >= network_.fabrics_[fabric]->traits_.rails) {
@@ -268,72 +285,77 @@ Result<proto::Destination> SimFabric::insert(unsigned rail, const wire::Address&
 }
 
 Status SimFabric::remove(unsigned /*rail*/, const wire::Address& address) {
-  const auto destination = wire::get<proto::Destination>(address.data());
+  const auto destination = wire::get<transport::Destination>(address.data());
   if (--inserted_.at(destination) == 0) inserted_.erase(destination);
   return {};
 }
 
 void SimFabric::check_packet(const std::byte* bytes, std::size_t size) const {
   require(size <= kPacketBytes && bytes >= packet_memory_.get() &&
-              bytes + size <= packet_memory_.get() + traits_.packet_count() * traits_.packet_stride(),
+              bytes + size <= packet_memory_.get() + traits_.packet_memory_bytes(),
           "a packet is too long or is not in packet memory");
 }
 
-proto::Posted SimFabric::receive(std::byte* bytes, std::size_t size, proto::Operation& operation, bool /*more*/) {
+transport::Posted SimFabric::receive(std::byte* bytes, std::size_t size, transport::Operation& operation,
+                                     bool /*more*/) {
   require(!closed_, "a receive is posted on a closed endpoint");
   check_packet(bytes, size);
-  if (network_.random.percent(network_.weather.refusal_percent)) return proto::Posted::later;
+  if (network_.random.percent(network_.weather.refusal_percent)) return transport::Posted::later;
   require(owned_.insert(&operation).second, "invariant 5: a context is posted twice");
   rails_.at(operation.rail).receives.push_back({{bytes, size}, &operation});
-  return proto::Posted::yes;
+  return transport::Posted::yes;
 }
 
-proto::Posted SimFabric::send(proto::Destination to, const std::byte* bytes, std::size_t size,
-                              proto::Operation& operation) {
+transport::Posted SimFabric::send(transport::Destination to, const std::byte* bytes, std::size_t size,
+                                  transport::Operation& operation) {
   check_packet(bytes, size);
   return transmit(to, operation, {bytes, size}, {});
 }
 
-proto::Posted SimFabric::gather(proto::Destination to, const std::byte* bytes, std::size_t size,
-                                const proto::Write& payload, proto::Operation& operation) {
-  require(traits_.gathers_from_gpu && payload.rail == operation.rail, "a packet is gathered where it cannot be");
-  check_packet(bytes, size + payload.length);
+transport::Posted SimFabric::gather(transport::Destination to, const std::byte* bytes, std::size_t size,
+                                    const transport::WorkRequest& payload, transport::Operation& operation) {
+  check_packet(bytes, size);
   check_source(payload);
+  const bool is_on_gpu = on_gpu_.contains(regions_.at(std::bit_cast<std::uint64_t>(payload.descriptor)).data());
+  require((traits_.gathers_from_gpu || !is_on_gpu) && payload.rail == operation.rail &&
+              size + payload.length <= kPacketBytes,
+          "a packet is gathered where it cannot be");
   Network::Transfer transfer;
   transfer.write = payload;
   transfer.bytes.assign(bytes, bytes + size);
-  return transmit(to, operation, {payload.source, payload.length}, std::move(transfer));
+  return transmit(to, operation, {payload.local, payload.length}, std::move(transfer));
 }
 
-proto::Posted SimFabric::read(proto::Destination from, std::byte* target, proto::Write& read) {
-  check_packet(target, read.length);
+transport::Posted SimFabric::read(transport::Destination from, transport::WorkRequest& read) {
+  check_packet(read.local, read.length);
+  require(read.descriptor == packet_region_.descriptors[read.rail], "a read has the descriptor of another rail");
   Network::Transfer transfer;
   transfer.is_read = true;
   transfer.write = read;
   return transmit(from, read, {}, std::move(transfer));
 }
 
-void SimFabric::check_source(const proto::Write& write) const {
+void SimFabric::check_source(const transport::WorkRequest& write) const {
   const auto key = std::bit_cast<std::uint64_t>(write.descriptor);
   const auto source = regions_.find(key);
-  require(source != regions_.end() && key % wire::kMaxRails == write.rail && write.source >= source->second.data() &&
-              write.source + write.length <= source->second.data() + source->second.size(),
+  require(source != regions_.end() && key % wire::kMaxRails == write.rail && write.local >= source->second.data() &&
+              write.local + write.length <= source->second.data() + source->second.size(),
           "a write's descriptor is not that of its source on its rail");
   require(write.length > 0, "a write is empty");
 }
 
-proto::Posted SimFabric::write(proto::Destination to, proto::Write& write) {
+transport::Posted SimFabric::write(transport::Destination to, transport::WorkRequest& write) {
   check_source(write);
   Network::Transfer transfer;
   transfer.is_write = true;
   transfer.write = write;
   if (write.key % wire::kMaxRails != write.rail) transfer.write.key = 0;
   for (std::size_t offset = 0; offset < write.length; offset += kLine) transfer.lines_left.push_back(offset);
-  return transmit(to, write, {write.source, write.length}, std::move(transfer));
+  return transmit(to, write, {write.local, write.length}, std::move(transfer));
 }
 
-proto::Posted SimFabric::transmit(proto::Destination to, proto::Operation& operation, std::span<const std::byte> bytes,
-                                  Network::Transfer transfer) {
+transport::Posted SimFabric::transmit(transport::Destination to, transport::Operation& operation,
+                                      std::span<const std::byte> bytes, Network::Transfer transfer) {
   require(!closed_, "a post is made on a closed endpoint");
   require(inserted_.contains(to) && to % wire::kMaxRails == operation.rail,
           "a post names an address that is not in use");
@@ -345,13 +367,13 @@ proto::Posted SimFabric::transmit(proto::Destination to, proto::Operation& opera
   const Nic worst = std::max(nics[transfer.rail], transfer.to->nics[transfer.rail]);
   const bool cannot_connect = Network::has_lost_its_target(transfer) || worst == Nic::dead ||
                               (worst == Nic::silent && !rail.connected.contains(to));
-  if (rail.transmits == traits_.transmit_depth || network_.random.percent(network_.weather.refusal_percent) ||
-      transfer.to->cut_off[operation.rail] || rail.writer_is_closed || (network_.weather.software && cannot_connect)) {
-    return proto::Posted::later;
+  if (network_.random.percent(network_.weather.refusal_percent) || transfer.to->cut_off[operation.rail] ||
+      rail.writer_is_closed || (network_.weather.software && cannot_connect)) {
+    return transport::Posted::later;
   }
   require(owned_.insert(&operation).second, "invariant 5: a context is posted twice");
-  ++rail.transmits;
-  if (transfer.is_write && traits_.recovers) network_.check_is_only_attempt(transfer);
+  require(++rail.transmits <= traits_.max_sends + traits_.max_transfers, "invariant 9: a send queue overran");
+  if (transfer.is_write && traits_.replaces_endpoints) network_.check_is_only_attempt(transfer);
   rail.connected.insert(to);
   transfer.posted_at = network_.now;
   transfer.from = this;
@@ -364,7 +386,7 @@ proto::Posted SimFabric::transmit(proto::Destination to, proto::Operation& opera
   } else {
     Network::complete(transfer);
   }
-  return proto::Posted::yes;
+  return transport::Posted::yes;
 }
 
 void SimFabric::copy(std::byte* to, const std::byte* from, std::size_t size) const {
@@ -377,17 +399,18 @@ void SimFabric::copy(std::byte* to, const std::byte* from, std::size_t size) con
 }
 
 // The network does not stand still meanwhile, and of the completions that are not read by then, any may be lost.
-Status SimFabric::close_part(proto::Part part, unsigned rail) {
-  require(traits_.recovers, "an endpoint is replaced without failover");
+Status SimFabric::close_endpoint(transport::Role part, unsigned rail) {
+  require(traits_.replaces_endpoints, "an endpoint is replaced without failover");
   for (std::size_t steps = network_.random.below(16); steps > 0; --steps) network_.step();
-  const bool is_sink = part == proto::Part::sink;
+  const bool is_sink = part == transport::Role::sink;
   if (is_sink && network_.defect == Defect::sink_stays_open) return {};
   rails_[rail].hides_completions = is_sink && network_.defect == Defect::sink_is_not_drained;
   (is_sink ? rails_[rail].sink_is_closed : rails_[rail].writer_is_closed) = true;
   is_sink ? rails_[rail].unflushed.clear() : orphan_posts(rail);  // Closing a sink includes a pause.
   std::erase_if(rails_[rail].completions, [&](const Completion& one) {
-    const bool is_a_post = one.operation != nullptr && one.operation->kind != proto::Operation::Kind::receive;
-    const bool is_lost = (is_sink ? one.operation == nullptr : is_a_post) && network_.random.percent(50);
+    const bool is_a_post = one.operation != nullptr && one.operation->kind != transport::Operation::Kind::receive;
+    const bool is_lost =
+        (is_sink ? one.operation == nullptr : is_a_post) && (rail == broken_queue || network_.random.percent(50));
     if (is_lost) account_for(rail, one);
     return is_lost;
   });
@@ -399,7 +422,7 @@ void SimFabric::orphan_posts(unsigned rail) {
   rails_[rail].connected.clear();
   for (auto* transfers : {&network_.transfers_, &network_.held_up_}) {
     for (Network::Transfer& transfer : *transfers) {
-      if (transfer.from == this && transfer.rail == rail) Network::complete(transfer, proto::Blame::rail);
+      if (transfer.from == this && transfer.rail == rail) Network::complete(transfer, transport::Cause::rail);
     }
     std::erase_if(*transfers, [&](const Network::Transfer& transfer) {
       return transfer.from == this && transfer.rail == rail && (transfer.is_read || network_.random.percent(50));
@@ -407,12 +430,12 @@ void SimFabric::orphan_posts(unsigned rail) {
   }
 }
 
-Status SimFabric::open_part(proto::Part part, unsigned rail) {
-  if (part == proto::Part::sink && network_.defect == Defect::sink_stays_open) return {};
+Status SimFabric::open_endpoint(transport::Role part, unsigned rail) {
+  if (part == transport::Role::sink && network_.defect == Defect::sink_stays_open) return {};
   rails_[rail].hides_completions = false;
   if (nics[rail] == Nic::dead && network_.random.percent(20)) return make_error(Fault::system, "the NIC is dead");
-  if (part == proto::Part::sink) ++rails_[rail].sink_number;
-  (part == proto::Part::sink ? rails_[rail].sink_is_closed : rails_[rail].writer_is_closed) = false;
+  if (part == transport::Role::sink) ++rails_[rail].sink_number;
+  (part == transport::Role::sink ? rails_[rail].sink_is_closed : rails_[rail].writer_is_closed) = false;
   return {};
 }
 
@@ -426,7 +449,7 @@ void SimFabric::push(unsigned rail, Completion completion) {
   rails_[rail].completions.push_back(completion);
   require(completion.operation != nullptr ||
               ++rails_[rail].immediates <=
-                  traits_.immediate_budget + (traits_.reaches_gpu ? proto::FabricTraits::kStagingPackets : 0),
+                  traits_.immediate_budget + (traits_.reaches_gpu ? transport::FabricTraits::kStagingBuffers : 0),
           "invariant 9: a completion queue overran");
 }
 
@@ -436,13 +459,13 @@ void SimFabric::account_for(unsigned rail, const Completion& completion) {
     return;
   }
   owned_.erase(completion.operation);
-  if (completion.operation->kind != proto::Operation::Kind::receive) --rails_[rail].transmits;
+  if (completion.operation->kind != transport::Operation::Kind::receive) --rails_[rail].transmits;
 }
 
 std::vector<SimFabric::Completion> SimFabric::take_completions(unsigned rail) {
   require(!closed_, "a closed endpoint is polled");
-  if (rails_[rail].hides_completions) return {};
   auto& queue = rails_[rail].completions;
+  if (rails_[rail].hides_completions || queue.empty()) return {};
   std::vector<Completion> taken;
   for (std::size_t count = std::min(queue.size(), network_.random.between(1, 16)); count > 0; --count) {
     account_for(rail, taken.emplace_back(take_at(queue, network_.random.below(queue.size()))));

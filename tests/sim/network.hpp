@@ -12,7 +12,7 @@
 #include <stdexcept>
 #include <vector>
 
-#include "proto/fabric.hpp"
+#include "transport/fabric.hpp"
 
 namespace railyard::sim {
 
@@ -74,7 +74,7 @@ class Network {
   Random random;
   Weather weather;
   Defect defect = Defect::none;
-  proto::Time now{};
+  transport::Time now{};
   // Called before bytes change in a user's memory, by a write or by a copy.
   std::function<void(std::byte* to, std::span<const std::byte> bytes)> on_landing = [](auto...) {};
   // Sees each packet as it is posted, and may change it. It is lost if this returns false.
@@ -89,14 +89,14 @@ class Network {
     unsigned rail = 0;
     bool to_sink = false;
     std::uint64_t sink_number = 0;
-    proto::Time posted_at{};
+    transport::Time posted_at{};
     bool is_late = false;  // It has got past the fault.
     Bytes bytes;
     bool is_write = false;
     bool is_read = false;
-    proto::Write write;  // Also the payload of a packet that the NIC gathers.
+    transport::WorkRequest write;  // Also the payload of a packet that the NIC gathers.
     std::vector<std::size_t> lines_left;
-    proto::Operation* operation = nullptr;  // Null once the sender has its completion.
+    transport::Operation* operation = nullptr;  // Null once the sender has its completion.
     const std::byte* source = nullptr;
     Bytes as_posted;
   };
@@ -108,8 +108,9 @@ class Network {
   bool land_packet(Transfer& transfer);
   bool land_write(Transfer& transfer);
   void land_read(Transfer& transfer);
+  static void land_probe(Transfer& transfer);
   static bool lost_its_source(const Transfer& transfer);
-  static void complete(Transfer& transfer, std::optional<proto::Blame> failure = {});
+  static void complete(Transfer& transfer, std::optional<transport::Cause> failure = {});
 
   std::vector<SimFabric*> fabrics_;
   std::vector<Transfer> transfers_;
@@ -120,23 +121,24 @@ class Network {
 
 class SimFabric {
  public:
-  static constexpr std::size_t kPacketBytes = wire::kControlPacketBytes;
+  static constexpr std::size_t kPacketBytes = 2 * wire::kControlPacketBytes;
 
   struct Shape {
     unsigned rails = 1;
     std::size_t posted_receives = 8;
-    std::size_t transmit_depth = 64;
+    std::size_t transmit_depth = 256;  // Half for packets, and half for transfers.
     std::size_t immediate_budget = 1024;
     bool separate_sinks = false;
     bool reaches_gpu = false;
     bool gathers_from_gpu = false;
     bool recovers = false;
+    bool reads_in_hardware = true;  // Unless the weather is software.
   };
 
   SimFabric(Network& network, Shape shape);
 
-  proto::Memory register_memory(std::span<std::byte> bytes, bool on_gpu = false);
-  void deregister_memory(const proto::Memory& memory);
+  transport::Memory register_memory(std::span<std::byte> bytes, bool on_gpu = false);
+  void deregister_memory(const transport::Memory& memory);
   std::size_t addresses_of_peers() const;
   // What lands in GPU memory shows there only after a read through the same rail, or a later one through any.
   bool is_flushed(std::span<const std::byte> bytes) const;
@@ -144,35 +146,85 @@ class SimFabric {
   std::array<bool, wire::kMaxRails> cut_off{};  // Posts to such a rail are refused.
 
   std::array<Nic, wire::kMaxRails> nics{};
+  std::optional<unsigned> broken_queue;  // The rail whose completions cannot be read.
 
-  const proto::FabricTraits& traits() const { return traits_; }
+  const transport::FabricTraits& traits() const { return traits_; }
   wire::Address address(unsigned rail) const;
   wire::Address sink_address(unsigned rail) const;
   static std::string describe(unsigned rail, const wire::Address& address);
-  Result<proto::Destination> insert(unsigned rail, const wire::Address& address);
+  Result<transport::Destination> insert(unsigned rail, const wire::Address& address);
   Status remove(unsigned rail, const wire::Address& address);
-  std::byte* packet_memory() { return packet_memory_.get(); }
-  void* packet_descriptor(unsigned rail) const { return packet_region_.descriptors[rail]; }
-  proto::Posted receive(std::byte* bytes, std::size_t size, proto::Operation& operation, bool more);
-  proto::Posted send(proto::Destination to, const std::byte* bytes, std::size_t size, proto::Operation& operation);
-  proto::Posted gather(proto::Destination to, const std::byte* bytes, std::size_t size, const proto::Write& payload,
-                       proto::Operation& operation);
-  proto::Posted write(proto::Destination to, proto::Write& write);
-  proto::Posted read(proto::Destination from, std::byte* target, proto::Write& read);
+  const transport::Memory& packet_memory() const { return packet_region_; }
+  transport::Posted receive(std::byte* bytes, std::size_t size, transport::Operation& operation, bool more);
+  transport::Posted send(transport::Destination to, const std::byte* bytes, std::size_t size,
+                         transport::Operation& operation);
+  transport::Posted gather(transport::Destination to, const std::byte* bytes, std::size_t size,
+                           const transport::WorkRequest& payload, transport::Operation& operation);
+  transport::Posted write(transport::Destination to, transport::WorkRequest& write);
+  transport::Posted read(transport::Destination from, transport::WorkRequest& read);
   static std::string last_failure() { return "simulated failure"; }
   void copy(std::byte* to, const std::byte* from, std::size_t size) const;
-  static std::optional<std::string> breakdown() { return std::nullopt; }
-  Status close_part(proto::Part part, unsigned rail);
-  Status open_part(proto::Part part, unsigned rail);
+  Status close_endpoint(transport::Role part, unsigned rail);
+  Status open_endpoint(transport::Role part, unsigned rail);
   Status close_endpoints();
-  proto::Time now() const { return network_.now; }
+  transport::Time now() const { return network_.now; }
+
+  // As on tcp, separate sinks are read only if that is asked for, or by `check`.
+  template <class Handler>
+  std::size_t poll(unsigned rails, Handler& handler) {
+    std::size_t count = 0;
+    for (unsigned rail = 0; rail < traits_.rails; ++rail) {
+      if ((rails >> rail & 1) == 0) continue;
+      if (rail == broken_queue) {
+        require(!std::exchange(rails_[rail].has_reported_failure, true) || !traits_.replaces_endpoints,
+                "a queue that has failed is polled again");
+        handler.on_rail_failure(rail, last_failure());
+        continue;
+      }
+      count += read_queue(rail, handler);
+      if (handler.expects_writes()) count += read_queue(wire::kMaxRails + rail, handler);
+    }
+    return count;
+  }
 
   template <class Handler>
-  std::size_t poll(unsigned rail, Handler& handler) {
-    const std::vector<Completion> completions = take_completions(rail);
+  void check(Handler& handler) {
+    for (unsigned rail = 0; rail < traits_.rails; ++rail) read_queue(wire::kMaxRails + rail, handler);
+  }
+
+ private:
+  friend class Network;
+
+  struct Completion {
+    transport::Operation* operation;  // Null for a write that came in.
+    std::size_t size = 0;
+    std::uint32_t immediate = 0;
+    std::optional<transport::Cause> failure{};
+  };
+  struct PostedReceive {
+    std::span<std::byte> bytes;
+    transport::Operation* operation;
+  };
+  struct Rail {
+    std::deque<PostedReceive> receives{};
+    std::vector<Completion> completions{};
+    std::size_t transmits = 0;
+    std::size_t immediates = 0;
+    std::map<const std::byte*, transport::Time> unflushed;  // Lines, and when they landed.
+    std::set<transport::Destination> connected{};           // As on tcp.
+    std::uint64_t sink_number = 0;
+    bool sink_is_closed = false;
+    bool hides_completions = false;
+    bool writer_is_closed = false;
+    bool has_reported_failure = false;
+  };
+
+  template <class Handler>
+  std::size_t read_queue(unsigned queue, Handler& handler) {
+    const std::vector<Completion> completions = take_completions(queue);
     for (const Completion& one : completions) {
       if (one.operation == nullptr) {
-        handler.on_immediate(rail % wire::kMaxRails, one.immediate, one.size);
+        handler.on_immediate(queue % wire::kMaxRails, one.immediate, one.size);
       } else if (one.failure) {
         handler.on_error(*one.operation, {last_failure(), *one.failure});
       } else {
@@ -182,66 +234,29 @@ class SimFabric {
     return completions.size();
   }
 
-  template <class Handler>
-  std::size_t poll_quiet(unsigned rail, Handler& handler) {
-    return poll(rail, handler);
-  }
-
-  template <class Handler>
-  std::size_t poll_sinks(Handler& handler, bool wanted) {
-    std::size_t count = 0;
-    for (unsigned rail = 0; wanted && rail < traits_.rails; ++rail) count += poll(wire::kMaxRails + rail, handler);
-    return count;
-  }
-
- private:
-  friend class Network;
-
-  struct Completion {
-    proto::Operation* operation;  // Null for a write that came in.
-    std::size_t size = 0;
-    std::uint32_t immediate = 0;
-    std::optional<proto::Blame> failure{};
-  };
-  struct PostedReceive {
-    std::span<std::byte> bytes;
-    proto::Operation* operation;
-  };
-  struct Rail {
-    std::deque<PostedReceive> receives{};
-    std::vector<Completion> completions{};
-    std::size_t transmits = 0;
-    std::size_t immediates = 0;
-    std::map<const std::byte*, proto::Time> unflushed;  // Lines, and when they landed.
-    std::set<proto::Destination> connected{};           // As on tcp.
-    std::uint64_t sink_number = 0;
-    bool sink_is_closed = false;
-    bool hides_completions = false;
-    bool writer_is_closed = false;
-  };
-
-  proto::Posted transmit(proto::Destination to, proto::Operation& operation, std::span<const std::byte> bytes,
-                         Network::Transfer transfer);
+  transport::Posted transmit(transport::Destination to, transport::Operation& operation,
+                             std::span<const std::byte> bytes, Network::Transfer transfer);
   void push(unsigned rail, Completion completion);
   void account_for(unsigned rail, const Completion& completion);
   void orphan_posts(unsigned rail);
   std::vector<Completion> take_completions(unsigned rail);
   void check_packet(const std::byte* bytes, std::size_t size) const;
-  void check_source(const proto::Write& write) const;
+  void check_source(const transport::WorkRequest& write) const;
 
   Network& network_;
   std::size_t number_;
-  proto::FabricTraits traits_;
+  transport::FabricTraits traits_;
+  bool has_separate_sinks_;
   std::unique_ptr<std::byte[]> packet_memory_;  // Untouched until it is used, as a test may have thousands.
   std::array<Rail, std::size_t{2} * wire::kMaxRails> rails_;  // The second half are the sinks.
-  std::map<proto::Destination, unsigned> inserted_;
+  std::map<transport::Destination, unsigned> inserted_;
   std::map<std::uint64_t, std::span<std::byte>> regions_;  // By key.
   std::set<const std::byte*> on_gpu_;                      // The starts of regions.
-  proto::Memory packet_region_;
-  std::set<const proto::Operation*> owned_;
+  transport::Memory packet_region_;
+  std::set<const transport::Operation*> owned_;
   bool closed_ = false;
 };
 
-static_assert(proto::Fabric<SimFabric>);
+static_assert(transport::Fabric<SimFabric>);
 
 }  // namespace railyard::sim

@@ -1,3 +1,3 @@
 #include "sim/node.hpp"
 
-template class railyard::proto::Engine<railyard::sim::SimFabric>;
+template class railyard::Engine<railyard::sim::SimFabric>;

@@ -1,20 +1,18 @@
 // A simulated process: the shipped engine on a simulated fabric.
 #pragma once
 
-#include "proto/engine.hpp"
+#include "engine/engine.hpp"
 #include "sim/network.hpp"
 
-namespace railyard::proto {
-extern template class Engine<sim::SimFabric>;
-}
+extern template class railyard::Engine<railyard::sim::SimFabric>;
 
 namespace railyard::sim {
 
-inline constexpr proto::Time kTickPeriod = std::chrono::milliseconds(10);
+inline constexpr transport::Time kTickPeriod = std::chrono::milliseconds(10);
 
 // Limits that small messages reach.
-inline proto::Config small_config(std::uint64_t seed, std::uint64_t tuning = 0) {
-  proto::Config config;
+inline transport::Config small_config(std::uint64_t seed, std::uint64_t tuning = 0) {
+  transport::Config config;
   config.host = fmt::format("node-{}", seed % 1000);
   config.seed = seed;
   config.tuning = tuning;
@@ -24,7 +22,7 @@ inline proto::Config small_config(std::uint64_t seed, std::uint64_t tuning = 0) 
 }
 
 struct Node {
-  Node(Network& network, SimFabric::Shape shape, proto::Config config)
+  Node(Network& network, SimFabric::Shape shape, transport::Config config)
       : fabric(network, shape), engine(fabric, std::move(config)) {}
 
   bool is_running() const { return !fabric.paused && !dead; }
@@ -42,8 +40,12 @@ struct Node {
     require(static_cast<bool>(fabric.close_endpoints()), "the endpoints did not close");
   }
 
+  transport::Request* receive(p2p::ReceiveConnection& connection, const transport::Buffer& buffer) {
+    return engine.receive(connection, {&buffer, 1});
+  }
+
   SimFabric fabric;
-  proto::Engine<SimFabric> engine;
+  Engine<SimFabric> engine;
   bool dead = false;
 };
 

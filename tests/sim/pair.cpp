@@ -5,9 +5,10 @@
 namespace railyard::sim {
 namespace {
 
-proto::Config config_of(const Pair::Setup& setup, std::uint64_t seed, std::uint64_t tuning) {
-  proto::Config config = small_config(seed, tuning);
-  config.board = setup.board;
+transport::Config config_of(const Pair::Setup& setup, std::uint64_t seed, std::uint64_t tuning) {
+  transport::Config config = small_config(seed, tuning);
+  config.eager_limit = setup.eager_limit;
+  config.counters = setup.board;
   return config;
 }
 
@@ -43,8 +44,8 @@ void Pair::settle() {
   }
 }
 
-void Pair::pass_time(proto::Time time) {
-  for (const proto::Time until = network.now + time; network.now < until; settle()) {
+void Pair::pass_time(transport::Time time) {
+  for (const transport::Time until = network.now + time; network.now < until; settle()) {
     network.now += kTickPeriod;
     network.stir();
     for (Node* node : {&sender, &receiver}) {
@@ -53,16 +54,16 @@ void Pair::pass_time(proto::Time time) {
   }
 }
 
-proto::Request* Pair::send(std::size_t size, std::uint32_t tag) {
-  const proto::Buffer message{source.data(), size, tag, &source_memory_};
-  if (proto::Request* request = sender.engine.send(*sending, message)) return request;
+transport::Request* Pair::send(std::size_t size, std::uint32_t tag) {
+  const transport::Buffer message{source.data(), size, tag, &source_memory_};
+  if (transport::Request* request = sender.engine.send(*sending, message)) return request;
   settle();
   return sender.engine.send(*sending, message);
 }
 
-proto::Request& Pair::receive(std::size_t room, std::uint32_t tag, std::size_t offset) {
-  const proto::Buffer buffer{&target.at(offset), room, tag, &target_memory_};
-  proto::Request* request = receiver.engine.receive(*receiving, buffer);
+transport::Request& Pair::receive(std::size_t room, std::uint32_t tag, std::size_t offset) {
+  const transport::Buffer buffer{&target.at(offset), room, tag, &target_memory_};
+  transport::Request* request = receiver.receive(*receiving, buffer);
   if (request == nullptr) throw std::logic_error("a receive was declined");
   return *request;
 }

@@ -15,6 +15,7 @@ class Pair {
     SimFabric::Shape sender{};
     SimFabric::Shape receiver{};  // If it reaches a GPU, the target is on that.
     std::uint64_t senders_tuning = 0;
+    std::int32_t eager_limit = 256;
     std::shared_ptr<counters::Table> board = std::make_shared<counters::Table>();
   };
 
@@ -26,11 +27,11 @@ class Pair {
 
   // Runs the network and both engines until nothing moves. No time passes.
   void settle();
-  void pass_time(proto::Time time);
+  void pass_time(transport::Time time);
 
   // From and into the arenas. A send that is declined is tried again after settling, and may still give null.
-  proto::Request* send(std::size_t size, std::uint32_t tag = 0);
-  proto::Request& receive(std::size_t room, std::uint32_t tag = 0, std::size_t offset = 0);
+  transport::Request* send(std::size_t size, std::uint32_t tag = 0);
+  transport::Request& receive(std::size_t room, std::uint32_t tag = 0, std::size_t offset = 0);
 
   // The packets that `action` posts, pings aside. They do not arrive unless they are injected.
   std::vector<Bytes> intercept(const std::function<void()>& action);
@@ -42,16 +43,16 @@ class Pair {
   Bytes source;
   Bytes target;
   wire::Handle handle;
-  proto::SendConnection* sending = nullptr;
-  proto::ReceiveConnection* receiving = nullptr;
+  p2p::SendConnection* sending = nullptr;
+  p2p::ReceiveConnection* receiving = nullptr;
 
  private:
-  proto::Memory source_memory_;
-  proto::Memory target_memory_;
+  transport::Memory source_memory_;
+  transport::Memory target_memory_;
 };
 
 // The text of the connection's error, or "none".
-inline std::string error_of(const proto::Connection* connection) {
+inline std::string error_of(const transport::Connection* connection) {
   return connection->error ? connection->error->text : "none";
 }
 

@@ -197,10 +197,9 @@ void watch(fid_av& addresses) {
 
 void note_packet(const fid_ep* from, const void* data) {
   if (from->fid.context != &fabric_spy().low_latency_packets) return;
-  const wire::Type type = wire::type_of({static_cast<const std::byte*>(data), sizeof(wire::BriefHeader)});
+  const wire::Type type = wire::type_of({static_cast<const std::byte*>(data), wire::kHeaderBytes});
   ++fabric_spy().low_latency_packets;
-  if (type == wire::Type::eager || type == wire::Type::batch || type == wire::Type::brief_eager)
-    ++fabric_spy().low_latency_messages;
+  if (wire::carries_message(type)) ++fabric_spy().low_latency_messages;
 }
 
 void watch(fid_ep& endpoint) {
@@ -208,7 +207,7 @@ void watch(fid_ep& endpoint) {
     ops.send = [](fid_ep* from, const void* data, std::size_t size, void* descriptor, fi_addr_t to, void* context) {
       note_post(descriptor != nullptr && context != nullptr && size <= kLargestEfaSend);
       note_packet(from, data);
-      const bool cut = size > sizeof(wire::Header) && fabric_spy().cut_next_packet.exchange(false);
+      const bool cut = size > wire::kHeaderBytes && fabric_spy().cut_next_packet.exchange(false);
       return real(from->msg).send(from, data, cut ? size - 1 : size, descriptor, to, context);
     };
     ops.sendv = [](fid_ep* from, const iovec* parts, void** descriptors, std::size_t count, fi_addr_t to,

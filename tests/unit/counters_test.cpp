@@ -37,15 +37,15 @@ class Counters : public testing::Test, public Pair {
     connect();
   }
 
-  static counters::PeerView peer_of(const proto::Connection* end) {
+  static counters::PeerView peer_of(const transport::Connection* end) {
     const std::vector<counters::PeerView> peers = own_device().peers;
     return peers.at(std::ranges::find(peers, end->peer->name, &counters::PeerView::name) - peers.begin());
   }
 
   void transfer(std::size_t size) {
-    proto::Request& received = receive(kArena);
+    transport::Request& received = receive(kArena);
     settle();
-    proto::Request* sent = send(size);
+    transport::Request* sent = send(size);
     require(sent != nullptr, "the send was declined");
     for (int ticks = 0; ticks < 500 && sent->pending + received.pending != 0; ++ticks) pass_time(kTickPeriod);
     require(sent->pending + received.pending == 0, "the message did not arrive");
@@ -87,8 +87,8 @@ TEST_F(Counters, AWaitShowsUntilItEndsAndIsAStallPastTheTimeout) {
 
 TEST_F(Counters, AGoodCloseIsNoFailureAndItsPeerStaysInView) {
   transfer(1000);
-  sender.engine.release(*sending);
-  receiver.engine.release(*receiving);
+  sender.engine.teardown().release(*sending);
+  receiver.engine.teardown().release(*receiving);
   pass_time(5s);
   ASSERT_EQ(sender.engine.census().peers, 0);
   const counters::DeviceView device = own_device();

@@ -1,4 +1,4 @@
-// Whether the simulator's jobs would notice a broken recovery. Each test takes away one thing that recovery rests on,
+// Whether the simulator's jobs would notice a broken protocol. Each test takes away one thing that it rests on,
 // from outside the engine, and expects some job to break an invariant.
 #include <gmock/gmock.h>
 
@@ -10,11 +10,11 @@ namespace railyard::sim {
 namespace {
 
 // What the first job to fail says. Empty if none does.
-std::string first_violation(const std::function<void(Network&)>& spoil) {
+std::string first_violation(const std::function<void(Network&)>& spoil, Failover failover = Failover::on) {
   constexpr std::uint64_t kMostSeeds = 20000;
   Coverage coverage;
   for (std::uint64_t seed = 1; seed <= kMostSeeds; ++seed) {
-    Job job(seed, Trouble::none, coverage, Failover::on);
+    Job job(seed, Trouble::none, coverage, failover);
     spoil(job.network());
     try {
       job.run();
@@ -30,14 +30,17 @@ std::string first_violation(Defect defect) {
 }
 
 template <class Change>
-std::string first_violation_with_packets(Change change) {
-  return first_violation([&](Network& network) {
-    network.on_packet = [&network, change, check = network.on_packet](const SimFabric& from, Bytes& packet) mutable {
-      const bool is_sent = check(from, packet);
-      change(network, from, packet);
-      return is_sent;
-    };
-  });
+std::string first_violation_with_packets(Change change, Failover failover = Failover::on) {
+  return first_violation(
+      [&](Network& network) {
+        network.on_packet = [&network, change, check = network.on_packet](const SimFabric& from,
+                                                                          Bytes& packet) mutable {
+          const bool is_sent = check(from, packet);
+          change(network, from, packet);
+          return is_sent;
+        };
+      },
+      failover);
 }
 
 TEST(Defects, ASinkThatStaysOpenIsCaught) {
@@ -55,7 +58,7 @@ TEST(Defects, ASourceReusedBeforeItsConfirmationIsCaught) {
 TEST(Defects, AFenceThatDoesNotSayWhatHasLandedIsCaught) {
   struct Sinks {
     std::vector<wire::Address> addresses;
-    std::optional<proto::Time> replaced_at;
+    std::optional<transport::Time> replaced_at;
   };
   const auto hide_landings = [known = std::map<const SimFabric*, Sinks>()](
                                  const Network& network, const SimFabric& from, Bytes& packet) mutable {
@@ -65,10 +68,7 @@ TEST(Defects, AFenceThatDoesNotSayWhatHasLandedIsCaught) {
     if (!sinks.addresses.empty() && sinks.addresses != addresses) sinks.replaced_at = network.now;
     sinks.addresses = addresses;
     if (wire::type_of(packet) != wire::Type::landed || sinks.replaced_at != network.now) return;
-    auto header = wire::get<wire::Header>(packet.data());
-    header.count = 0;
-    packet.resize(sizeof header);
-    wire::put(packet.data(), header);
+    packet.resize(wire::kHeaderBytes);
   };
   EXPECT_THAT(first_violation_with_packets(hide_landings), testing::StartsWith("invariant"));
 }
@@ -77,7 +77,7 @@ TEST(Defects, AFenceThatDoesNotSayWhatHasLandedIsCaught) {
 TEST(Defects, AReplayThatIgnoresTheEpochIsCaught) {
   constexpr std::uint32_t kScale = 1 << 16;
   const auto blur_epochs = [reports = 0U](const Network&, const SimFabric&, Bytes& packet) mutable {
-    std::byte* const body = packet.data() + sizeof(wire::Header);
+    std::byte* const body = packet.data() + wire::kHeaderBytes;
     if (wire::type_of(packet) == wire::Type::fenced) {
       auto fenced = wire::get<wire::Fenced>(body);
       fenced.epoch = fenced.epoch * kScale + ++reports;
@@ -89,6 +89,35 @@ TEST(Defects, AReplayThatIgnoresTheEpochIsCaught) {
     }
   };
   EXPECT_THAT(first_violation_with_packets(blur_epochs), testing::StartsWith("invariant"));
+}
+
+TEST(Defects, WritesWithoutCreditsAreCaught) {
+  const auto offer_all = [](const Network&, const SimFabric&, Bytes& packet) {
+    if (wire::type_of(packet) != wire::Type::adverts) return;
+    for (std::size_t at = wire::kHeaderBytes; at < packet.size();) {
+      auto advert = wire::get<wire::Advert>(&packet[at]);
+      advert.slot = advert.slot | wire::Advert::has_credit;
+      wire::put(&packet[at], advert);
+      at += sizeof advert + ((advert.slot & wire::Advert::has_keys) != 0 ? sizeof(wire::Keys) : 0);
+    }
+  };
+  EXPECT_THAT(first_violation_with_packets(offer_all, Failover::off), testing::StartsWith("invariant"));
+}
+
+TEST(Defects, AnEagerMessageThatForgetsTheAdvertsItHasSeenIsCaught) {
+  const auto forget = [](const Network&, const SimFabric&, Bytes& packet) {
+    if (wire::type_of(packet) == wire::Type::eager)
+      wire::put(&packet[wire::kHeaderBytes + offsetof(wire::Eager, adverts_seen)], wire::kFirstSerial);
+  };
+  EXPECT_THAT(first_violation_with_packets(forget, Failover::off), testing::StartsWith("invariant"));
+}
+
+TEST(Defects, AByeThatDoesNotCountItsWritesIsCaught) {
+  const auto count_none = [](const Network&, const SimFabric&, Bytes& packet) {
+    if (wire::type_of(packet) == wire::Type::bye)
+      wire::put(&packet[wire::kHeaderBytes + offsetof(wire::Bye, writes)], wire::kFirstSerial);
+  };
+  EXPECT_THAT(first_violation_with_packets(count_none, Failover::off), testing::StartsWith("invariant"));
 }
 
 }  // namespace

@@ -38,10 +38,10 @@ class Rails : public testing::Test {
   Nic& nic(unsigned rail) { return pair().sender.fabric.nics[rail]; }
 
   // Sends one message, and returns how long it took.
-  proto::Time transfer() {
-    const proto::Time start = pair().network.now;
-    proto::Request& receive = pair().receive(kSize);
-    proto::Request* send = nullptr;
+  transport::Time transfer() {
+    const transport::Time start = pair().network.now;
+    transport::Request& receive = pair().receive(kSize);
+    transport::Request* send = nullptr;
     while (send == nullptr || send->pending + receive.pending > 0) {
       require(pair().network.now - start < 10s, "no transfer: {}", error_of(pair().sending));
       if (send == nullptr) send = pair().send(kSize);
@@ -54,15 +54,15 @@ class Rails : public testing::Test {
     return pair().network.now - start;
   }
 
-  bool is_used(unsigned rail) { return (pair().sending->peer->usable() >> rail & 1) != 0; }
+  bool is_used(unsigned rail) { return pair().sending->peer->is_usable(rail); }
 
   // Returns how long the rail was held off.
-  proto::Time flap(unsigned rail) {
+  transport::Time flap(unsigned rail) {
     nic(rail) = Nic::dead;
     transfer();
     pair().pass_time(100ms);
     nic(rail) = Nic::working;
-    const proto::Time start = pair().network.now;
+    const transport::Time start = pair().network.now;
     while (!is_used(rail)) pair().pass_time(100ms);
     return pair().network.now - start;
   }
@@ -96,7 +96,7 @@ TEST_F(Rails, OneThatHealsMuchLaterIsTakenBackWithOneLineEachWay) {
 TEST_F(Rails, OneThatFlapsIsHeldOffForLongerEachTimeAndThenForgiven) {
   connect();
   for (const auto least : {1s, 2s, 4s, 8s, 16s, 32s, 60s, 60s}) {
-    const proto::Time held_off = flap(2);
+    const transport::Time held_off = flap(2);
     EXPECT_TRUE(held_off > least - 200ms && held_off < least + 500ms)
         << held_off.count() << " ns for " << least.count();
   }
@@ -113,16 +113,41 @@ TEST_F(Rails, ASilentOneIsGivenUpWithinASecond) {
 
 TEST_F(Rails, APausedPeerCostsNone) {
   connect();
-  const proto::Request& receive = pair().receive(kSize);
+  const transport::Request& receive = pair().receive(kSize);
   pair().settle();
   pair().receiver.fabric.paused = true;
-  const proto::Request* send = pair().send(kSize);
+  const transport::Request* send = pair().send(kSize);
   pair().pass_time(100s);
   pair().receiver.fabric.paused = false;
   pair().pass_time(1s);
   EXPECT_EQ(send->pending + receive.pending, 0);
   EXPECT_THAT(logged, ElementsAre(HasSubstr("has waited 30 s for 1024 bytes that it has sent to arrive at peer node-3"),
                                   HasSubstr("has waited 60 s")));
+}
+
+TEST_F(Rails, OneWhoseQueueFailsCostsNoOther) {
+  connect();
+  for (const unsigned rail : {0U, 2U}) {
+    (rail == 0 ? pair().receiver : pair().sender).fabric.broken_queue = rail;
+    EXPECT_LT(transfer(), 1s);
+    pair().pass_time(100s);
+    EXPECT_FALSE(is_used(rail));
+    EXPECT_EQ(transfer(), kTickPeriod);
+  }
+}
+
+TEST_F(Rails, WithoutFailoverASilentOneFailsBothEndsAfterTheTimeout) {
+  connect(false);
+  const transport::Request& receive = pair().receive(kSize);
+  pair().settle();
+  nic(2) = Nic::silent;
+  const transport::Request* send = pair().send(kSize);
+  pair().pass_time(29s);
+  EXPECT_FALSE(send->has_failed() || receive.has_failed());
+  pair().pass_time(3s);
+  EXPECT_TRUE(send->has_failed() && receive.has_failed());
+  for (const std::string& error : {error_of(pair().sending), error_of(pair().receiving)})
+    EXPECT_THAT(error, AllOf(HasSubstr("on rail 2"), HasSubstr("OFI_NCCL_PEER_TIMEOUT")));
 }
 
 TEST_F(Rails, HostsMustAgreeOnFailover) {
@@ -136,7 +161,7 @@ TEST_F(Rails, WithoutFailoverAnErrorShowsOnEveryRequestOfItsConnectionAndNoOther
   Node other(pair().network, {}, small_config(9));
   wire::Handle handle;
   ASSERT_TRUE(other.engine.listen(handle));
-  const proto::SendConnection* unrelated = *pair().sender.engine.connect(handle);
+  const p2p::SendConnection* unrelated = *pair().sender.engine.connect(handle);
   for (std::size_t number = 0; number < 3; ++number) pair().receive(kSize, 0, number * kSize);
   for (int rounds = 0; rounds < 4; ++rounds) pair().settle(), other.engine.poll();
 
@@ -144,7 +169,7 @@ TEST_F(Rails, WithoutFailoverAnErrorShowsOnEveryRequestOfItsConnectionAndNoOther
   pair().receiver.fabric.nics[1] = Nic::silent;
   const std::array sends{pair().send(kSize), pair().send(kSize), pair().send(kSize)};
   pair().settle();
-  for (const proto::Request* send : sends) EXPECT_TRUE(send->has_failed());
+  for (const transport::Request* send : sends) EXPECT_TRUE(send->has_failed());
   EXPECT_THAT(error_of(pair().sending), HasSubstr("on rail 3"));
   EXPECT_TRUE(unrelated->is_ready() && !unrelated->error);
 }

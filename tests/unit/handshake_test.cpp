@@ -13,7 +13,9 @@ TEST(Handshake, IsReadyOnlyAfterTheWelcome) {
   Pair pair({});
   const Bytes hello = pair.intercept([&] { pair.start_connecting(); }).at(0);
   EXPECT_FALSE(pair.receiving->is_ready());
-  const Bytes welcome = pair.intercept([&] { pair.inject(pair.receiver, hello); }).at(0);
+  const std::vector<Bytes> packets = pair.intercept([&] { pair.inject(pair.receiver, hello); });
+  const Bytes& welcome = packets.at(1);
+  pair.inject(pair.sender, packets.at(0));  // The eager window.
   EXPECT_TRUE(pair.receiving->is_ready());
   EXPECT_FALSE(pair.sending->is_ready());
   pair.inject(pair.sender, welcome);
@@ -33,7 +35,7 @@ TEST(Handshake, FailsOnBothSidesNamingBothVersions) {
   Pair pair({});
   pair.handle.version = kOther;
   Bytes hello = pair.intercept([&] { pair.start_connecting(); }).at(0);
-  hello[offsetof(wire::Header, version)] = std::byte{kOther};
+  hello[offsetof(wire::HelloHeader, version)] = std::byte{kOther};
   hello.resize(hello.size() + 24);  // Another version's greeting may have any size.
   pair.inject(pair.receiver, hello);
 
@@ -51,9 +53,9 @@ TEST(Handshake, FailsOnBothSidesNamingBothHostsIfTheirTunersDiffer) {
   EXPECT_FALSE(pair.sending->is_ready() || pair.receiving->is_ready());
   EXPECT_THAT(error_of(pair.sending), HasSubstr("node-2 has the tuner profile 0000000000000abc and node-3 has none"));
   EXPECT_THAT(error_of(pair.receiving), HasSubstr("node-3 has the tuner profile none and node-2 has 0000000000000abc"));
-  pair.sender.engine.release(*pair.sending);
-  pair.receiver.engine.release(*pair.receiving);
-  pair.settle();
+  pair.sender.engine.teardown().release(*pair.sending);
+  pair.receiver.engine.teardown().release(*pair.receiving);
+  pair.pass_time(kTickPeriod);
   EXPECT_EQ(pair.sender.engine.census().connections + pair.receiver.engine.census().connections, 0);
 }
 
@@ -61,7 +63,7 @@ TEST(Handshake, FailsOnBothSidesNamingBothHostsIfTheirTunersDiffer) {
 std::pair<std::string, std::string> connect_with(const std::string& senders, const std::string& receivers,
                                                  std::uint32_t other_fabric_bits = 0) {
   const auto requiring = [](const std::string& choices) {
-    return std::make_shared<proto::Requirements>(proto::Requirements{choices, std::nullopt});
+    return std::make_shared<transport::Requirements>(transport::Requirements{choices, std::nullopt});
   };
   Pair pair({});
   pair.receiving = *pair.receiver.engine.listen(pair.handle, requiring(receivers));
@@ -98,12 +100,12 @@ TEST(Handshake, RefusesAPeerOnAnotherProvider) {
 TEST(Handshake, TurnsAwayASecondUserOfAHandleAndKeepsTheFirst) {
   Pair pair({});
   pair.connect();
-  const proto::SendConnection* second = *pair.sender.engine.connect(pair.handle);
+  const p2p::SendConnection* second = *pair.sender.engine.connect(pair.handle);
   pair.settle();
   EXPECT_FALSE(second->is_ready());
   EXPECT_THAT(error_of(second), HasSubstr("has had its one connection"));
 
-  const proto::Request& receive = pair.receive(8);
+  const transport::Request& receive = pair.receive(8);
   pair.send(8);
   pair.settle();
   EXPECT_EQ(receive.pending, 0);
@@ -112,9 +114,9 @@ TEST(Handshake, TurnsAwayASecondUserOfAHandleAndKeepsTheFirst) {
 
 TEST(Handshake, TurnsAwayTheCallerOfAClosedListener) {
   Pair pair({});
-  pair.receiver.engine.release(*pair.receiving);
+  pair.receiver.engine.teardown().release(*pair.receiving);
   wire::Handle successor;
-  const proto::ReceiveConnection* in_its_place = *pair.receiver.engine.listen(successor);
+  const p2p::ReceiveConnection* in_its_place = *pair.receiver.engine.listen(successor);
   pair.start_connecting();
   pair.settle();
   EXPECT_THAT(error_of(pair.sending), HasSubstr("listener of this handle is closed"));
@@ -149,13 +151,12 @@ TEST(Handshake, UsesTheRailsThatBothEndsHave) {
   EXPECT_EQ(pair.receiving->peer->rails, 2);
 }
 
-TEST(Handshake, RefusesMoreListenersThanTheQueuesHaveRoomFor) {
-  Pair pair({.receiver = {.immediate_budget = 32}});
-  wire::Handle handle;
-  ASSERT_TRUE(pair.receiver.engine.listen(handle) && pair.receiver.engine.listen(handle));
-  const auto fourth = pair.receiver.engine.listen(handle);
-  ASSERT_FALSE(fourth);
-  EXPECT_THAT(fourth.error().text, HasSubstr("OFI_NCCL_CQ_SIZE"));
+TEST(Handshake, FailsOnBothSidesIfARailIsCutOff) {
+  Pair pair({.sender = {.rails = 2}, .receiver = {.rails = 2}});
+  pair.receiver.fabric.cut_off[1] = true;
+  pair.start_connecting();
+  pair.pass_time(31s);
+  EXPECT_THAT(error_of(pair.receiving), HasSubstr("on rail 1"));
 }
 
 }  // namespace

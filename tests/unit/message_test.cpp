@@ -17,7 +17,7 @@ class Messages : public testing::Test, public Pair {
 
   void expect_oversized(const char* sizes) {
     settle();
-    for (const proto::Connection* end : std::array<proto::Connection*, 2>{sending, receiving}) {
+    for (const transport::Connection* end : std::array<transport::Connection*, 2>{sending, receiving}) {
       EXPECT_THAT(error_of(end), HasSubstr(sizes));
       EXPECT_EQ(end->error->fault, Fault::usage);
     }
@@ -29,7 +29,7 @@ TEST_F(Messages, OnlySmallOnesGoBeforeTheirReceive) {
   EXPECT_NE(send(256), nullptr);
   EXPECT_EQ(send(257), nullptr);
   settle();
-  const proto::Request& parked = receive(1000);
+  const transport::Request& parked = receive(1000);
   EXPECT_EQ(parked.pending, 0);
   EXPECT_EQ(parked.sizes[0], 256);
   receive(1000);
@@ -37,9 +37,9 @@ TEST_F(Messages, OnlySmallOnesGoBeforeTheirReceive) {
 }
 
 TEST_F(Messages, ALargeOneIsSpreadEvenlyOverTheRails) {
-  const proto::Request& request = receive(kArena);
+  const transport::Request& request = receive(kArena);
   ASSERT_NE(send(40960), nullptr);
-  for (const proto::Path& rail : sending->peer->sinks()) EXPECT_EQ(rail.queued_bytes, 10240);
+  for (const transport::Path& rail : sending->peer->sinks()) EXPECT_EQ(rail.queued_bytes, 10240);
   settle();
   EXPECT_EQ(request.pending, 0);
   EXPECT_EQ(request.sizes[0], 40960);
@@ -47,14 +47,14 @@ TEST_F(Messages, ALargeOneIsSpreadEvenlyOverTheRails) {
 }
 
 TEST_F(Messages, AnOversizedWriteFailsBothEnds) {
-  const proto::Request& request = receive(1000, 7);
+  const transport::Request& request = receive(1000, 7);
   EXPECT_EQ(send(1001, 7), nullptr);
   expect_oversized("a send of 1001 bytes (tag 7) is larger than its receive of 1000");
   EXPECT_TRUE(request.has_failed());
 }
 
 TEST_F(Messages, AnOversizedEagerOneFailsBothEnds) {
-  const proto::Request& request = receive(8);
+  const transport::Request& request = receive(8);
   send(9);
   expect_oversized("a send of 9 bytes (tag 0) is larger than its receive of 8");
   EXPECT_TRUE(request.has_failed());
@@ -70,25 +70,34 @@ TEST_F(Messages, AnOversizedParkedOneFailsBothEnds) {
 TEST_F(Messages, OthersThatFillTheEagerWindowDoNotBlockATag) {
   for (unsigned count = 0; count < wire::kMaxEagerWindow; ++count) ASSERT_NE(send(8, 1), nullptr);
   EXPECT_EQ(send(8, 2), nullptr);
-  const proto::Request& request = receive(8, 2);
+  const transport::Request& request = receive(8, 2);
   EXPECT_NE(send(8, 2), nullptr);
   settle();
   EXPECT_EQ(request.pending, 0);
 }
 
-TEST_F(Messages, CreditsAreLeftForTheNextReceiveIfNoneIsWaiting) {
-  std::size_t trips = 0;
-  for (; !receiving->report_due; ++trips) {
-    ASSERT_LT(trips, 2 * wire::kMaxEagerWindow);
-    const proto::Request& request = receive(8);
-    ASSERT_NE(send(8), nullptr);
-    settle();
-    ASSERT_EQ(request.pending, 0);
-  }
-  EXPECT_FALSE(sending->window.is_all_seen());
-  receive(8);
+TEST_F(Messages, TheEagerWindowMovesByHalves) {
+  for (unsigned count = 0; count < wire::kMaxEagerWindow; ++count) ASSERT_NE(send(8), nullptr);
   settle();
-  EXPECT_TRUE(sending->window.is_all_seen());
+  for (unsigned count = 1; count < wire::kMaxEagerWindow / 2; ++count) receive(8);
+  EXPECT_EQ(send(8), nullptr);
+  receive(8);
+  for (unsigned count = 0; count < wire::kMaxEagerWindow / 2; ++count) ASSERT_NE(send(8), nullptr);
+  EXPECT_EQ(send(8), nullptr);
+}
+
+TEST(EagerMessages, AreCopiedIfTheyFitAControlPacketAndGatheredOtherwise) {
+  constexpr std::size_t kLongestCopied = wire::kControlPacketBytes - wire::kEagerOverhead;
+  Pair pair({.eager_limit = 1500});
+  pair.connect();
+  EXPECT_EQ(pair.send(kLongestCopied)->pending, 0);
+  const transport::Request* gathered = pair.send(kLongestCopied + 1);
+  EXPECT_EQ(gathered->pending, 1);
+  pair.settle();
+  EXPECT_EQ(gathered->pending, 0);
+  EXPECT_EQ(pair.receive(2000).sizes[0], kLongestCopied);
+  EXPECT_EQ(pair.receive(2000).sizes[0], kLongestCopied + 1);
+  EXPECT_TRUE(std::equal(pair.source.begin(), pair.source.begin() + kLongestCopied + 1, pair.target.begin()));
 }
 
 TEST_F(Messages, ASmallWriteTakesTheRailOfItsConnection) {
@@ -98,51 +107,13 @@ TEST_F(Messages, ASmallWriteTakesTheRailOfItsConnection) {
   EXPECT_EQ(sending->peer->sink(sending->home->rail).queued_bytes, 900);
 }
 
-TEST_F(Messages, AWaitingReceiverReadsEveryRailInTurn) {
-  const proto::Request& request = receive(kArena);
+TEST_F(Messages, OnePollReadsEveryRail) {
+  const transport::Request& request = receive(kArena);
   settle();
   ASSERT_NE(send(40960), nullptr);
   while (network.step()) continue;
-  EXPECT_EQ(receiver.engine.poll_for(*receiving), 2);
-  EXPECT_EQ(receiver.engine.poll_for(*receiving), 2);
+  EXPECT_EQ(receiver.engine.poll(), 4);
   EXPECT_EQ(request.pending, 0);
-}
-
-TEST_F(Messages, AfterALullOtherRailsAreReadSeldomAndThenAtOnceAgain) {
-  const proto::Request& request = receive(kArena);
-  settle();
-  for (std::uint64_t pass = 0; pass < proto::Rota::kLull; ++pass) ASSERT_EQ(receiver.engine.poll_for(*receiving), 0);
-  ASSERT_NE(send(40960), nullptr);
-  while (network.step()) continue;
-  EXPECT_EQ(receiver.engine.poll_for(*receiving), 1);
-  EXPECT_EQ(receiver.engine.poll_for(*receiving), 3);
-  EXPECT_EQ(request.pending, 0);
-}
-
-TEST_F(Messages, AReceiveThatIsPostedInALullIsAdvertisedByTheNextTest) {
-  for (std::uint64_t pass = 0; pass <= proto::Rota::kLull; ++pass) receiver.engine.poll();
-  receive(kArena);
-  receiver.engine.poll_for(*receiving);
-  while (network.step()) continue;
-  EXPECT_NE(send(40960), nullptr);
-}
-
-TEST(Rota, ReadsEveryRailWithinATwentiethOfALull) {
-  for (unsigned home = 0; home < 4; ++home) {
-    proto::Rota rota({.rails = 4, .moves_bytes_in_software = false});
-    std::array<std::uint64_t, 4> last_read{};
-    for (std::uint64_t call = 1; call < 3 * proto::Rota::kLull; ++call) {
-      rota.note_empty_pass();
-      const unsigned rails = rota.home_will_do() ? 1U << home : rota.with_another(home);
-      for (unsigned rail = 0; rail < 4; ++rail) {
-        if ((rails >> rail & 1) != 0) last_read[rail] = call;
-        ASSERT_LE(call - last_read[rail], rail == home ? 0 : call <= proto::Rota::kLull ? 2 : proto::Rota::kLull / 20);
-      }
-    }
-    rota.close();
-    rota.note_empty_pass();
-    EXPECT_FALSE(rota.is_quiet());
-  }
 }
 
 // The sender has seen an advert for GPU memory, and used it.
@@ -154,7 +125,7 @@ class IntoGpu : public testing::Test, public Pair {
   }
 
   void receive_and_send() {
-    const proto::Request& request = receive(1000);
+    const transport::Request& request = receive(1000);
     settle();
     ASSERT_NE(send(8), nullptr);
     settle();
@@ -163,10 +134,11 @@ class IntoGpu : public testing::Test, public Pair {
 
   void let_the_sender_await_a_message() {
     wire::Handle back;
-    proto::ReceiveConnection* awaiting = *sender.engine.listen(back);
+    p2p::ReceiveConnection* awaiting = *sender.engine.listen(back);
     ASSERT_TRUE(receiver.engine.connect(back));
     settle();
-    ASSERT_NE(sender.engine.receive(*awaiting, proto::Buffer{}), nullptr);
+    ASSERT_NE(sender.receive(*awaiting, {}), nullptr);
+    settle();
   }
 };
 
@@ -175,7 +147,7 @@ TEST_F(IntoGpu, ARankThatOnlySendsDoesNotWait) { EXPECT_NE(send(8), nullptr); }
 TEST_F(IntoGpu, ARankInAnExchangeWaitsForTheAdvert) {
   let_the_sender_await_a_message();
   EXPECT_EQ(send(8), nullptr);
-  network.now += proto::kAdvertWait - 1ns;
+  network.now += p2p::kAdvertWait - 1ns;
   EXPECT_EQ(send(8), nullptr);
   receive_and_send();
   EXPECT_EQ(receiving->eager_seen, wire::kFirstSerial);
@@ -189,7 +161,7 @@ TEST_F(IntoGpu, AnEmptyMessageNeverWaits) {
 TEST_F(IntoGpu, ALateReceiverIsWaitedForOnceUntilItAdvertisesAgain) {
   let_the_sender_await_a_message();
   ASSERT_EQ(send(8), nullptr);
-  network.now += proto::kAdvertWait;
+  network.now += p2p::kAdvertWait;
   EXPECT_NE(send(8), nullptr);
   EXPECT_NE(send(8), nullptr);
   settle();
@@ -199,54 +171,25 @@ TEST_F(IntoGpu, ALateReceiverIsWaitedForOnceUntilItAdvertisesAgain) {
   EXPECT_EQ(send(8), nullptr);
 }
 
-TEST(CostlyPackets, AdvertsGatherOnlyWhileTheSenderHasPlentyOfTheirTag) {
-  Pair pair({.weather = {.software = true}});
-  pair.connect();
-  const auto post = [&](std::uint32_t tag) {
-    return pair.receive(1000, tag), pair.settle(), pair.sending->held_adverts;
-  };
-  for (unsigned count = 1; count <= 8; ++count) EXPECT_EQ(post(0), std::min(count, 4U));
-  ASSERT_NE(pair.send(300), nullptr);
-  pair.settle();
-  EXPECT_EQ(pair.sending->held_adverts, 7);
-  EXPECT_EQ(post(0), 7);
-  EXPECT_EQ(post(1), 9);
-}
-
-TEST(CostlyPackets, AdvertsOfLargeReceivesDoNotGather) {
-  Pair pair({.weather = {.software = true}});
-  pair.connect();
-  Bytes large(1 << 20);
-  const proto::Memory memory = pair.receiver.fabric.register_memory(large);
-  for (unsigned count = 1; count <= 8; ++count) {
-    ASSERT_NE(pair.receiver.engine.receive(*pair.receiving, proto::Buffer{large.data(), large.size(), 0, &memory}),
-              nullptr);
-    pair.settle();
-    EXPECT_EQ(pair.sending->held_adverts, count);
-  }
-}
-
-TEST(LateConnections, GetAnEagerWindowOnceTheyAreBusy) {
+TEST(LateConnections, GetAnEagerWindowWithTheirFirstReceive) {
   Pair pair({.receiver = {.immediate_budget = 1 << 14}});
-  for (std::size_t count = 0; count < proto::Config().eager_budget / wire::kMaxEagerWindow; ++count) {
+  for (std::size_t count = 0; count < transport::Config().eager_budget / wire::kMaxEagerWindow; ++count) {
     pair.receiving = *pair.receiver.engine.listen(pair.handle);
     pair.connect();
   }
   ASSERT_EQ(pair.send(8), nullptr);
-  for (int count = 0; count < 20; ++count) {
-    const proto::Request& request = pair.receive(1000);
-    ASSERT_NE(pair.send(8), nullptr);
-    pair.settle();
-    ASSERT_EQ(request.pending, 0);
-  }
+  const transport::Request& request = pair.receive(1000);
+  ASSERT_NE(pair.send(8), nullptr);
+  pair.settle();
+  ASSERT_EQ(request.pending, 0);
   EXPECT_NE(pair.send(8), nullptr);
 }
 
 TEST_F(Messages, EverNewTagsLeaveNothingBehind) {
   for (std::uint32_t number = 0; number < 100000; ++number) {
     const std::uint32_t tag = number * 0x9e3779b1;
-    proto::Request& received = receive(1000, tag);
-    proto::Request* sent = send(number % 64 == 0 ? 300 : 8, tag);
+    transport::Request& received = receive(1000, tag);
+    transport::Request* sent = send(number % 64 == 0 ? 300 : 8, tag);
     if (sent == nullptr) sent = send(300, tag);
     ASSERT_NE(sent, nullptr);
     while (received.pending + sent->pending != 0) {
@@ -263,19 +206,19 @@ TEST_F(Messages, EverNewTagsLeaveNothingBehind) {
 
 TEST_F(Messages, ASenderOwesDeliveryUntilTheReceiverHasConfirmed) {
   ASSERT_EQ(send(8)->pending, 0);
-  EXPECT_TRUE(sender.engine.owes_delivery());
+  EXPECT_TRUE(sender.engine.teardown().owes_delivery());
   pass_time(30ms);
-  EXPECT_FALSE(sender.engine.owes_delivery());
+  EXPECT_FALSE(sender.engine.teardown().owes_delivery());
 }
 
 TEST_F(Messages, ReleasingMemoryFailsTheRequestsInItAtBothEnds) {
-  const proto::Request& request = receive(1000);
+  const transport::Request& request = receive(1000);
   settle();
-  EXPECT_EQ(receiver.engine.withdraw(*receiving->slots.front().buffer.memory).size(), 1);
+  EXPECT_EQ(receiver.engine.teardown().withdraw(*receiving->slots.front().buffer.memory).size(), 1);
   EXPECT_TRUE(request.has_failed());
-  EXPECT_TRUE(receiver.engine.holds_memory(receiving->id));
+  EXPECT_TRUE(receiver.engine.teardown().holds_memory(receiving->id));
   settle();
-  EXPECT_FALSE(receiver.engine.holds_memory(receiving->id));
+  EXPECT_FALSE(receiver.engine.teardown().holds_memory(receiving->id));
   EXPECT_THAT(error_of(sending), HasSubstr("deregistered while a request was using it"));
 }
 

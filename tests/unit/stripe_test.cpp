@@ -1,14 +1,14 @@
-#include "proto/stripe.hpp"
+#include "transport/stripe.hpp"
 
 #include <gmock/gmock.h>
 
 #include <vector>
 
-#include "proto/meter.hpp"
 #include "sim/network.hpp"
 #include "support/seeds.hpp"
+#include "transport/meter.hpp"
 
-namespace railyard::proto {
+namespace railyard::transport {
 namespace {
 
 using namespace std::chrono_literals;
@@ -80,9 +80,9 @@ TEST(Meter, CountsOnlyBusyTimeAndShrugsOffAPause) {
   for (int count = 0; count < 30; ++count) write(Time(4 << 20));
   EXPECT_NEAR(meter.cost(), 4, 0.01);
 
-  meter.relent();
+  meter.decay();
   EXPECT_NEAR(meter.cost(), 4, 0.01) << "it was in use";
-  meter.relent();
+  meter.decay();
   EXPECT_NEAR(meter.cost(), 2, 0.01);
 }
 
@@ -107,4 +107,4 @@ TEST(Meter, TakesARailForSlowOnlyIfItHoldsTheBestUp) {
 }
 
 }  // namespace
-}  // namespace railyard::proto
+}  // namespace railyard::transport

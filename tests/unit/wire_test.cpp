@@ -60,15 +60,18 @@ TEST(Handle, IsRefusedWithNoRailsOrTooMany) {
 }
 
 TEST(Immediate, KeepsEveryFieldApart) {
-  for (const std::uint32_t index : {0U, 1U, wire::kMaxSlots - 1}) {
-    std::uint32_t name = wire::first_slot_name(index);
-    for (unsigned generation = 1; generation <= 64; ++generation) {
-      const unsigned pieces = generation % wire::kMaxPieces + 1;
-      const auto immediate = wire::Immediate::of(name, pieces - 1, pieces);
-      EXPECT_EQ(std::tuple(immediate.slot_index(), immediate.slot_name(), immediate.piece(), immediate.pieces()),
-                std::tuple(index, name, pieces - 1, pieces));
-      name = wire::next_slot_name(name);
-      EXPECT_EQ(name == wire::first_slot_name(index), generation == 64);
+  for (const auto owner : {wire::SlotOwner::receiver, wire::SlotOwner::loopback}) {
+    for (const std::uint32_t index : {0U, 1U, wire::kMaxSlots - 1}) {
+      std::uint32_t name = wire::first_slot_name(owner, index);
+      for (unsigned generation = 1; generation <= 64; ++generation) {
+        const unsigned stripes = generation % wire::kMaxRails + 1;
+        const auto immediate = wire::Immediate::of(name, stripes - 1, stripes);
+        EXPECT_EQ(std::tuple(immediate.owner(), immediate.slot_index(), immediate.slot_name(), immediate.stripe(),
+                             immediate.stripes()),
+                  std::tuple(static_cast<unsigned>(owner), index, name, stripes - 1, stripes));
+        name = wire::next_slot_name(name);
+        EXPECT_EQ(name == wire::first_slot_name(owner, index), generation == 64);
+      }
     }
   }
 }

@@ -15,7 +15,7 @@ Status AddressHandles::close() {
   return status;
 }
 
-void AddressHandles::hold(const std::function<std::vector<proto::RailAddress>()>& list,
+void AddressHandles::hold(const std::function<std::vector<transport::RailAddress>()>& list,
                           const std::function<void()>& body) {
   const std::lock_guard lock(mutex_);
   std::set<std::pair<fid_av*, fi_addr_t>> held;

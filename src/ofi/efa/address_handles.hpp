@@ -19,7 +19,7 @@ class AddressHandles {
 
   // Holds the addresses that `list` gives while `body` runs. One that cannot be held is left for `body` to fail on.
   // Callers take turns, as an insertion would wait inside libfabric for another's command.
-  void hold(const std::function<std::vector<proto::RailAddress>()>& list, const std::function<void()>& body);
+  void hold(const std::function<std::vector<transport::RailAddress>()>& list, const std::function<void()>& body);
 
  private:
   std::mutex mutex_;

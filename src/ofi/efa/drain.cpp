@@ -9,7 +9,7 @@ void Drain::start(std::span<Rail> rails, std::byte* packet, std::span<void* cons
   using namespace std::chrono;
   rails_ = rails;
   packet_ = packet;
-  wire::put(packet, wire::Header{wire::kVersion, wire::Type::ping, 0, 0, 0});
+  wire::put_header(packet, {wire::Type::ping});
   for (std::size_t rail = 0; rail < rails.size(); ++rail) {
     for (const auto& [address, entry] : rails[rail].inserted()) {
       if (entry.references > 0)
@@ -26,7 +26,7 @@ bool Drain::step() {
   for (Ping& ping : pings_) {
     if (ping.state != Ping::State::unposted) continue;
     const ssize_t code =
-        fi_send(ping.rail->sender(), packet_, sizeof(wire::Header), ping.descriptor, ping.destination, &ping);
+        fi_send(ping.rail->sender(), packet_, wire::kHeaderBytes, ping.descriptor, ping.destination, &ping);
     if (code != -FI_EAGAIN) ping.state = code == 0 ? Ping::State::posted : Ping::State::complete;
   }
   for (const Rail& rail : rails_) poll(rail);
@@ -66,7 +66,7 @@ void Drain::cancel_transfers() {
   }
   for (Ping& ping : pings_) {
     if (ping.state == Ping::State::complete) continue;
-    const Result<proto::Destination> destination = ping.rail->insert(ping.address);
+    const Result<transport::Destination> destination = ping.rail->insert(ping.address);
     if (destination) ping.destination = *destination;
     ping.state = destination ? Ping::State::unposted : Ping::State::complete;
   }

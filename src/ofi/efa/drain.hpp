@@ -27,7 +27,7 @@ class Drain {
     Rail* rail;
     void* descriptor;
     wire::Address address;
-    proto::Destination destination;
+    transport::Destination destination;
     State state;
   };
 

@@ -115,6 +115,7 @@ Status ask_about_order(Provider& provider, const Domain& /*domain*/, fid_ep* end
   Quirks& quirks = provider.quirks;
   const Interface& interface = provider.interfaces[0];
   quirks.emulates_writes = !quirks.is_direct && emulates(endpoint, kEmulatesWrites);
+  quirks.reads_in_hardware = quirks.is_direct || !emulates(endpoint, kEmulatesReads);
   const int code = quirks.emulates_writes ? -FI_EOPNOTSUPP : set_option(endpoint, kWritesLinesInOrder, true);
   quirks.announces_order = code == 0;
   quirks.keeps_lines_in_order = code == 0 || (!quirks.emulates_writes && is_known_to_keep_lines(interface));
@@ -131,7 +132,7 @@ Status ask_about_gpu(Provider& provider, const Domain& domain, fid_ep* endpoint)
     provider.quirks.gathers_from_gpu = has_feature(domain.fabric(), "mixed_hmem_iov");
     return {};
   }
-  if (emulates(endpoint, kEmulatesReads))
+  if (!provider.quirks.reads_in_hardware)
     return make_error(Fault::system, "this NIC has no RDMA read, or FI_EFA_USE_DEVICE_RDMA turns it off");
   const int code = set_option(endpoint, kCudaPermitted, false);
   if (code == 0) return {};
@@ -242,9 +243,9 @@ std::optional<std::string> explain(int provider_error) {
   }
 }
 
-proto::Blame blame(int provider_error) {
-  if (provider_error == 9) return proto::Blame::endpoint_gone;
-  return provider_error == 5 || provider_error == 7 ? proto::Blame::memory : proto::Blame::rail;
+transport::Cause cause_of(int provider_error) {
+  if (provider_error == 9) return transport::Cause::endpoint_gone;
+  return provider_error == 5 || provider_error == 7 ? transport::Cause::memory : transport::Cause::rail;
 }
 
 }  // namespace railyard::ofi::efa

@@ -4,7 +4,7 @@
 #include <rdma/fi_endpoint.h>
 
 #include "ofi/provider.hpp"
-#include "proto/fabric.hpp"
+#include "transport/fabric.hpp"
 
 namespace railyard::ofi::efa {
 
@@ -28,7 +28,7 @@ Status examine_for_gpu(Provider& provider);
 
 // The likely cause and the remedy of a completion's `prov_errno`, if it is one of EFA's.
 std::optional<std::string> explain(int provider_error);
-proto::Blame blame(int provider_error);
+transport::Cause cause_of(int provider_error);
 
 // Whether it means that a peer has ended or aborted, which that peer's connections find out from a ping or a bye.
 constexpr bool is_a_peers_end(int provider_error) {

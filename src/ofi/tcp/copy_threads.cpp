@@ -46,12 +46,13 @@ Status CopyThreads::register_range(unsigned rail, const Range& range, std::uint6
   return receiver_.domains[rail].register_range(range, access, registration);
 }
 
-Status CopyThreads::insert(unsigned rail, const wire::Address& address, proto::Destination destination) {
+Status CopyThreads::insert(unsigned rail, const wire::Address& address, transport::Destination destination) {
   const std::lock_guard lock(sender_.lock);
-  const Result<proto::Destination> own = sender_.rails[rail].insert(address);
+  const Result<transport::Destination> own = sender_.rails[rail].insert(address);
   if (!own) return own.error();
   if (destination >= routes_[rail].size()) routes_[rail].resize(destination + 1);
   routes_[rail][destination] = {*own, false};
+  receiver_.thread.rouse();  // A new peer pings the sinks.
   return {};
 }
 
@@ -62,7 +63,7 @@ Status CopyThreads::remove(unsigned rail, const wire::Address& address) {
 
 // A write does not wait for the thread to wake. Nor is it taken before there is a connection, as only the engine can
 // judge a peer that refuses one: until then the caller tries the post here itself.
-bool CopyThreads::take(proto::Destination to, proto::Write& write) {
+bool CopyThreads::take(transport::Destination to, transport::WorkRequest& write) {
   if (write.length <= kLongWrite) return false;
   // The receive thread is worth a core only while long writes go out and others are expected in.
   if (expects_writes_) receiver_.thread.rouse();
@@ -99,12 +100,14 @@ void CopyThreads::post_next() {
   const ssize_t code = post(*job);
   if (code != 0) [[unlikely]] {
     if (!refused_since_) refused_since_ = Clock::now();
-    if (code == -FI_EAGAIN && Clock::now() - *refused_since_ < proto::kGoneAfterRefusals) return;
+    if (code == -FI_EAGAIN && Clock::now() - *refused_since_ < transport::kGoneAfterRefusals) return;
   }
-  proto::Write* const write = job->write;
+  transport::WorkRequest* const write = job->write;
   jobs_.pop();
   refused_since_.reset();
-  if (code != 0) outcomes_.push({write, proto::Mishap{code == -FI_EAGAIN ? proto::kSeemsGone : describe_code(code)}});
+  if (code != 0)
+    outcomes_.push(
+        {write, transport::CompletionError{code == -FI_EAGAIN ? transport::kSeemsGone : describe_code(code)}});
 }
 
 void CopyThreads::collect(const Rail& rail) {
@@ -115,11 +118,11 @@ void CopyThreads::collect(const Rail& rail) {
     const Result<Failure> failure = rail.read_error(count);
     if (!failure) return sender_.breakdown.set(failure.error().text);
     if (failure->context != nullptr)
-      outcomes_.push({static_cast<proto::Operation*>(failure->context), failure->mishap});
+      outcomes_.push({static_cast<transport::Operation*>(failure->context), failure->error});
     return;
   }
   for (const fi_cq_data_entry& entry : std::span(entries).first(count))
-    outcomes_.push({static_cast<proto::Operation*>(entry.op_context), std::nullopt});
+    outcomes_.push({static_cast<transport::Operation*>(entry.op_context), std::nullopt});
 }
 
 void CopyThreads::receive() {

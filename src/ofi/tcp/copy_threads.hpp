@@ -28,11 +28,11 @@ class CopyThreads {
 
   const wire::Address& sink_address(unsigned rail) const { return receiver_.rails[rail].address(); }
   // `destination` is what the engine's own endpoint calls the address.
-  Status insert(unsigned rail, const wire::Address& address, proto::Destination destination);
+  Status insert(unsigned rail, const wire::Address& address, transport::Destination destination);
   Status remove(unsigned rail, const wire::Address& address);
 
   // False if the caller is to post it.
-  bool take(proto::Destination to, proto::Write& write);
+  bool take(transport::Destination to, transport::WorkRequest& write);
 
   // Hands over the writes that have ended, and if it `expects_writes` those that have landed. It waits for no thread.
   template <class Handler>
@@ -43,8 +43,8 @@ class CopyThreads {
       const Outcome outcome = std::move(*next);
       outcomes_.pop();
       --taken_;
-      outcome.mishap ? handler.on_error(*outcome.write, *outcome.mishap)
-                     : handler.on_completion(*outcome.write, 0, false);
+      outcome.error ? handler.on_error(*outcome.write, *outcome.error)
+                    : handler.on_completion(*outcome.write, 0, false);
     }
     if (taken_ > 0) sender_.thread.rouse();
     // While the receive thread copies, the caller is free to send.
@@ -55,7 +55,7 @@ class CopyThreads {
     }
     for (const Worker* worker : {&sender_, &receiver_}) {
       if (const std::string* cause = worker->breakdown.get()) [[unlikely]] {
-        handler.on_breakdown(*cause);
+        handler.on_rail_failure(0, *cause);
       }
     }
     return count;
@@ -77,16 +77,16 @@ class CopyThreads {
     Spinner thread;  // Last, so that it stops first.
   };
   struct Route {
-    proto::Destination destination = 0;
+    transport::Destination destination = 0;
     bool is_connected = false;
   };
   struct Job {
-    proto::Write* write;
-    proto::Destination to;
+    transport::WorkRequest* write;
+    transport::Destination to;
   };
   struct Outcome {
-    proto::Operation* write;
-    std::optional<proto::Mishap> mishap;
+    transport::Operation* write;
+    std::optional<transport::CompletionError> error;
   };
   struct Arrival {
     unsigned rail;
@@ -96,7 +96,7 @@ class CopyThreads {
   // Peers ping a sink to see that it can be reached. Nobody reads it.
   struct PingBuffer {
     fi_context2 context;
-    wire::Header bytes;
+    std::array<std::byte, wire::kHeaderBytes> bytes;
     bool posted;
   };
 

@@ -52,7 +52,7 @@ TEST(Misuse, AMalformedPacketIsCountedAndFailsOnlyItsConnection) {
     const Link other = link_locally(scope, net, *link.receive.net);
     fabric_spy().cut_next_packet = true;
     EXPECT_THAT(failure_of([&] { exchange(link, short_script()); }), HasSubstr("malformed packet"));
-    EXPECT_THAT(take_log(), HasSubstr("dropped a malformed packet: its version, type or size is wrong (1 so far)"));
+    EXPECT_THAT(take_log(), HasSubstr("dropped a malformed packet: its type or size is wrong (1 so far)"));
     exchange(other, short_script());
   });
 }

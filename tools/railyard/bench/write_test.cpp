@@ -55,7 +55,7 @@ class HostWriteTest final : public WriteTest {
 
   void reply(Seconds time) override {
     RawEndpoint& own = endpoint();
-    poll_until({&own}, std::chrono::duration_cast<proto::Time>(time), [&] {
+    poll_until({&own}, std::chrono::duration_cast<transport::Time>(time), [&] {
       for (unsigned slot = 0; awaiting_reply_.any() && slot < RawEndpoint::kSlots; ++slot) {
         if (awaiting_reply_[slot] && own.write(slot, kShortWrite)) awaiting_reply_.reset(slot);
       }

@@ -35,7 +35,7 @@ void RawEndpoint::connect(const Address& remote) {
 RawEndpoint::WorkRequest& RawEndpoint::prepare(unsigned slot, std::size_t offset, std::size_t length) {
   WorkRequest& request = requests_[slot];
   request.immediate = slot;
-  request.source = source_ + slot * kSlotBytes;
+  request.local = source_ + slot * kSlotBytes;
   request.length = length;
   request.descriptor = region_->descriptors[0];
   request.address = remote_.buffer + slot * kSlotBytes + offset;
@@ -43,9 +43,9 @@ RawEndpoint::WorkRequest& RawEndpoint::prepare(unsigned slot, std::size_t offset
   return request;
 }
 
-bool RawEndpoint::record_post(WorkRequest& request, proto::Posted posted) {
-  if (posted == proto::Posted::failed) throw std::runtime_error("a post failed: " + fabric_.last_failure());
-  return request.is_busy = posted == proto::Posted::yes;
+bool RawEndpoint::record_post(WorkRequest& request, transport::Posted posted) {
+  if (posted == transport::Posted::failed) throw std::runtime_error("a post failed: " + fabric_.last_failure());
+  return request.is_busy = posted == transport::Posted::yes;
 }
 
 bool RawEndpoint::write(unsigned slot, std::size_t length) {
@@ -53,31 +53,31 @@ bool RawEndpoint::write(unsigned slot, std::size_t length) {
 }
 
 bool RawEndpoint::send_unread_packet(unsigned slot) {
-  return !requests_[slot].is_busy && record_post(requests_[slot], fabric_.send(control_, fabric_.packet_memory(),
-                                                                               sizeof(wire::Header), requests_[slot]));
+  return !requests_[slot].is_busy &&
+         record_post(requests_[slot], fabric_.send(control_, scratch(), wire::kHeaderBytes, requests_[slot]));
 }
 
 std::uint64_t RawEndpoint::read_end_of(unsigned slot) {
   WorkRequest& request = prepare(slot, kSlotBytes - sizeof(std::uint64_t), sizeof(std::uint64_t));
-  request.descriptor = fabric_.packet_descriptor(0);
+  request.descriptor = fabric_.packet_memory().descriptors[0];
+  request.local = scratch();
   const std::size_t failures_before = failures;
   constexpr auto kTimeout = std::chrono::seconds(10);
-  if (!poll_until({this}, kTimeout,
-                  [&] { return record_post(request, fabric_.read(sink_, fabric_.packet_memory(), request)); }) ||
+  if (!poll_until({this}, kTimeout, [&] { return record_post(request, fabric_.read(sink_, request)); }) ||
       !poll_until({this}, kTimeout, [&] { return !request.is_busy; }) || failures != failures_before) {
     throw std::runtime_error("a read did not succeed. " + last_failure);
   }
-  return wire::get<std::uint64_t>(fabric_.packet_memory());
+  return wire::get<std::uint64_t>(scratch());
 }
 
 void RawEndpoint::replace_sink() {
   const auto drain = [&] {
-    while (fabric_.poll(0, *this) > 0) continue;
+    while (fabric_.poll(1, *this) > 0) continue;
   };
   drain();
-  or_throw(fabric_.close_part(proto::Part::sink, 0));
+  or_throw(fabric_.close_endpoint(transport::Role::sink, 0));
   drain();
-  or_throw(fabric_.open_part(proto::Part::sink, 0));
+  or_throw(fabric_.open_endpoint(transport::Role::sink, 0));
 }
 
 unsigned RawEndpoint::in_flight() const {
@@ -85,7 +85,7 @@ unsigned RawEndpoint::in_flight() const {
 }
 
 // NOLINTNEXTLINE(readability-convert-member-functions-to-static): the posts are its own.
-void RawEndpoint::on_completion(proto::Operation& operation, std::size_t /*received_bytes*/, bool /*more*/) {
+void RawEndpoint::on_completion(transport::Operation& operation, std::size_t /*received_bytes*/, bool /*more*/) {
   static_cast<WorkRequest&>(operation).is_busy = false;
 }
 
@@ -94,15 +94,16 @@ void RawEndpoint::on_immediate(unsigned /*rail*/, std::uint32_t immediate, std::
   on_arrival(immediate % kSlots);
 }
 
-void RawEndpoint::on_error(proto::Operation& operation, const proto::Mishap& mishap) {
+void RawEndpoint::on_error(transport::Operation& operation, const transport::CompletionError& error) {
   static_cast<WorkRequest&>(operation).is_busy = false;
   ++failures;
-  last_failure = mishap.text;
+  last_failure = error.text;
 }
 
-bool poll_until(std::initializer_list<RawEndpoint*> endpoints, proto::Time timeout, const std::function<bool()>& done) {
+bool poll_until(std::initializer_list<RawEndpoint*> endpoints, transport::Time timeout,
+                const std::function<bool()>& done) {
   constexpr unsigned kPollsPerYield = 64;
-  const proto::Time deadline = ofi::OfiFabric::now() + timeout;
+  const transport::Time deadline = ofi::OfiFabric::now() + timeout;
   for (unsigned polls = 1; !done(); ++polls) {
     for (RawEndpoint* endpoint : endpoints) endpoint->poll();
     if (polls % kPollsPerYield != 0) continue;

@@ -50,7 +50,7 @@ class RawEndpoint {
   // Reads the last bytes of the remote slot, and waits for them.
   std::uint64_t read_end_of(unsigned slot);
 
-  void poll() { fabric_.poll(0, *this); }
+  void poll() { fabric_.poll(1, *this); }
   void replace_sink();
 
   std::span<std::byte> bytes(unsigned slot) { return std::span(buffer_).subspan(slot * kSlotBytes, kSlotBytes); }
@@ -62,31 +62,34 @@ class RawEndpoint {
   std::string last_failure;
 
   // The fabric calls these.
-  void on_completion(proto::Operation& operation, std::size_t received_bytes, bool more);
+  void on_completion(transport::Operation& operation, std::size_t received_bytes, bool more);
   void on_immediate(unsigned rail, std::uint32_t immediate, std::size_t written_bytes);
-  void on_error(proto::Operation& operation, const proto::Mishap& mishap);
-  static void on_breakdown(const std::string& cause) { throw std::runtime_error(cause); }
+  void on_error(transport::Operation& operation, const transport::CompletionError& error);
+  static void on_rail_failure(unsigned /*rail*/, const std::string& cause) { throw std::runtime_error(cause); }
+  static bool expects_writes() { return true; }
 
  private:
-  struct WorkRequest : proto::Write {
+  struct WorkRequest : transport::WorkRequest {
     bool is_busy = false;
   };
 
+  std::byte* scratch() const { return std::bit_cast<std::byte*>(fabric_.packet_memory().begin); }
   WorkRequest& prepare(unsigned slot, std::size_t offset, std::size_t length);
-  bool record_post(WorkRequest& request, proto::Posted posted);
+  bool record_post(WorkRequest& request, transport::Posted posted);
 
   std::vector<std::byte> buffer_;
-  const std::byte* source_;  // The registered memory: that buffer, or the GPU's.
+  std::byte* source_;  // The registered memory: that buffer, or the GPU's.
   std::array<WorkRequest, kSlots> requests_;
   ofi::Domains domains_;
   std::unique_ptr<ofi::Region> region_;
   ofi::OfiFabric fabric_;
   Address remote_{};
-  proto::Destination control_ = 0;
-  proto::Destination sink_ = 0;
+  transport::Destination control_ = 0;
+  transport::Destination sink_ = 0;
 };
 
 // Polls the endpoints until `done` holds. False if `timeout` passes first.
-bool poll_until(std::initializer_list<RawEndpoint*> endpoints, proto::Time timeout, const std::function<bool()>& done);
+bool poll_until(std::initializer_list<RawEndpoint*> endpoints, transport::Time timeout,
+                const std::function<bool()>& done);
 
 }  // namespace railyard::cli

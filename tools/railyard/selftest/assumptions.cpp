@@ -172,7 +172,7 @@ constexpr std::array kAssumptions{
 };
 
 Finding test_on_all_nics(const Assumption& assumption, const plugin::Host& host, const std::vector<std::size_t>& nics) {
-  if (assumption.needs_fences && !host.provider.quirks.recovers)
+  if (assumption.needs_fences && !host.provider.quirks.has_failover)
     return {assumption.name, Verdict::skipped, "it bears only on failover, which this fabric does not have"};
   std::size_t writes = 0;
   for (std::size_t at = 0; at < nics.size(); ++at) {
@@ -199,7 +199,7 @@ Findings run_all() {
                                  provider.quirks.is_efa ? "" : ". This says nothing about EFA")}};
   const std::vector<std::size_t> nics = working_nics(host, findings);
   if (nics.empty()) return findings;
-  provider.quirks.recovers = provider.quirks.is_direct || provider.quirks.is_tcp;
+  provider.quirks.has_failover = provider.quirks.is_direct || provider.quirks.is_tcp;
   for (const Assumption& assumption : kAssumptions) findings.push_back(test_on_all_nics(assumption, host, nics));
   return findings;
 }

@@ -5,9 +5,9 @@
 #include <cstddef>
 #include <utility>
 
-#include "proto/fabric.hpp"
+#include "transport/fabric.hpp"
 
-namespace railyard::proto {
+namespace railyard::transport {
 
 class Meter {
  public:
@@ -44,7 +44,7 @@ class Meter {
   void cancel() { --open_; }
 
   // A rail that looks too slow to be used yields no samples, so it is made to look better until it is tried again.
-  void relent() {
+  void decay() {
     if (!std::exchange(sampled_, false) && open_ == 0) cost_ /= 2;
     if (cost_ < kLeastCost) cost_ = 0;
   }
@@ -65,4 +65,4 @@ class Meter {
   bool sampled_ = false;
 };
 
-}  // namespace railyard::proto
+}  // namespace railyard::transport

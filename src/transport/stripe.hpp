@@ -1,4 +1,4 @@
-// How a message is cut into pieces, and which rail each takes: so that all of them end at the same time.
+// How a message is cut into stripes, and which rail each takes: so that all of them end at the same time.
 #pragma once
 
 #include <algorithm>
@@ -8,7 +8,7 @@
 
 #include "wire/packet.hpp"
 
-namespace railyard::proto {
+namespace railyard::transport {
 
 // No cut may fall inside one of LL128's lines.
 inline constexpr std::size_t kStripeAlignment = 128;
@@ -42,15 +42,15 @@ inline void level_costs(std::span<Load> loads) {
   for (Load& load : loads) load.cost = load.cost > kNoise * best ? kBenefitOfDoubt * load.cost / best : 1;
 }
 
-// Equal rails complete a message's pieces one after another, so their queues differ by a piece for no reason.
-inline bool are_in_step(std::span<const Load> loads, std::size_t piece) {
+// Equal rails complete a message's stripes one after another, so their queues differ by a stripe for no reason.
+inline bool are_in_step(std::span<const Load> loads, std::size_t stripe) {
   const auto [least, most] = std::ranges::minmax(loads, {}, &Load::queued_bytes);
-  return most.queued_bytes - least.queued_bytes <= piece &&
+  return most.queued_bytes - least.queued_bytes <= stripe &&
          std::ranges::all_of(loads, [](const Load& load) { return load.cost == 1; });
 }
 
 // Shares `size` bytes, at least one, among at most `most` of the `loads`, which it reorders. Of equals it prefers the
-// earlier. Each `min_stripe` bytes that have been begun are worth one more piece.
+// earlier. Each `min_stripe` bytes that have been begun are worth one more stripe.
 inline Stripes cut(std::size_t size, std::size_t min_stripe, unsigned most, std::span<Load> loads) {
   level_costs(loads);
   std::size_t count = std::min({(size - 1) / min_stripe + 1, std::size_t{most}, loads.size()});
@@ -89,4 +89,4 @@ inline Stripes cut(std::size_t size, std::size_t min_stripe, unsigned most, std:
   return stripes;
 }
 
-}  // namespace railyard::proto
+}  // namespace railyard::transport

@@ -1,0 +1,180 @@
+// The sending end of connections. A message is written into an advertised buffer, goes eager, or is declined.
+#pragma once
+
+#include "p2p/connection.hpp"
+#include "transport/progress.hpp"
+
+namespace railyard::p2p {
+
+// How long a small message for a GPU may wait for its advert: a few times a packet's flight.
+inline constexpr Time kAdvertWait = std::chrono::microseconds(50);
+
+template <Fabric F>
+class Sender final : public transport::Owner {
+ public:
+  explicit Sender(transport::Progress<F>& progress)
+      : transport_(progress.transport), writer_(progress.writer), credits_(progress.credits) {}
+
+  Pool<HeldAdvert> adverts;
+
+  // Null if the message cannot go yet, or if the connection has an error. `poll` may bring its advert.
+  template <class Poll>
+  Request* send(SendConnection& connection, const Buffer& message, Poll poll) {
+    HeldAdvert* held = find_advert(connection, message.tag);
+    if (held == nullptr && (connection.into_gpu || !may_go_eager(connection, message))) {
+      poll();
+      held = find_advert(connection, message.tag);
+    }
+    if (connection.error || connection.open_requests >= transport::kMaxRequests) [[unlikely]] {
+      return nullptr;
+    }
+    if (held != nullptr) return send_to_advert(connection, message, *held);
+    const bool goes = may_go_eager(connection, message) && !waits_for_advert(connection, message);
+    Request* const request = goes ? send_eager(connection, message) : nullptr;
+    if (goes && request == nullptr) poll();
+    connection.was_declined |= request == nullptr;
+    return request;
+  }
+
+  void on_packet(Connection& base, const wire::Header& header, Bytes body) override {
+    auto& connection = static_cast<SendConnection&>(base);
+    if (header.type == wire::Type::adverts) [[likely]] {
+      return on_adverts(connection, header.value, body);
+    }
+    if (header.type != wire::Type::window)
+      return transport_.reject(connection, "its type is not one that a receiver uses");
+    const auto window = wire::get<wire::Window>(body.data());
+    if (window.limit - connection.eager_sent > wire::kMaxEagerWindow)
+      return transport_.reject(connection, "a window is too wide");
+    const std::int32_t own_largest = transport_.rails.config.eager_limit;
+    if (own_largest >= 0) connection.window = {window.limit, std::min<std::uint32_t>(window.largest, own_largest)};
+  }
+
+  void on_completion(transport::Transfer& transfer, bool /*succeeded*/) override { transport_.finish(transfer); }
+
+  void on_destroy(Connection& base) override {
+    auto& connection = static_cast<SendConnection&>(base);
+    for (HeldAdvert& held : connection.adverts) release(connection, held);
+  }
+
+ private:
+  static HeldAdvert* find_advert(const SendConnection& connection, std::uint32_t tag) {
+    return connection.adverts.find([tag](const HeldAdvert& held) { return held.advert.tag == tag; });
+  }
+
+  Request& open_request(SendConnection& connection, const Buffer& message, unsigned pending) {
+    Request& request = transport_.open_request(connection, pending, 1);
+    request.sizes[0] = static_cast<int>(message.size);
+    return request;
+  }
+
+  static void count(SendConnection& connection, const Buffer& message) {
+    ++connection.counts->messages_sent;
+    if (message.size > 0) message.memory->sent += message.size;
+  }
+
+  Request* send_to_advert(SendConnection& connection, const Buffer& message, HeldAdvert& held) {
+    const wire::Advert advert = held.advert;
+    if (message.size > advert.length) [[unlikely]] {
+      transport_.fail(connection, oversized(message.size, advert.length, advert.tag), wire::Reason::misused);
+      return nullptr;
+    }
+    Request& request = open_request(connection, message, 0);
+    const std::uint32_t slot_name = advert.slot & ~wire::kStripeBits;
+    if (message.size > 0) [[likely]] {
+      writer_.write(request, message,
+                    {advert.address, held.keys, slot_name, (advert.slot & wire::Advert::has_credit) != 0});
+    } else {
+      // Not every provider can write nothing, and an empty message need not have a registration.
+      transport_.send_body(connection, wire::Type::empty, slot_name);
+    }
+    count(connection, message);
+    release(connection, held);
+    return &request;
+  }
+
+  static bool is_on_gpu(const Buffer& message) { return message.size > 0 && message.memory->on_gpu; }
+
+  bool may_go_eager(const SendConnection& connection, const Buffer& message) const {
+    return message.size <= connection.window.largest && connection.eager_sent != connection.window.limit &&
+           (!is_on_gpu(message) || transport_.rails.traits.gathers_from_gpu);
+  }
+
+  // An eager message enters GPU memory by a second trip through the NIC, and wastes its advert. Ranks that both send
+  // and receive keep in step, so if we have adverts out, the peer's is likely to be on its way. A receiver that lets a
+  // wait run out is late, and is not waited for again until it has advertised.
+  bool waits_for_advert(SendConnection& connection, const Buffer& message) const {
+    if (!connection.into_gpu || message.size == 0 || credits_.in_use() == 0) return false;
+    const Time now = transport_.rails.fabric.now();
+    if (std::exchange(connection.waited_after, connection.adverts_seen) != connection.adverts_seen)
+      connection.waits_until = now + kAdvertWait;
+    return now < connection.waits_until;
+  }
+
+  // A short message in host memory is copied into its packet, and so is complete at once.
+  [[gnu::noinline]] Request* send_eager(SendConnection& connection, const Buffer& message) {
+    const wire::Eager eager{message.tag, static_cast<std::uint32_t>(message.size), connection.adverts_seen};
+    const bool is_copied = message.size <= wire::kControlPacketBytes - wire::kEagerOverhead && !is_on_gpu(message);
+    Request& request = open_request(connection, message, is_copied ? 0 : 1);
+    if (is_copied) {
+      transport_.send(connection, wire::Type::eager,
+                      [&](std::byte* at) { return std::copy_n(message.data, message.size, wire::put(at, eager)); });
+    } else if (!transport_.gather(request, wire::Type::eager, eager, message)) {
+      transport_.close_request(request);
+      return nullptr;
+    }
+    connection.eager_messages[connection.eager_sent++ % wire::kMaxEagerWindow] = {message.tag, false};
+    connection.home->counts->bytes_sent += message.size;
+    count(connection, message);
+    return &request;
+  }
+
+  // `eager_seen` is the low bits of the count of eager messages that had arrived when the adverts were made.
+  void on_adverts(SendConnection& connection, std::uint8_t eager_seen, Bytes body) {
+    const unsigned unseen = static_cast<std::uint8_t>(connection.eager_sent - eager_seen);
+    if (unseen > wire::kMaxEagerWindow) [[unlikely]] {
+      return transport_.reject(connection, "an advert counts messages that were never sent");
+    }
+    for (const std::byte* at = body.data(); at != body.data() + body.size();) {
+      const auto advert = wire::get<wire::Advert>(at);
+      at += sizeof advert;
+      if ((advert.slot & wire::Advert::has_keys) != 0) {
+        connection.last_keys = wire::get<wire::Keys>(at);
+        at += sizeof(wire::Keys);
+      }
+      if ((advert.slot & wire::kStripeBits) > wire::Advert::all_flags ||
+          connection.held_adverts == transport::kMaxRequests * transport::kMaxGroup) [[unlikely]] {
+        return transport_.reject(connection, "an advert is out of bounds");
+      }
+      ++connection.adverts_seen;
+      connection.into_gpu = (advert.slot & wire::Advert::on_gpu) != 0;
+      if (unseen > 0 && is_met_by_eager(connection, advert.tag, unseen)) continue;
+      HeldAdvert& held = adverts.acquire();
+      held.advert = advert;
+      held.keys = connection.last_keys;
+      connection.adverts.push_back(held);
+      ++connection.held_adverts;
+    }
+  }
+
+  // Whether one of the last `unseen` eager messages has crossed the advert, and so fills its buffer.
+  static bool is_met_by_eager(SendConnection& connection, std::uint32_t tag, unsigned unseen) {
+    for (std::uint32_t number = connection.eager_sent - unseen; number != connection.eager_sent; ++number) {
+      auto& message = connection.eager_messages[number % wire::kMaxEagerWindow];
+      if (message.tag == tag && !std::exchange(message.has_met_advert, true)) return true;
+    }
+    return false;
+  }
+
+  void release(SendConnection& connection, HeldAdvert& held) {
+    connection.adverts.remove(held);
+    --connection.held_adverts;
+    adverts.release(held);
+  }
+
+  transport::Transport<F>& transport_;
+  transport::Writer<F>& writer_;
+  const transport::Credits<F>& credits_;
+};
+
+}  // namespace railyard::p2p

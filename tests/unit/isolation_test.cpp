@@ -1,0 +1,89 @@
+// What idle connections, stopped peers and aborts may cost the others.
+#include <gmock/gmock.h>
+
+#include "sim/pair.hpp"
+
+namespace railyard::sim {
+namespace {
+
+using namespace std::chrono_literals;
+
+TEST(Credits, AnyNumberOfOpenReceivesKeepsNoMessageOut) {
+  Pair pair({.receiver = {.immediate_budget = 16}, .eager_limit = -1});
+  std::vector<std::pair<p2p::SendConnection*, const transport::Request*>> waiting;
+  for (int count = 0; count < 200; ++count) {
+    pair.receiving = *pair.receiver.engine.listen(pair.handle);
+    pair.connect();
+    EXPECT_LE(pair.receiver.engine.census().credits, count);
+    waiting.emplace_back(pair.sending, &pair.receive(1000));
+  }
+  for (; !waiting.empty(); waiting.pop_back()) {
+    pair.sending = waiting.back().first;
+    ASSERT_NE(pair.send(1000), nullptr);
+    pair.settle();
+    ASSERT_EQ(waiting.back().second->pending, 0);
+  }
+  EXPECT_EQ(pair.receiver.engine.census().credits, 0);
+}
+
+TEST(StoppedPeers, LeaveAHealthyOneItsWholeShare) {
+  for (const bool software : {false, true}) {
+    const SimFabric::Shape shape{.posted_receives = 2, .transmit_depth = 1024};
+    Pair pair({.weather = {.software = software}, .sender = shape});
+    pair.connect();
+    p2p::SendConnection* const healthy = pair.sending;
+    std::deque<Node> stopped;
+    for (std::uint64_t number = 0; number < 16; ++number) {
+      Node& peer = stopped.emplace_back(pair.network, shape, small_config(10 + number));
+      wire::Handle handle;
+      ASSERT_TRUE(peer.engine.listen(handle));
+      pair.sending = *pair.sender.engine.connect(handle);
+      while (!pair.sending->is_ready()) pair.settle(), peer.engine.poll();
+      peer.fabric.paused = true;
+      for (unsigned count = 0; count < wire::kMaxEagerWindow; ++count) ASSERT_NE(pair.send(8), nullptr);
+    }
+    pair.pass_time(40s);
+    EXPECT_EQ(error_of(pair.sending), "none");
+    pair.sending = healthy;
+    for (int count = 0; count < 16; ++count) ASSERT_NE(pair.send(8), nullptr);
+    EXPECT_EQ(healthy->home->in_flight, 16);
+  }
+}
+
+TEST(Aborts, GiveEverythingBackWhateverThePeerDoes) {
+  enum class Peer : std::uint8_t { answers, is_stopped, is_killed };
+  for (const Peer peer : {Peer::answers, Peer::is_stopped, Peer::is_killed}) {
+    Pair pair({});
+    pair.connect();
+    for (int count = 0; count < 8; ++count) pair.receive(1000);
+    pair.settle();
+    ASSERT_EQ(pair.receiver.engine.census().credits, 8);
+    pair.sender.fabric.paused = peer == Peer::is_stopped;
+    if (peer == Peer::is_killed) pair.sender.kill();
+    pair.receiver.engine.teardown().release(*pair.receiving);
+    pair.pass_time(200ms);
+    EXPECT_EQ(pair.receiver.engine.census().credits, 0);
+    pair.pass_time(3s);
+    EXPECT_EQ(pair.receiver.engine.census().connections, 0);
+  }
+}
+
+// The outage is over by the time that the receiver looks, so only the sender's word can tell it.
+TEST(Aborts, APeerThatWasGivenUpIsToldOnceItCanBeReached) {
+  Pair pair({});
+  pair.connect();
+  pair.receiver.fabric.nics[0] = Nic::dead;
+  ASSERT_NE(pair.send(8), nullptr);
+  pair.pass_time(100ms);
+  ASSERT_TRUE(pair.sending->error);
+  pair.sender.engine.teardown().release(*pair.sending);
+  pair.pass_time(10s);
+  pair.receiver.fabric.nics[0] = Nic::working;
+  pair.pass_time(2s);
+  EXPECT_THAT(error_of(pair.receiving), testing::HasSubstr("cannot be reached"));
+  pair.pass_time(300s);
+  EXPECT_EQ(pair.sender.engine.census().connections, 0);
+}
+
+}  // namespace
+}  // namespace railyard::sim
