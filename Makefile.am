@@ -38,11 +38,12 @@ include tests/gpu/Makefile.inc
 include tools/softefa/Makefile.inc
 include bench/Makefile.inc
 
-# Optimising these takes far longer than it saves. With a sanitizer that holds of all code through which no message flows.
+# Optimising these takes far longer than it saves. With a sanitizer that holds of all but the simulator, softefa and
+# the code that fills and checks messages.
 UNOPTIMISED = tests/unit/% tests/functional/% tests/softefa/%_test.cpp tests/gpu/% tests/support/child.cpp \
   tests/support/rank.cpp tests/support/test_main.cpp bench/net_bench.cpp $(UNOPTIMISED_IF_SANITIZED)
 if SANITIZED
-UNOPTIMISED_IF_SANITIZED = bench/% src/base/% src/platform/% src/tuner/% tools/railyard/%
+UNOPTIMISED_IF_SANITIZED = bench/% src/% tools/railyard/%
 endif
 UNOPTIMISED_FLAGS = -O0 -g1
 objects_of = $(foreach suffix,.o .lo,$(patsubst %.cpp,%$(suffix),$(filter %.cpp,$(1))))
@@ -50,7 +51,7 @@ $(call objects_of,$(filter $(UNOPTIMISED),$(SOURCES))): private CXXFLAGS += $(UN
 
 # A precompiled header serves only files with the flags that it was made with.
 EXTRA_DIST += include/precompiled.hpp
-if PRECOMPILED_HEADERS
+if FAST_BUILD
 PRECOMPILED_FILES = $(filter-out src/base/fmt.cpp $(if $(SANITIZERS),,$(DATA_PATH_FILES)),$(sort $(SOURCES)))
 OPTIMISED_OBJECTS = $(call objects_of,$(filter-out $(UNOPTIMISED),$(PRECOMPILED_FILES)))
 UNOPTIMISED_OBJECTS = $(call objects_of,$(filter $(UNOPTIMISED),$(PRECOMPILED_FILES)))
@@ -62,13 +63,20 @@ unoptimised.hpp.gch: CXXFLAGS += $(UNOPTIMISED_FLAGS)
 optimised.hpp.gch unoptimised.hpp.gch: include/precompiled.hpp config.status
 	$(AM_V_GEN)$(CXXCOMPILE) $(PRECOMPILE_FLAGS) -x c++-header -o $@ $<
 CLEANFILES += optimised.hpp.gch unoptimised.hpp.gch
+
+# A unity build: one file includes the others, which then share their instances of the engine's and JSON's templates.
+UNITY_FILES = $(filter %/unity.cpp,$(SOURCES))
+$(UNITY_FILES): Makefile
+	$(AM_V_GEN)$(MKDIR_P) $(@D) && printf '#include "$(abs_srcdir)/%s"\n' $(filter %.cpp,$(FILES)) >$@
+CLEANFILES += $(UNITY_FILES)
 endif
 
 PHONY_TARGETS += check-programs
 check-programs: all-am $(check_PROGRAMS) $(CHECK_MODULES)
 
 # For scripts/lint.sh.
-TIDY_FILES = $(sort $(filter %.cpp,$(SOURCES)) $(FUZZ_TARGETS))
+TIDY_FILES = $(sort $(filter-out %/unity.cpp,$(filter %.cpp,$(SOURCES) $(FUZZ_TARGETS) $(SIM_FILES) $(UNIT_TEST_FILES) \
+  $(PLUGIN_TEST_FILES) $(COMMAND_FILES))))
 PHONY_TARGETS += tidy
 tidy: $(addprefix tidy/,$(addsuffix UnifiedSource.cpp,$(sort $(dir $(TIDY_FILES)))))
 TIDY_FLAGS = -std=c++20 -Wall -Wextra -fsized-deallocation $(DEFAULT_INCLUDES) $(AM_CPPFLAGS) $(MPI_CPPFLAGS) $(NCCL_CPPFLAGS)

@@ -29,9 +29,9 @@ dnl comes first here, so that a library may give another. -fPIC is among the fla
 archive_cmds_CXX='$CC -shared $wl-soname $wl$soname $libobjs $deplibs $compiler_flags -o $lib'
 predep_objects_CXX= postdep_objects_CXX= postdeps_CXX= compiler_lib_search_path_CXX= lt_prog_compiler_pic_CXX=
 
-AC_ARG_ENABLE([precompiled-headers],
-  [AS_HELP_STRING([--enable-precompiled-headers], [read the standard library's and GoogleTest's headers once])])
-AM_CONDITIONAL([PRECOMPILED_HEADERS], [test "$enable_precompiled_headers" = yes])
+AC_ARG_ENABLE([fast-build],
+  [AS_HELP_STRING([--enable-fast-build], [shorten a full build, by precompiled headers and unity builds])])
+AM_CONDITIONAL([FAST_BUILD], [test "$enable_fast_build" = yes])
 AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat warnings as errors])])
 AS_IF([test "$enable_werror" = yes], [RAILYARD_FLAGS="-Werror"])
 AC_ARG_ENABLE([sanitizers], [AS_HELP_STRING([--enable-sanitizers=LIST], [build with -fsanitize=LIST])])

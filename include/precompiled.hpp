@@ -1,4 +1,4 @@
-// The headers that --enable-precompiled-headers and `make tidy` read once. Each file still includes what it uses.
+// The headers that --enable-fast-build and `make tidy` read once. Each file still includes what it uses.
 
 #include <fmt/core.h>
 

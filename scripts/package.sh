@@ -10,7 +10,7 @@ tarball) made='railyard-*-linux-*.tar.gz' ;;
 esac
 kind=$1
 shift
-scripts/prepare.sh --no-tests build/package --disable-precompiled-headers CXXFLAGS=-O2 "$@"
+scripts/prepare.sh --no-tests build/package --disable-fast-build CXXFLAGS=-O2 "$@"
 make -s -C build/package -j"$(nproc)" "$kind"
 # shellcheck disable=SC2086
 mv -v build/package/$made build

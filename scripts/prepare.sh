@@ -27,6 +27,6 @@ if [ -f Makefile ]; then
   [ "$*" = "$(cat options 2>/dev/null)" ] || make -s clean >/dev/null
 fi
 # ccache does not cache a file that uses a precompiled header.
-case $* in *ccache*) precompiled=no ;; *) precompiled=yes ;; esac
-"$top/configure" --quiet --enable-precompiled-headers=$precompiled CXXFLAGS="${CXXFLAGS:--O2 -g1}" "$@"
+case $* in *ccache*) fast=no ;; *) fast=yes ;; esac
+"$top/configure" --quiet --enable-fast-build=$fast CXXFLAGS="${CXXFLAGS:--O2 -g1}" "$@"
 printf '%s\n' "$*" >options

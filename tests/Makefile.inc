@@ -14,17 +14,23 @@ if HAVE_GTEST
 check_LIBRARIES += tests/libcheck.a tests/libsim.a
 tests_libcheck_a_SOURCES = tests/support/child.cpp tests/support/child.hpp tests/support/seeds.hpp \
   tests/support/test_main.cpp
-tests_libsim_a_SOURCES = \
+SIM_FILES = \
   tests/sim/faults.cpp tests/sim/faults.hpp \
   tests/sim/flow.cpp tests/sim/flow.hpp \
   tests/sim/job.cpp tests/sim/job.hpp \
   tests/sim/network.cpp tests/sim/network.hpp \
   tests/sim/node.cpp tests/sim/node.hpp \
   tests/sim/pair.cpp tests/sim/pair.hpp
+if FAST_BUILD
+nodist_tests_libsim_a_SOURCES = tests/sim/unity.cpp
+tests/sim/unity.cpp: FILES = $(SIM_FILES)
+else
+tests_libsim_a_SOURCES = $(SIM_FILES)
+endif
 
 check_PROGRAMS += tests/unit/unit_tests
-tests_unit_unit_tests_SOURCES = \
-  tools/softefa/device/model.cpp \
+tests_unit_unit_tests_SOURCES = tools/softefa/device/model.cpp
+UNIT_TEST_FILES = \
   tests/unit/counters_test.cpp \
   tests/unit/defect_test.cpp \
   tests/unit/failover_test.cpp \
@@ -42,10 +48,16 @@ tests_unit_unit_tests_SOURCES = \
   tests/unit/topology_test.cpp \
   tests/unit/tuner_test.cpp \
   tests/unit/wire_test.cpp
+if FAST_BUILD
+nodist_tests_unit_unit_tests_SOURCES = tests/unit/unity.cpp
+tests/unit/unity.cpp: FILES = $(UNIT_TEST_FILES)
+else
+tests_unit_unit_tests_SOURCES += $(UNIT_TEST_FILES)
+endif
 tests_unit_unit_tests_LDADD = tests/libcheck.a tests/libsim.a tools/railyard/libfit.a $(SUPPORT_LIBS) $(HWLOC_LIBS) $(GTEST_LIBS)
 
 check_PROGRAMS += tests/functional/plugin_tests
-tests_functional_plugin_tests_SOURCES = \
+PLUGIN_TEST_FILES = \
   tests/functional/plugin/abort_test.cpp \
   tests/functional/plugin/courier_test.cpp \
   tests/functional/plugin/efa_test.cpp \
@@ -61,10 +73,17 @@ tests_functional_plugin_tests_SOURCES = \
   tests/functional/plugin/resource_test.cpp \
   tests/functional/plugin/restart_test.cpp \
   tests/functional/plugin/stream.hpp \
-  tests/functional/plugin/tuner_test.cpp \
+  tests/functional/plugin/tuner_test.cpp
+tests_functional_plugin_tests_SOURCES = \
   tools/softefa/client.cpp \
   tests/support/fabric_spy.cpp tests/support/fabric_spy.hpp \
   tests/support/usage.cpp tests/support/usage.hpp
+if FAST_BUILD
+nodist_tests_functional_plugin_tests_SOURCES = tests/functional/plugin/unity.cpp
+tests/functional/plugin/unity.cpp: FILES = $(PLUGIN_TEST_FILES)
+else
+tests_functional_plugin_tests_SOURCES += $(PLUGIN_TEST_FILES)
+endif
 tests_functional_plugin_tests_LDFLAGS = -rdynamic
 tests_functional_plugin_tests_LDADD = tests/libcheck.a $(SUPPORT_LIBS) $(GTEST_LIBS)
 endif

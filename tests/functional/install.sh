@@ -20,7 +20,7 @@ keeps_the_builders_flags() {
   changed=$(printf ' -W %s' "$top"/src/*/*.cpp "$top"/tools/railyard/*.cpp "$top"/tools/railyard/*/*.cpp)
   # shellcheck disable=SC2086
   commands=$("$MAKE" -n V=1 $changed railyard railyard-probe.la libnccl-net-railyard.la) &&
-    echo "$commands" | grep -q -- '-o tools/railyard/main.o' && ! echo "$commands" | grep -- ' -O0'
+    echo "$commands" | grep -qE -- '-o tools/railyard/(main|unity).o' && ! echo "$commands" | grep -- ' -O0'
 }
 
 needs_only_libfabric() {

@@ -16,7 +16,7 @@ trap 'rm -rf "$work"' EXIT
 packages() (
   options=$(./config.status --config)
   mkdir -p packaging/build && cd packaging/build &&
-    eval "\"\$top/configure\" --quiet $options --disable-precompiled-headers" && "$MAKE" -s deb && "$MAKE" -s tarball
+    eval "\"\$top/configure\" --quiet $options --disable-fast-build" && "$MAKE" -s deb && "$MAKE" -s tarball
 )
 check "both are built" passes_with 'Made.*\.deb.*Made.*\.tar\.gz' packages
 mv packaging/build/railyard_*.deb "$work/railyard.deb" && mv packaging/build/railyard-*.tar.gz "$work/railyard.tar.gz" &&

@@ -9,7 +9,7 @@ tools_railyard_libfit_a_SOURCES = \
 
 if HAVE_CLI11
 bin_PROGRAMS += railyard
-railyard_SOURCES = \
+COMMAND_FILES = \
   tools/railyard/env.cpp tools/railyard/env.hpp \
   tools/railyard/main.cpp \
   tools/railyard/bench/admission.cpp tools/railyard/bench/admission.hpp \
@@ -44,6 +44,12 @@ railyard_SOURCES = \
   tools/railyard/watch/snapshot.cpp tools/railyard/watch/snapshot.hpp \
   tools/railyard/watch/text.cpp \
   tools/railyard/watch/watch.cpp tools/railyard/watch/watch.hpp
+if FAST_BUILD
+nodist_railyard_SOURCES = tools/railyard/unity.cpp
+tools/railyard/unity.cpp: FILES = $(COMMAND_FILES)
+else
+railyard_SOURCES = $(COMMAND_FILES)
+endif
 railyard_LDADD = tools/railyard/libfit.a src/libcore.la $(SODIUM_LIBS) -ldl
 
 # All that needs libfabric or hwloc: see common/probe.hpp.
