@@ -1,9 +1,9 @@
 #include "railyard/watch/watch.hpp"
 
-#include <fmt/chrono.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include <array>
 #include <cstdio>
 #include <ctime>
 #include <thread>
@@ -37,9 +37,10 @@ std::optional<winsize> window() {
 std::string frame_text(const Snapshot& snapshot, const Delta& delta, const Options& options) {
   const std::time_t now = std::time(nullptr);
   std::tm time{};
-  localtime_r(&now, &time);
+  std::array<char, 32> date{};
+  std::strftime(date.data(), date.size(), "%F %T", localtime_r(&now, &time));
   const std::optional<winsize> size = window();
-  std::string text = fmt::format("railyard top, {:%F %T}{}\n", time, size ? ". Ctrl-C ends it." : "");
+  std::string text = fmt::format("railyard top, {}{}\n", date.data(), size ? ". Ctrl-C ends it." : "");
   for (const std::string& error : snapshot.errors) text += plain(error) + "\n";
   text += as_text(snapshot, &delta, options, size ? size->ws_row - 2 : SIZE_MAX);
   if (!size) return text + "\n";
