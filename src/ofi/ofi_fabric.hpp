@@ -63,9 +63,9 @@ class OfiFabric {
     for (; rails != 0; rails &= rails - 1) {
       const unsigned rail = std::countr_zero(rails);
       const ssize_t count = fi_cq_read(rails_[rail].queue(), entries_.data(), read_count_);
-      if (count == -FI_EAGAIN) continue;
-      total += count >= 0 ? take(rail, {entries_.data(), static_cast<std::size_t>(count)}, handler)
-                          : take_error(rail, count, handler);
+      if (count == -FI_EAGAIN || count == 0) continue;
+      total += count > 0 ? take(rail, {entries_.data(), static_cast<std::size_t>(count)}, handler)
+                         : take_error(rail, count, handler);
     }
     return total;
   }
@@ -107,18 +107,24 @@ class OfiFabric {
   template <class Handler>
   [[gnu::noinline, gnu::flatten]] std::size_t take(unsigned rail, std::span<const fi_cq_data_entry> entries,
                                                    Handler& handler) {
-    std::array<const fi_cq_data_entry*, 2> last{};  // That used a packet's receive, and a sink's.
-    for (const fi_cq_data_entry& entry : entries) {
-      const bool is_sinks = sink_receives_[rail].owns(entry.op_context);
-      if (is_sinks || (entry.flags & FI_RECV) != 0) last[is_sinks ? 1 : 0] = &entry;
+    const efa::SinkReceives& sinks = sink_receives_[rail];
+    constexpr std::uint64_t kIncoming = FI_RECV | FI_REMOTE_WRITE;
+    std::array last{entries.data(), entries.data()};  // That used a packet's receive, and a sink's.
+    for (const fi_cq_data_entry& entry : entries.subspan(1)) {
+      if ((entry.flags & kIncoming) == 0) continue;
+      if (sinks.owns(entry.op_context)) {
+        last[1] = &entry;
+      } else if ((entry.flags & FI_REMOTE_WRITE) == 0) {
+        last[0] = &entry;
+      }
     }
     for (const fi_cq_data_entry& entry : entries) {
       const bool is_write = (entry.flags & FI_REMOTE_WRITE) != 0;
       if (is_write) handler.on_immediate(rail, static_cast<std::uint32_t>(entry.data), tcp::written_length(entry));
-      if (sink_receives_[rail].owns(entry.op_context)) {
-        repost(rail, entry.op_context, &entry != last[1]);
+      if ((entry.flags & kIncoming) != 0 && sinks.owns(entry.op_context)) {
+        repost(rail, entry.op_context, &entry < last[1]);
       } else if (!is_write && entry.op_context != nullptr) {
-        handler.on_completion(*static_cast<transport::Operation*>(entry.op_context), entry.len, &entry != last[0]);
+        handler.on_completion(*static_cast<transport::Operation*>(entry.op_context), entry.len, &entry < last[0]);
       }
     }
     return entries.size();

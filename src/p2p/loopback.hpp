@@ -98,7 +98,7 @@ class Loopback final : public transport::Owner {
   void start(Delivery& delivery, Bytes payload) {
     delivery.local = staging_.back();
     staging_.pop_back();
-    std::ranges::copy(payload, delivery.local);
+    std::memcpy(delivery.local, payload.data(), payload.size());
     delivery.awaits_arrival = true;
     rails_.submit(delivery);
   }

@@ -228,8 +228,9 @@ class Receiver final : public transport::Owner {
   }
 
   void deliver(ReceiveConnection& connection, Bytes payload, const Buffer& buffer, Request& request, int& size) {
-    // The window moves by halves. A sender that has used it up goes on with adverts.
-    if (2 * (connection.eager_limit - ++connection.eager_delivered) <= connection.window) move_window(connection);
+    // The window moves when a quarter is left, which is NCCL's 8 steps. A sender that has used it up goes on with
+    // adverts.
+    if (4 * (connection.eager_limit - ++connection.eager_delivered) <= connection.window) move_window(connection);
     if (payload.size() > buffer.size) [[unlikely]] {
       request.fail();
       return transport_.fail(connection, oversized(payload.size(), buffer.size, buffer.tag), wire::Reason::misused);

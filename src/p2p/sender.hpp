@@ -21,7 +21,8 @@ class Sender final : public transport::Owner {
   template <class Poll>
   Request* send(SendConnection& connection, const Buffer& message, Poll poll) {
     HeldAdvert* held = find_advert(connection, message.tag);
-    if (held == nullptr && (connection.into_gpu || !may_go_eager(connection, message))) {
+    // For a GPU a write is quicker than an eager message.
+    if (held == nullptr && (transport_.rails.traits.reaches_gpu || !may_go_eager(connection, message))) {
       poll();
       held = find_advert(connection, message.tag);
     }

@@ -56,9 +56,10 @@ inline Stripes cut(std::size_t size, std::size_t min_stripe, unsigned most, std:
   std::size_t count = std::min({(size - 1) / min_stripe + 1, std::size_t{most}, loads.size()});
   const std::size_t even_share = size / count;
   const auto end_of = [&](const Load& load) { return static_cast<float>(load.queued_bytes + even_share) * load.cost; };
-  for (auto next = loads.begin(); next != loads.begin() + static_cast<std::ptrdiff_t>(count); ++next) {
-    const auto soonest = std::ranges::min_element(next, loads.end(), {}, end_of);
-    std::rotate(next, soonest, soonest + 1);
+  if (count == 1) return {1, {Stripe{std::ranges::min_element(loads, {}, end_of)->rail, size}}};
+  for (; loads.size() > count; loads = loads.first(loads.size() - 1)) {
+    const auto last = std::ranges::max_element(loads.rbegin(), loads.rend(), {}, end_of).base() - 1;
+    std::copy(last + 1, loads.end(), last);
   }
 
   std::array<double, wire::kMaxRails> shares{};

@@ -76,13 +76,14 @@ TEST_F(Messages, OthersThatFillTheEagerWindowDoNotBlockATag) {
   EXPECT_EQ(request.pending, 0);
 }
 
-TEST_F(Messages, TheEagerWindowMovesByHalves) {
+TEST_F(Messages, TheEagerWindowMovesWhenAQuarterIsLeft) {
+  constexpr unsigned kStep = wire::kMaxEagerWindow * 3 / 4;
   for (unsigned count = 0; count < wire::kMaxEagerWindow; ++count) ASSERT_NE(send(8), nullptr);
   settle();
-  for (unsigned count = 1; count < wire::kMaxEagerWindow / 2; ++count) receive(8);
+  for (unsigned count = 1; count < kStep; ++count) receive(8);
   EXPECT_EQ(send(8), nullptr);
   receive(8);
-  for (unsigned count = 0; count < wire::kMaxEagerWindow / 2; ++count) ASSERT_NE(send(8), nullptr);
+  for (unsigned count = 0; count < kStep; ++count) ASSERT_NE(send(8), nullptr);
   EXPECT_EQ(send(8), nullptr);
 }
 
