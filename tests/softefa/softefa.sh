@@ -29,7 +29,8 @@ check "a wrong platform is named" fails_with '"p9" is not one of p3dn' ./softefa
 check "the command's status is passed on" passes_with "status 7" sh -c './softefa p5 sh -c "exit 7"; echo status $?'
 
 leaves_nothing() {
-  orphan=$(./softefa p4d sh -c 'sleep 600 >/dev/null & echo $!') && [ ! -e "/proc/$orphan" ] && [ -z "$(ls -A "$TMPDIR")" ]
+  orphan=$(./softefa p4d sh -c 'sleep 600 >/dev/null & echo $!') && [ ! -e "/proc/$orphan" ] &&
+    [ "$(find "$TMPDIR" -mindepth 1)" = "$tap_log" ]
 }
 check "no process and no file is left behind" leaves_nothing
 
