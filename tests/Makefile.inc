@@ -15,6 +15,8 @@ check_LIBRARIES += tests/libcheck.a tests/libsim.a
 tests_libcheck_a_SOURCES = tests/support/child.cpp tests/support/child.hpp tests/support/seeds.hpp \
   tests/support/test_main.cpp
 SIM_FILES = \
+  tests/sim/detail.hpp \
+  tests/sim/fabric.cpp \
   tests/sim/faults.cpp tests/sim/faults.hpp \
   tests/sim/flow.cpp tests/sim/flow.hpp \
   tests/sim/job.cpp tests/sim/job.hpp \
@@ -102,7 +104,7 @@ TESTS += $(SHELL_TESTS)
 EXTRA_DIST += $(SHELL_TESTS) tests/functional/fake_all_reduce_perf tests/support/lsan.supp tests/support/setup.sh tests/support/tap.sh
 CLEANFILES += tests/functional/selftest.json
 FUZZ_TARGETS = tests/fuzz/handle_fuzz.cpp tests/fuzz/packet_fuzz.cpp
-EXTRA_DIST += $(FUZZ_TARGETS) tests/model/recovery.pml
+EXTRA_DIST += $(FUZZ_TARGETS) tests/model/credits.pml tests/model/recovery.pml
 LOG_DRIVER = env AM_TAP_AWK='$(AWK)' $(SHELL) $(top_srcdir)/build-aux/tap-driver.sh
 AM_TESTS_ENVIRONMENT = export MPIRUN='$(MPIRUN)' MAKE='$(MAKE)' SANITIZERS='$(SANITIZERS)';
 

@@ -92,7 +92,8 @@ class Failover final : public transport::Recovery {
     transport_.peers.for_each([&](Peer& peer) {
       if (peer.idle_surveys < 2) return;
       for (Path& path : peer.paths) {
-        if (path.in_flight > 0) health_.writers_to_replace |= 1U << path.rail;
+        if (path.in_flight > 0 && (peer.connections == 0 || path.queued_bytes > 0))
+          health_.writers_to_replace |= 1U << path.rail;
         rails_.discard_backlog(path);
       }
     });

@@ -1,16 +1,17 @@
 /* The recovery protocol of docs/failover.md, for spin. tests/model/run.sh checks it.
  *
- * PEERS senders share one receiver's two sinks. Each sends its messages into one buffer, eager or as pieces, and may
+ * PEERS senders share one receiver's two sinks. Each sends its messages into one buffer, eager or as stripes, and may
  * abort. Writes and packets get lost, writes land at any later time, and a fence may be asked for with no need.
  * Assertions guard the buffer. A state in which something waits for ever is an invalid end state.
- * Time is left out: `timeout` stands for every timer.
+ * The code has either failover or eager messages, and this allows both at once. Time is left out:
+ * `timeout` stands for every timer.
  */
 #define RAILS 2
-/* The first peer has the longer script. Any other has one message of one piece. */
+/* The first peer has the longer script. Any other has one message of one stripe. */
 #define MESSAGES_OF(p) (p == 0 -> MESSAGES : 1)
-#define PIECES_OF(p) (p == 0 -> 2 : 1)
+#define STRIPES_OF(p) (p == 0 -> 2 : 1)
 
-mtype = { advert, eager, landed, fence, fenced, bye, idle, stalled, may_land, settled, moving, lost, taken };
+mtype = { advert, eager, landed, fence, fenced, bye, idle, queued, may_land, settled, moving, lost, taken };
 
 byte faults = FAULTS;  /* Losses, needless fences and aborts that are left. */
 
@@ -21,9 +22,9 @@ typedef Stream {
   mtype first = moving
 }
 
-/* One attempt at a piece. An earlier one may still be on its way. */
+/* One attempt at a stripe. An earlier one may still be on its way. */
 typedef Write { bit exists; bit rail; byte epoch; byte message }
-typedef Piece {
+typedef Stripe {
   mtype state = idle;
   bit rail;
   byte epoch;
@@ -38,20 +39,20 @@ typedef Piece {
 typedef Peer {
   Stream out;
   Stream back;
-  Piece piece[2];
+  Stripe stripe[2];
   /* The sender's. */
   byte sending;
   byte adverts;
   byte known_epoch[RAILS];
-  byte pieces_posted;
+  byte writes_started;
   bit has_aborted;
   bit has_said_bye;
   /* The receiver's. */
   byte receiving;
   bit is_open;
   byte parked;
-  byte pieces_landed;
-  byte final_pieces;
+  byte writes_landed;
+  byte peers_writes;
   bit has_heard_bye;
   bit is_freed
 }
@@ -62,8 +63,8 @@ bit is_asked[RAILS];
 bit is_closed[RAILS];
 
 #define P peer[p]
-#define K peer[p].piece[k]
-#define is_quiet (P.piece[0].state == idle && P.piece[1].state == idle)
+#define K peer[p].stripe[k]
+#define is_quiet (P.stripe[0].state == idle && P.stripe[1].state == idle)
 #define can_take(stream) (nempty(stream.kept) && stream.first == moving)
 
 inline tell_landings(p) {
@@ -79,8 +80,8 @@ inline tell_landings(p) {
 inline complete_receive() {
   P.is_open = 0;
   P.receiving++;
-  P.piece[0].is_counted = 0;
-  P.piece[1].is_counted = 0
+  P.stripe[0].is_counted = 0;
+  P.stripe[1].is_counted = 0
 }
 
 /* The oldest packet may be lost, or its acknowledgement. Either way it is sent again, and a copy is discarded. */
@@ -99,17 +100,16 @@ inline acknowledge(stream) {
   fi
 }
 
-proctype piece_of(byte p; bit k) {
+proctype stripe_of(byte p; bit k) {
   bit a;
 end:
   do
   :: atomic {  /* Post it, on any rail. */
-      K.state == stalled && !P.has_aborted && !(K.attempt[0].exists && K.attempt[1].exists) ->
+      K.state == queued && !P.has_aborted && !(K.attempt[0].exists && K.attempt[1].exists) ->
       if :: K.rail = 0 :: K.rail = 1 fi;
       K.epoch = P.known_epoch[K.rail];
       a = K.attempt[0].exists;
       K.attempt[a].exists = 1; K.attempt[a].rail = K.rail; K.attempt[a].epoch = K.epoch; K.attempt[a].message = P.sending;
-      P.pieces_posted++;
 #ifdef RELEASE_BEFORE_ACK
       K.state = settled;
 #else
@@ -117,7 +117,7 @@ end:
 #endif
       a = 0
     }
-  :: atomic { K.state == stalled && P.has_aborted -> K.state = settled }
+  :: atomic { K.state == queued && P.has_aborted -> K.state = settled; P.writes_started-- }
   :: atomic {  /* It has failed or is overdue, or just seems so. */
       K.state == may_land && !K.has_asked && (faults > 0 || timeout) ->
       faults = (faults > 0 -> faults - 1 : 0);
@@ -147,9 +147,9 @@ end:
       K.is_queued ->
       if
       :: is_closed[K.queued_on]
-      :: K.is_counted = 1; K.is_untold = 1; P.pieces_landed++;
+      :: K.is_counted = 1; K.is_untold = 1; P.writes_landed++;
          if
-         :: P.piece[0].is_counted + P.piece[1].is_counted == PIECES_OF(p) -> complete_receive()
+         :: P.stripe[0].is_counted + P.stripe[1].is_counted == STRIPES_OF(p) -> complete_receive()
          :: else
          fi
       fi;
@@ -165,20 +165,22 @@ proctype sender(byte p) {
   :: atomic {
       is_quiet && !P.has_aborted && P.sending < MESSAGES_OF(p) ->
       if
-      :: P.adverts > P.sending -> P.piece[0].state = stalled; P.piece[1].state = (PIECES_OF(p) == 2 -> stalled : settled)
+      :: P.adverts > P.sending ->
+        P.stripe[0].state = queued; P.stripe[1].state = (STRIPES_OF(p) == 2 -> queued : settled);
+        P.writes_started = P.writes_started + STRIPES_OF(p)
       :: else -> P.out.kept!eager, P.sending, 0; P.sending++  /* Its advert will be passed over. */
       fi
     }
   :: atomic {
-      P.piece[0].state == settled && P.piece[1].state == settled ->
-      P.piece[0].state = idle; P.piece[1].state = idle;
+      P.stripe[0].state == settled && P.stripe[1].state == settled ->
+      P.stripe[0].state = idle; P.stripe[1].state = idle;
       P.sending = P.sending + !P.has_aborted
     }
   :: atomic { p == 0 && faults > 0 && !P.has_aborted && !P.has_said_bye -> faults--; P.has_aborted = 1 }
   :: atomic {
       is_quiet && !P.has_said_bye && (P.has_aborted || P.sending == MESSAGES_OF(p)) ->
       P.has_said_bye = 1;
-      P.out.kept!bye, P.pieces_posted, 0
+      P.out.kept!bye, P.writes_started, 0
     }
   :: atomic {  /* Another connection to the same receiver brings the news first. */
       !P.has_said_bye && (P.known_epoch[0] != epoch[0] || P.known_epoch[1] != epoch[1]) && p == 0 ->
@@ -192,8 +194,8 @@ proctype sender(byte p) {
       :: type == advert -> P.adverts = x + 1
       :: type == landed ->
 #ifndef RELEASE_BEFORE_ACK
-        assert(P.piece[x].state == may_land);
-        P.piece[x].state = settled; P.piece[x].has_asked = 0; P.piece[x].rail = 0; P.piece[x].epoch = 0
+        assert(P.stripe[x].state == may_land);
+        P.stripe[x].state = settled; P.stripe[x].has_asked = 0; P.stripe[x].rail = 0; P.stripe[x].epoch = 0
 #else
         skip
 #endif
@@ -206,8 +208,7 @@ proctype sender(byte p) {
 #else
           :: K.state == may_land && K.rail == x && K.epoch < y ->
 #endif
-            K.state = stalled; K.has_asked = 0; K.rail = 0; K.epoch = 0;
-            P.pieces_posted--
+            K.state = queued; K.has_asked = 0; K.rail = 0; K.epoch = 0
           :: else
           fi
         }
@@ -230,7 +231,7 @@ proctype receiver(byte p) {
       :: else -> tell_landings(p); P.is_open = 1; P.back.kept!advert, P.receiving, 0
       fi
     }
-  :: atomic { P.piece[0].is_untold || P.piece[1].is_untold -> tell_landings(p) }
+  :: atomic { P.stripe[0].is_untold || P.stripe[1].is_untold -> tell_landings(p) }
   :: atomic { carry(P.out) }
   :: atomic {
       can_take(P.out) ->
@@ -239,17 +240,17 @@ proctype receiver(byte p) {
       :: type == eager ->
         assert(x == P.receiving + P.parked);
         if
-        :: P.is_open -> assert(!P.piece[0].is_counted && !P.piece[1].is_counted); complete_receive()
+        :: P.is_open -> assert(!P.stripe[0].is_counted && !P.stripe[1].is_counted); complete_receive()
         :: else -> P.parked++
         fi
       :: type == fence -> is_asked[x] = is_asked[x] || y == epoch[x]
-      :: type == bye -> P.has_heard_bye = 1; P.final_pieces = x
+      :: type == bye -> P.has_heard_bye = 1; P.peers_writes = x
       fi;
       type = 0; x = 0; y = 0;
       acknowledge(P.out)
     }
   :: atomic {
-      P.has_heard_bye && P.pieces_landed == P.final_pieces && P.parked == 0 ->
+      P.has_heard_bye && P.writes_landed == P.peers_writes && P.parked == 0 ->
       assert(P.receiving == MESSAGES_OF(p) || P.has_aborted);
       assert(P.receiving >= P.sending);
       P.is_freed = 1;
@@ -259,7 +260,7 @@ proctype receiver(byte p) {
   od
 }
 
-#define is_queued_on(p, k) (peer[p].piece[k].is_queued && peer[p].piece[k].queued_on == r)
+#define is_queued_on(p, k) (peer[p].stripe[k].is_queued && peer[p].stripe[k].queued_on == r)
 #define is_drained (!is_queued_on(0, 0) && !is_queued_on(0, 1) && !is_queued_on(PEERS - 1, 0))
 
 proctype fencer() {
@@ -296,7 +297,7 @@ end:
 init {
   byte p;
   atomic {
-    for (p : 0 .. PEERS - 1) { run sender(p); run receiver(p); run piece_of(p, 0); run piece_of(p, 1) }
+    for (p : 0 .. PEERS - 1) { run sender(p); run receiver(p); run stripe_of(p, 0); run stripe_of(p, 1) }
     run fencer()
   }
 }

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Checks the model of recovery with spin, and that each broken variant of it fails.
+# Checks the models of recovery and of credits with spin, and that each broken variant of them fails.
 #   tests/model/run.sh [PEERS MESSAGES FAULTS]     With no size, two small ones and the variants.
 set -u
 here=$(cd "$(dirname "$0")" && pwd)
@@ -13,10 +13,11 @@ fi
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 cd "$work" || exit
+model=recovery
 
 # search OPTIMISATION PEERS MESSAGES FAULTS [VARIANT]
 search() {
-  spin -a -DPEERS="$2" -DMESSAGES="$3" -DFAULTS="$4" ${5:+"-D$5"} "$here/recovery.pml" &&
+  spin -a -DPEERS="$2" -DMESSAGES="$3" -DFAULTS="$4" ${5:+"-D$5"} "$here/$model.pml" &&
     cc "$1" -w -DSAFETY -DCOLLAPSE -DMEMLIM=100000 -o pan pan.c && ./pan -n -w24
 }
 holds() {
@@ -35,4 +36,10 @@ for variant in NO_FENCE NO_DRAIN IGNORE_MASK IGNORE_EPOCH; do
   check "$variant is caught" passes_with 'pan:1: assertion violated' search -O0 1 2 2 $variant
 done
 check "RELEASE_BEFORE_ACK is caught" passes_with 'pan:1: (invalid end state|assertion violated)' search -O0 1 1 1 RELEASE_BEFORE_ACK
+model=credits
+check "credits hold" holds 2 1 0
+check "NO_REQUEST is caught" passes_with 'pan:1: assertion violated' search -O0 2 1 0 NO_REQUEST
+for variant in NO_RESERVE NO_SHARE; do
+  check "$variant is caught" passes_with 'pan:1: invalid end state' search -O0 2 1 0 $variant
+done
 finish
