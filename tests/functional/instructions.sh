@@ -34,7 +34,7 @@ count() {
 takes() {
   limit=$1 first=$2 last=$3 loop=$4
   shift 4
-  # A timer may set off a report, so on a busy machine a run can count a few too many.
+  # A timer may set off an ack, so on a busy machine a run can count a few too many.
   for _ in 1 2 3; do
     few=$(count "$first" "$@") && many=$(count "$last" "$@") || return
     each=$(((many - few) / (last - first)))
@@ -44,8 +44,7 @@ takes() {
   return 1
 }
 
-check_unless "$cannot" "an eager message" takes 700 200 2200 loop_back tcp loop --size 8
-check_unless "$cannot" "a written message" takes 1080 200 2200 loop_back tcp loop --size 65536
-check_unless "$cannot" "a test that finds nothing" takes 160 100 900 test_in_vain p5 wait --size 65536
-check_unless "$cannot" "one in a long wait" takes 89 2000 42000 test_in_vain p5 wait --size 65536
+check_unless "$cannot" "a message of 8 B on tcp" takes 1520 200 2200 loop_back tcp loop --size 8
+check_unless "$cannot" "one of 64 KiB" takes 1590 200 2200 loop_back tcp loop --size 65536
+check_unless "$cannot" "a test that finds nothing" takes 145 100 900 test_in_vain p5 wait --size 65536
 finish

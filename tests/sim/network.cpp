@@ -74,7 +74,7 @@ void Network::check_is_only_attempt(const Transfer& write) const {
            other.write.address == write.write.address && !has_lost_its_target(other);
   };
   require(std::ranges::none_of(transfers_, is_rival) && std::ranges::none_of(held_up_, is_rival),
-          "invariant 2: a piece is written again while an earlier attempt can still land");
+          "invariant 2: a stripe is written again while an earlier attempt can still land");
 }
 
 void Network::inject(const SimFabric& to, unsigned rail, Bytes packet) {

@@ -73,7 +73,7 @@ TEST(Defects, AFenceThatDoesNotSayWhatHasLandedIsCaught) {
   EXPECT_THAT(first_violation_with_packets(hide_landings), testing::StartsWith("invariant"));
 }
 
-// Each report of one fence reaches the sender as a later fence, so it also replays the pieces aimed at the new sink.
+// Each report of one fence reaches the sender as a later fence, so it also replays the stripes aimed at the new sink.
 TEST(Defects, AReplayThatIgnoresTheEpochIsCaught) {
   constexpr std::uint32_t kScale = 1 << 16;
   const auto blur_epochs = [reports = 0U](const Network&, const SimFabric&, Bytes& packet) mutable {
