@@ -92,6 +92,10 @@ class List {
     }
     return nullptr;
   }
+  template <class Predicate>
+  bool any(Predicate wanted) const {
+    return find(wanted) != nullptr;
+  }
 
  private:
   static bool is_linked(const Node& node) { return node.next_ != nullptr; }

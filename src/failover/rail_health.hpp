@@ -153,7 +153,7 @@ class RailHealth {
 
   // One that still waits for its post will do.
   void say(wire::Type type, Path& control) {
-    if (control.packets.find([&](const transport::Copy& one) { return wire::type_of(one.bytes) == type; })) return;
+    if (control.packets.any([&](const transport::Copy& one) { return wire::type_of(one.bytes) == type; })) return;
     rails_.send(control, {type}, control.peer->is_self ? ~transport_.peers.engine : transport_.peers.engine);
   }
 

@@ -20,7 +20,7 @@ class Retransmitter {
       : transport_(transport), rails_(transport.rails), health_(health) {}
 
   void keep(Connection& connection, Bytes packet) {
-    Backlog& backlog = backlogs_[&connection];
+    Backlog& backlog = backlogs_[connection.id];
     backlog.connection = &connection;
     rails_.store(backlog.packets, connection.next_sequence, packet);
     active_.include(backlog);
@@ -34,7 +34,7 @@ class Retransmitter {
   }
 
   void on_ack(Connection& connection) {
-    Backlog& backlog = backlogs_[&connection];
+    Backlog& backlog = backlogs_[connection.id];
     if (!discard_acknowledged(backlog, connection)) return;
     backlog.waited = {};
     if (std::exchange(backlog.timeouts, 0) > 0) move_home(connection, connection.home->rail);
@@ -43,11 +43,11 @@ class Retransmitter {
   // Sends all that is not acknowledged again.
   void move_home(Connection& connection, unsigned rail) {
     connection.home = &connection.peer->control(rail);
-    Backlog& backlog = backlogs_[&connection];
+    Backlog& backlog = backlogs_[connection.id];
     backlog.waited = {};
     if (backlog.timeouts == 0) {
       for (const transport::Copy& packet : backlog.packets) rails_.send(*connection.home, packet.bytes);
-    } else if (!backlog.packets.empty() && !connection.home->packets.find(is_kept)) {
+    } else if (!backlog.packets.empty() && !connection.home->packets.any(is_kept)) {
       // Until the peer answers, only the first goes. One that is only stopped must not be buried in copies.
       rails_.send(*connection.home, backlog.packets.front().bytes);
     }
@@ -66,7 +66,7 @@ class Retransmitter {
   }
 
   void forget(Connection& connection) {
-    auto entry = backlogs_.extract(&connection);
+    auto entry = backlogs_.extract(connection.id);
     if (!entry) return;
     connection.acknowledged = connection.next_sequence;
     discard_acknowledged(entry.mapped(), connection);
@@ -119,7 +119,7 @@ class Retransmitter {
   transport::Transport<F>& transport_;
   transport::Rails<F>& rails_;
   RailHealth<F>& health_;
-  std::unordered_map<const Connection*, Backlog> backlogs_;
+  std::unordered_map<std::uint64_t, Backlog> backlogs_;  // By the connection's id.
   List<Backlog> active_;
 };
 

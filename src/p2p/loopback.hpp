@@ -9,8 +9,10 @@
 
 namespace railyard::p2p {
 
+struct Unstaged;
+
 // The write of an eager message into GPU memory. It ends with both of its completions: the writer's and the target's.
-struct Delivery : transport::Transfer, Link<Delivery> {
+struct Delivery : transport::Transfer, Link<Unstaged> {
   void place(std::size_t index) {
     immediate = wire::first_slot_name(wire::SlotOwner::loopback, static_cast<std::uint32_t>(index));
   }
@@ -121,7 +123,7 @@ class Loopback final : public transport::Owner {
   transport::Rails<F>& rails_;
   transport::Writer<F>& writer_;
   std::vector<std::byte*> staging_;  // Those that are free. They bound the deliveries in the completion queues.
-  List<Delivery, Delivery> unstaged_;
+  List<Delivery, Unstaged> unstaged_;
 };
 
 }  // namespace railyard::p2p

@@ -60,7 +60,7 @@ struct Connection : Link<Unacknowledged>, Link<CreditAccount>, Link<Released> {
 
   // Whether the fabric or the peer may yet touch the user's memory.
   virtual bool holds_memory() const {
-    return transfers.find([&](const Transfer& one) { return one.state == Transfer::State::posted || is_local(one); });
+    return transfers.any([&](const Transfer& one) { return one.state == Transfer::State::posted || is_local(one); });
   }
   // It sees uses that have been withdrawn too, as null.
   virtual void for_each_use(const UseVisitor& visit) {

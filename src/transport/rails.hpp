@@ -368,8 +368,9 @@ class Rails {
     List<Path> paths;
     paths.splice(refused_);
     while (!paths.empty()) {
-      if (paths.front().peer->lost) discard_backlog(paths.front());
-      flush(paths.front());
+      Path& path = paths.front();
+      if (path.peer->lost && path.refused_for > kGoneAfterRefusals) discard_backlog(path);
+      flush(path);
     }
   }
 

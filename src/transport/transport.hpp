@@ -244,12 +244,12 @@ class Transport {
     }
     // An orderly close is a failure only if it cuts a request short.
     const bool is_failure =
-        reason != wire::Reason::closed || connection.requests.find(std::mem_fn(&Request::has_failed));
+        reason != wire::Reason::closed || connection.requests.any(std::mem_fn(&Request::has_failed));
     if (is_news && is_failure && connection.peer != nullptr) ++connection.counts->failures;
   }
 
   [[gnu::cold, gnu::noinline]] void say_bye_if_idle(Connection& connection) {
-    if (connection.transfers.find([&](const Transfer& one) { return !connection.is_local(one); })) return;
+    if (connection.transfers.any([&](const Transfer& one) { return !connection.is_local(one); })) return;
     connection.state = connection.is_drained() ? State::closed : State::closing;
     // What has landed is confirmed first.
     if (rails.recovery != nullptr) rails.recovery->after_poll();

@@ -53,6 +53,12 @@ TEST(Jobs, EndInAnErrorIfANicFailsWithoutFailover) {
   }
 }
 
+// The one reset that tells the peer is refused at first.
+TEST(Jobs, OutliveRareSchedules) {
+  Coverage coverage;
+  EXPECT_NO_THROW(Job(4814, Trouble::nic, coverage).run());
+}
+
 TEST(Jobs, WithFailoverOutliveEverySchedulesFaults) {
   Coverage coverage;
   test::for_each_seed(1500, [&](std::uint64_t seed) {
