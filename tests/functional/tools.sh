@@ -128,7 +128,7 @@ check "a moved doctor names its own folder as the remedy" fails_with "put $moved
   on_softefa g5 NCCL_NET_PLUGIN=railyard "$work/link" doctor
 check "and passes once that is followed" passes_with "NCCL would load $moved.*ok +rails" \
   on_softefa --gpu g5 NCCL_NET_PLUGIN=railyard LD_LIBRARY_PATH="$moved$(folder libdir):$RAILYARD_OTHER_LIBFABRIC" "$work/link" doctor
-check "doctor tests the NICs for another installation's plugin too" passes_with "NCCL would load $PWD/lib.*ok +rails" \
+check "doctor tests the NICs for another installation's plugin too" passes_with "NCCL would load $PWD/.libs/lib.*ok +rails" \
   on_softefa --gpu g5 "$work/link" doctor
 rm "$moved$(folder libdir)/railyard-probe.so"
 check "a missing probe is named" fails_with "$moved.*railyard-probe.so is missing" "$work/link" topo
