@@ -14,9 +14,12 @@ for name in $names; do
   printf '#undef %s\n#define %s %s  // NOLINT\n' main main "main_$name" LLVMFuzzerTestOneInput LLVMFuzzerTestOneInput "fuzz_$name"
   echo "#include \"$top/$folder/$name.cpp\""
 done >"$unified"
+# How far the analyser follows each function.
+nodes=5000
+[ "${RAILYARD_TIER-}" != long ] || nodes=20000
 # A renamed main may lack a return. The builds check returns, under -Werror.
 set -- --quiet --config-file="$top/.clang-tidy" "$unified" -- "$@" -Wno-return-type \
-  -Xclang -analyzer-config -Xclang max-nodes=20000 -fno-caret-diagnostics
+  -Xclang -analyzer-config -Xclang max-nodes=$nodes -fno-caret-diagnostics
 
 status=0
 case $folder in

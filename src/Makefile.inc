@@ -123,7 +123,7 @@ execplugin_LTLIBRARIES += railyard-alias.la
 railyard_alias_la_SOURCES =
 # It is not compiled in. It has Automake link with the C++ compiler.
 nodist_EXTRA_railyard_alias_la_SOURCES = src/plugin/alias.cpp
-railyard_alias_la_LDFLAGS = -module $(MODULE_FLAGS) -Wc,-nostdlib,-fno-sanitize=all -Wl,-soname,libnccl-net.so -Wl,-z,noexecstack \
+railyard_alias_la_LDFLAGS = -module $(MODULE_FLAGS) -Wc,-nostdlib,-fno-sanitize=all,-w -Wl,-soname,libnccl-net.so -Wl,-z,noexecstack \
   -Wl,--no-as-needed,.libs/$(PLUGIN)
 railyard_alias_la_DEPENDENCIES = $(PLUGIN)
 

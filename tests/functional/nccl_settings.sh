@@ -13,7 +13,7 @@ if [ -n "$no_other" ] || [ ! -x softefa ] || [ ! -x $programs/ring ] || [ ! -x $
 fi
 
 subtests on_softefa p4d $programs/plugin_tests --gtest_filter='EfaSettings.*:EfaUnordered.*'
-subtests on_softefa p5en $programs/plugin_tests --gtest_filter='EfaSettings.*'
+if is_long_tier; then subtests on_softefa p5en $programs/plugin_tests --gtest_filter='EfaSettings.*'; fi
 [ -z "$SANITIZERS" ] || finish
 
 # starts_with PATTERN DMI_NAME [NAME=VALUE...]: on NICs of p5en's kind, which do not announce their order.

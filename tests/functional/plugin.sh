@@ -6,6 +6,8 @@ tests=tests/functional/plugin_tests
 general='-Efa*:Gpu.*:*Failover.*'
 # Restarts are slow on tcp, and efa.sh has them too.
 is_long_tier && [ -z "$SANITIZERS" ] || general="$general:Restarts.*"
+# With a sanitizer, the quick tier leaves these to efa.sh as well.
+is_long_tier || [ -z "$SANITIZERS" ] || general="$general:Peers.*:Aborts.*:Resources.StayFlatOverInit*"
 
 # The first column of the tables of messages, against the source with its strings joined.
 quotes_only_real_messages() {

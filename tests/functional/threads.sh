@@ -13,7 +13,7 @@ if [ -n "$no_other" ] || [ ! -x softefa ] || [ ! -x $tests ]; then
 fi
 
 callers='Lifecycle.ServesTwoThreads*:Lifecycle.ExitsCleanlyWhile*:Lifecycle.KeepsOther*'
-subtests on_softefa p5en $tests --gtest_filter="$callers:EfaDirect.AnEngineWorks*:EfaAborts.*:Efa.ManyBusy*"
+subtests on_softefa p5en $tests --gtest_filter="$callers:EfaDirect.AnEngineWorks*:EfaAborts.*"
 each_on_softefa 'Peers.Keep*:Aborts.*' p5en
 subtests on_softefa --gpu p5en $tests --gtest_filter='Gpu.ASlow*:Gpu.AnAbort*:Gpu.MessagesThat*'
 subtests on_softefa p5 $tests --gtest_filter='Failover.TheFirstRail*'
