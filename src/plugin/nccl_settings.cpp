@@ -202,7 +202,9 @@ std::shared_ptr<const transport::Requirements> NcclSettings::requirements(std::u
   // The first line makes the other end fail too.
   const std::string choices = fmt::format("{}{}{}", refusal_ ? "a setting that would give wrong results\n" : "",
                                           process_choices_, own != communicator_choices_.end() ? own->second : "");
-  return std::make_shared<transport::Requirements>(transport::Requirements{choices, refusal_});
+  if (!requirements_ || requirements_->choices != choices)
+    requirements_ = std::make_shared<transport::Requirements>(transport::Requirements{choices, refusal_});
+  return requirements_;
 }
 
 }  // namespace railyard::plugin

@@ -64,6 +64,7 @@ class NcclSettings {
   bool is_applied_ = false;
   bool has_old_interface_ = false;  // Of NCCL before 2.28, which has no contexts.
   std::optional<Error> refusal_;
+  mutable std::shared_ptr<const transport::Requirements> requirements_;  // The latest, which connections share.
   std::string process_choices_;
   std::map<std::uintptr_t, std::string> communicator_choices_;  // By context.
 };
