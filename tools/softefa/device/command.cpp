@@ -145,7 +145,8 @@ Reply create_handle(const Command& command) {
 
   auto& destinations = command.caller.nic->destinations;
   if (!domain.destinations.contains(&*to)) {
-    const std::uint16_t number = free_number(destinations, kAddressHandles);
+    const std::uint16_t number =
+        free_number(destinations, std::min<std::uint64_t>(objects.limits.handles, kAddressHandles));
     destinations[domain.destinations[&*to] = number] = {command.domain_with(given.pd_handle), &*to, 0};
   }
   const std::uint16_t number = domain.destinations[&*to];

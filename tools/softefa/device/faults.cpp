@@ -83,7 +83,8 @@ Fault parse_fault(const std::string& text, const FaultTargets& targets) {
   Limits& limits = objects.limits;
   for (const auto& [name, limit] : {std::pair{"LOCKED-MEMORY", &limits.locked_bytes},
                                     {"REGISTRATIONS", &limits.registrations},
-                                    {"ENDPOINTS", &limits.endpoints}}) {
+                                    {"ENDPOINTS", &limits.endpoints},
+                                    {"HANDLES", &limits.handles}}) {
     if (words.size() == 2 && kind == name) return {delay, [limit = limit, most = amount(words[1])] { *limit = most; }};
   }
   refuse_part(text, "a fault");

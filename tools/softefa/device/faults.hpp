@@ -24,7 +24,7 @@ A fault may end in @SECONDS, to come that much later.
   drop-all, allow-all    As a security group does with no rule, and with one
   kill:N                 Kills the Nth process that has used the device, from 0
   locked-memory:BYTES    A limit for each process
-  registrations:N, endpoints:N    Limits for each NIC
+  registrations:N, endpoints:N, handles:N    Limits for each NIC
   slow-handles:MS        Creating an address handle takes that long
   foreign-device         Another maker's device is listed before the EFA devices, and cannot be opened
 )";

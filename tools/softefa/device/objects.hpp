@@ -122,6 +122,7 @@ struct Limits {
   std::uint64_t locked_bytes = UINT64_MAX;  // For each process.
   std::uint64_t registrations = kRegistrations;
   std::uint64_t endpoints = kQueuePairs;
+  std::uint64_t handles = kAddressHandles;
 };
 
 struct NicName {

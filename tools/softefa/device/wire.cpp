@@ -21,6 +21,11 @@ std::optional<Receive> next_receive(const QueuePair& pair) {
   return take_receive(*pair.receives);
 }
 
+bool has_receive(const QueuePair& pair) {
+  const std::lock_guard lock(pair.receive_queue->ring->lock);
+  return !pair.receives->is_empty();
+}
+
 std::uint8_t flags_of(const SendEntry& entry, std::uint8_t queue) {
   return queue | (entry.operation & 7) << CompletionEntry::kVerbShift;
 }
@@ -176,6 +181,8 @@ Wire::Outcome Wire::refuse_for_now(Transfer& transfer, const QueuePair& from) {
 }
 
 Wire::Outcome Wire::deliver_packet(Transfer& transfer, Route route) {
+  // Before the copy, or retries towards a stopped process would take the time of all other work.
+  if (transfer.refusals > 0 && !has_receive(*route.to)) return refuse_for_now(transfer, *route.from);
   const std::size_t header = route.to->is_reliable ? 0 : kRouteHeaderBytes;
   buffer_.resize(std::max<std::size_t>(buffer_.size(), kRouteHeaderBytes + kPacketBytes));
   std::fill_n(buffer_.begin(), header, std::byte{0});
