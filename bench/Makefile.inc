@@ -7,6 +7,7 @@ bench_tuner_bench_LDADD = $(SUPPORT_LIBS)
 if HAVE_CLI11
 noinst_PROGRAMS += bench/net_bench
 bench_net_bench_SOURCES = bench/bare.cpp bench/bare.hpp bench/costs.cpp bench/costs.hpp bench/net_bench.cpp \
-  bench/proxy.cpp bench/proxy.hpp bench/ring.cpp bench/ring.hpp tools/softefa/client.cpp
+  bench/proxy.cpp bench/proxy.hpp bench/ring.cpp bench/ring.hpp bench/scale.cpp bench/scale.hpp \
+  tools/softefa/client.cpp
 bench_net_bench_LDADD = $(SUPPORT_LIBS) $(LIBFABRIC_LIBS) $(HWLOC_LIBS)
 endif

@@ -14,14 +14,14 @@ namespace {
 
 test::Link link_to_self(test::Scope& scope, test::Net& net) { return test::link_locally(scope, net, net); }
 
+}  // namespace
+
 double resident_bytes() {
   double size = 0;
   double resident = 0;
   std::ifstream("/proc/self/statm") >> size >> resident;
   return resident * getpagesize();
 }
-
-}  // namespace
 
 test::Net& start_net(test::Scope& scope) {
   test::Net& net = test::open_net(scope);

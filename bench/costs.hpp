@@ -11,6 +11,8 @@ namespace railyard::bench {
 // As NCCL does, it asks for every device's properties. Until then aws-ofi-nccl sends nothing eagerly on that device.
 test::Net& start_net(test::Scope& scope);
 
+double resident_bytes();
+
 struct Load {
   std::size_t size;
   std::size_t count;

@@ -294,6 +294,41 @@ def scaling(options: argparse.Namespace, plugins: Sequence[Contender]) -> Iterat
     yield table
 
 
+def large_job(options: argparse.Namespace, plugins: Sequence[Contender]) -> Iterator[Table]:
+    table = Table("A large job's connections, stopped peers and aborts, softefa")
+    p5en = Site(options, plugins, "p5en")
+
+    def connections(one: Contender) -> list[float]:
+        first, last, heap, resident, _ = p5en.bench(one, "many", "--count", 50000)
+        return [last * 1e6, last / first, heap, resident, 100 * p5en.bench(one, "many", "--count", 10000)[4]]
+
+    def beside_stopped(site: Site, size: int, one: Contender) -> list[float]:
+        times = site.bench(one, "stopped", "--size", size, "--count", 5000)
+        return [2 * during / (before + after) for before, during, after in (times[0::2], times[1::2])]
+
+    def aborts(one: Contender) -> list[float]:
+        site = Site(options, plugins, "p5en", {"OFI_NCCL_ENGINES_PER_DEVICE": "1"})
+        seconds, left = site.bench(one, "aborts", "--count", 10000)
+        return [seconds * 1e6, left]
+
+    rows = [
+        Row("50,000 connections: to make one of the last fifth (us)", Target()),
+        Row("50,000 connections: the last fifth's time over the first's", Target(figure=1.25)),
+        Row("50,000 connections: heap for a pair of ends (B)", Target(figure=4 * KIB)),
+        Row("50,000 connections: resident memory for a pair of ends (B)", Target(figure=4 * KIB)),
+        Row("10,000 idle connections (% of a core)", Target(figure=1)),
+    ]
+    p5en.fill(table, rows, connections, alone=True)
+    for site in (Site(options, plugins, "p5"), p5en):
+        for size in (8, 64 * KIB):
+            names = [f"{site.name}, {size_name(size)}: {time}" for time in ("round trip", "time in a stream")]
+            rows = [Row(f"{name}, beside 16 stopped peers over without", Target(figure=1.1)) for name in names]
+            site.fill(table, rows, partial(beside_stopped, site, size), alone=True)
+    rows = [Row(f"10,000 aborts: {name}", Target()) for name in ("each, with its set-up (us)", "heap left by each (B)")]
+    p5en.fill(table, rows, aborts, alone=True)
+    yield table
+
+
 def threads(options: argparse.Namespace, plugins: Sequence[Contender]) -> Iterator[Table]:
     site, table = Site(options, plugins, "p5en", device_options=["--threads", "8"]), Table("Threads, softefa")
 
@@ -317,6 +352,7 @@ PARTS = {
     "gpu-messages": (gpu_messages, "valgrind", 1),
     "instructions": (instructions, "valgrind", 1),
     "scaling": (scaling, None, 1),
+    "large-job": (large_job, None, 1),
     "threads": (threads, None, 16),
 }
 

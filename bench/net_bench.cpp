@@ -11,6 +11,7 @@
 #include "costs.hpp"
 #include "proxy.hpp"
 #include "ring.hpp"
+#include "scale.hpp"
 #include "support/timing.hpp"
 
 namespace railyard::bench {
@@ -23,6 +24,7 @@ struct Options {
   std::vector<std::size_t> counts{1000};
   std::size_t connections = 1;
   std::size_t threads = 1;
+  std::size_t peers = 16;
   int pause_us = 0;
   RingShape ring;
   int socket = -1;
@@ -105,7 +107,10 @@ void run(const Options& options) {
   if (options.measure == "latency" || options.measure == "stream") return run_pair(options);
   const Load load{options.sizes.front(), options.counts.front()};
   if (options.measure == "threads") return time_threads(load, options.threads);
+  if (options.measure == "stopped") return measure_beside_stopped(load, options.peers);
   test::Scope::run([&](test::Scope& scope) {
+    if (options.measure == "many") measure_connections(scope, load.count);
+    if (options.measure == "aborts") measure_aborts(scope, load.count);
     if (options.measure == "loop")
       time_loop(scope, load, options.connections, std::chrono::microseconds(options.pause_us));
     if (options.measure == "wait") test_in_vain(scope, load);
@@ -126,15 +131,17 @@ int main(int argc, char** argv) try {
   app.add_option("measure", options.measure,
                  "Latency and stream take two processes. The headers in bench/ have the rest")
       ->required()
-      ->check(CLI::IsMember({"latency", "stream", "loop", "wait", "connect", "threads", "lookup", "proxy", "ring"}));
+      ->check(CLI::IsMember({"latency", "stream", "loop", "wait", "connect", "threads", "lookup", "proxy", "ring",
+                             "many", "stopped", "aborts"}));
   app.add_option("--bare", options.bare_interface, "Measure fi_writedata on this libfabric domain, with no plugin");
   app.add_option("--size", options.sizes, "Bytes in a message. Two processes and proxy take several")
       ->check(CLI::Range(1, 1 << 30));
-  app.add_option("--count", options.counts, "Messages, round trips, tests, connections or regions")
+  app.add_option("--count", options.counts, "Messages, round trips, tests, connections, aborts or regions")
       ->check(CLI::PositiveNumber);
   app.add_option("--connections", options.connections, "For a loop")->check(CLI::PositiveNumber);
   app.add_option("--pause", options.pause_us, "For a loop: microseconds after each send")->check(CLI::PositiveNumber);
   app.add_option("--threads", options.threads, "For threads")->check(CLI::PositiveNumber);
+  app.add_option("--peers", options.peers, "That are stopped")->check(CLI::PositiveNumber);
   const std::map<std::string, Collective> collectives{{"all-reduce", Collective::all_reduce},
                                                       {"all-gather", Collective::all_gather},
                                                       {"broadcast", Collective::broadcast}};

@@ -1,9 +1,11 @@
 # Drives any plugin. The benchmark uses it too.
 noinst_LIBRARIES += tests/libsupport.a
 tests_libsupport_a_SOURCES = \
+  tests/support/child.cpp tests/support/child.hpp \
   tests/support/gpu.cpp tests/support/gpu.hpp \
   tests/support/net.cpp tests/support/net.hpp \
   tests/support/pattern.hpp \
+  tests/support/scale.cpp tests/support/scale.hpp \
   tests/support/scope.hpp \
   tests/support/timing.cpp tests/support/timing.hpp \
   tests/support/traffic.cpp tests/support/traffic.hpp \
@@ -12,7 +14,7 @@ SUPPORT_LIBS = tests/libsupport.a src/libcore.la -ldl
 
 if HAVE_GTEST
 check_LIBRARIES += tests/libcheck.a tests/libsim.a
-tests_libcheck_a_SOURCES = tests/support/child.cpp tests/support/child.hpp tests/support/seeds.hpp \
+tests_libcheck_a_SOURCES = tests/support/seeds.hpp \
   tests/support/test_main.cpp
 SIM_FILES = \
   tests/sim/detail.hpp \
@@ -71,9 +73,11 @@ PLUGIN_TEST_FILES = \
   tests/functional/plugin/lifecycle_test.cpp \
   tests/functional/plugin/misuse_test.cpp \
   tests/functional/plugin/nccl_settings_test.cpp \
+  tests/functional/plugin/nic_fault_test.cpp \
   tests/functional/plugin/peer_test.cpp \
   tests/functional/plugin/resource_test.cpp \
   tests/functional/plugin/restart_test.cpp \
+  tests/functional/plugin/scale_test.cpp \
   tests/functional/plugin/stream.hpp \
   tests/functional/plugin/tuner_test.cpp
 tests_functional_plugin_tests_SOURCES = \
@@ -99,7 +103,7 @@ tests_functional_fake_profiler_la_LDFLAGS = -module $(MODULE_FLAGS) -rpath $(lib
 SHELL_TESTS = tests/functional/efa.sh tests/functional/failover.sh tests/functional/plugin.sh tests/functional/mpi.sh \
   tests/functional/install.sh tests/functional/instructions.sh tests/functional/nvtx.sh tests/functional/tools.sh tests/functional/tune.sh \
   tests/functional/nccl_settings.sh tests/functional/startup.sh tests/fuzz/run.sh tests/model/run.sh \
-  tests/support/runners.sh tests/unit/run.sh tests/functional/threads.sh
+  tests/support/runners.sh tests/unit/run.sh tests/functional/threads.sh tests/functional/scale.sh
 TESTS += $(SHELL_TESTS)
 EXTRA_DIST += $(SHELL_TESTS) tests/functional/fake_all_reduce_perf tests/support/lsan.supp tests/support/setup.sh tests/support/tap.sh
 CLEANFILES += tests/functional/selftest.json

@@ -11,8 +11,6 @@
 #include <cstdlib>
 #include <stdexcept>
 
-#include "support/traffic.hpp"
-
 namespace railyard::test {
 
 Channel::~Channel() { close(socket_); }
@@ -79,6 +77,16 @@ int Child::wait() {
   await("a child", [&] { return waitpid(process_, &status, WNOHANG) == process_ || usleep(1000) != 0; });
   process_ = 0;
   return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+}
+
+Link link_over(Scope& scope, Net& net, const Channel& channel) {
+  Accepting accepting(scope, net, 0);
+  Connecting connecting{scope, 0, {}, {&net}};
+  channel.put(accepting.handle);
+  channel.get(connecting.handle);
+  drive("connecting", connecting, accepting);
+  channel.meet();
+  return {connecting.comm, accepting.comm};
 }
 
 }  // namespace railyard::test

@@ -7,6 +7,8 @@
 #include <functional>
 #include <span>
 
+#include "support/traffic.hpp"
+
 namespace railyard::test {
 
 // One end of a socket pair. Both calls block, and throw if the other end has gone.
@@ -48,5 +50,8 @@ class Child {
  public:
   const Channel channel;
 };
+
+// A connection each way with the process at the other end of the channel.
+Link link_over(Scope& scope, Net& net, const Channel& channel);
 
 }  // namespace railyard::test

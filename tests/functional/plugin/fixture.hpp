@@ -46,17 +46,6 @@ inline void with_link(const std::function<void(Scope&, Net&, const Link&)>& body
   with_net([&](Scope& scope, Net& net) { body(scope, net, link_locally(scope, net, open_net(scope))); });
 }
 
-// A connection each way with the process at the other end of the channel.
-inline Link link_over(Scope& scope, Net& net, const Channel& channel) {
-  Accepting accepting(scope, net, 0);
-  Connecting connecting{scope, 0, {}, {&net}};
-  channel.put(accepting.handle);
-  channel.get(connecting.handle);
-  drive("connecting", connecting, accepting);
-  channel.meet();
-  return {connecting.comm, accepting.comm};
-}
-
 inline void* post_receive(const Comm& comm, const Slot& slot) {
   void* request = nullptr;
   check(comm.net->irecv(comm.pointer, {&slot, 1}, request), "irecv");
