@@ -227,7 +227,8 @@ def operations(options: argparse.Namespace, plugins: Sequence[Contender]) -> Ite
 
 def gpu_messages(options: argparse.Namespace, plugins: Sequence[Contender]) -> Iterator[Table]:
     """Both ends of a message and its flush, called as NCCL's proxy calls them."""
-    sizes, count = (*SMALL_SIZES, 512 * KIB), 256
+    # libfabric takes the stand-in's memory for the host's, and would copy a send of up to 32 B inline.
+    sizes, count = (64, 4 * KIB, 64 * KIB, 512 * KIB), 256
     runs = [f"{size_name(size)}, {depth}" for size in sizes for depth in ("alone", "8 in flight")]
     figures = ("instructions in the plugin", "instructions with libfabric's", "NIC operations")
 
