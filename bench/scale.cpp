@@ -76,7 +76,7 @@ void measure_beside_stopped(Load load, std::size_t peers) {
     for (int run = 0; run < 3; ++run) {
       if (run == 1) stopped.stop_and_send();
       if (run == 2) stopped.finish();
-      std::this_thread::sleep_for(200ms);
+      std::this_thread::sleep_for(1s);  // For the NIC to finish what it can.
       healthy.channel.meet();
       time_link(link, load.count, true);
     }

@@ -177,7 +177,9 @@ Wire::Outcome Wire::refuse_for_now(Transfer& transfer, const QueuePair& from) {
   ++counters.not_ready;
   if (!from.is_reliable || (++transfer.refusals > from.retries && from.retries != kEndlessRetries))
     return finish_remotely(transfer, from, Status::not_ready);
-  return 50us * (1U << std::min(transfer.refusals, 6U));
+  // A NIC retries beside its other work. Here thousands of retries towards stopped processes would crowd that out.
+  constexpr unsigned kSeemsStopped = 64;
+  return transfer.refusals > kSeemsStopped ? 100ms : 50us * (1U << std::min(transfer.refusals, 6U));
 }
 
 Wire::Outcome Wire::deliver_packet(Transfer& transfer, Route route) {
