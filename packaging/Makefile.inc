@@ -54,7 +54,8 @@ deb tarball: $(PACKAGED)
 	@test "$(bindir) $(libdir) $(libexecdir)" = "$(prefix)/bin $(prefix)/lib $(prefix)/libexec" || \
 	  { echo "A package has its own folders. Configure again with no folder but --prefix." >&2; exit 1; }
 	@rm -rf packaging/$@ $(PACKAGED)
-	@$(MAKE) -s install-exec $(if $(BUILT_MPI_TESTS),install-tests) DESTDIR="$(abs_builddir)/packaging/$@" $(RELINK); \
+	@$(MAKE) -s install-exec $(if $(BUILT_MPI_TESTS),install-tests) DESTDIR="$(abs_builddir)/packaging/$@" $(RELINK) \
+	  LIBTOOLFLAGS="--silent --no-warnings" >/dev/null; \
 	  status=$$?; rm -f $(PACKAGED) && $(MAKE) -s $(PACKAGED) && exit $$status
 	@CXX='$(CXX) $(LIBFABRIC_CPPFLAGS)' OBJCOPY='$(OBJCOPY)' $(srcdir)/packaging/pack.sh $@ $(VERSION) "packaging/$@$(prefix)"
 	@rm -rf packaging/$@

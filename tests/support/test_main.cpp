@@ -45,6 +45,7 @@ int count_unmatched_patterns() {
 }
 
 class TapPrinter : public testing::EmptyTestEventListener {
+ public:
   void OnTestEnd(const testing::TestInfo& test) override {
     const testing::TestResult& result = *test.result();
     std::printf("%s - %s.%s", result.Failed() ? "not ok" : "ok", test.test_suite_name(), test.name());
@@ -59,6 +60,7 @@ class TapPrinter : public testing::EmptyTestEventListener {
 
   void OnTestProgramEnd(const testing::UnitTest& /*all*/) override { std::printf("1..%d\n", count_); }
 
+ private:
   int count_ = 0;
 };
 

@@ -7,6 +7,9 @@ if [ ! -x tests/unit/unit_tests ]; then
 elif [ "${SANITIZERS-}" = thread ]; then
   # The simulator has one thread, so TSan is spared its long runs.
   subtests tests/unit/unit_tests --gtest_filter='-Jobs.*:Rails.*:Defects.*'
+elif [ -n "${SANITIZERS-}" ] && ! is_long_tier; then
+  # Those search thousands of seeds for a defect that they have put in.
+  subtests tests/unit/unit_tests --gtest_filter='-Defects.*'
 else
   subtests tests/unit/unit_tests
 fi

@@ -202,7 +202,7 @@ TEST(NcclTopology, KeepsSocketsApartThatAlsoHaveNodesWithNoProcessor) {
   const auto nodes = [](int mask) { return fmt::format(R"(nodeset="0x{0:x}" complete_nodeset="0x{0:x}")", mask); };
   xml.replace(xml.find(nodes(3)), nodes(3).size(), nodes(15));
   for (const int socket : {0, 1}) {
-    const std::size_t start = xml.find(fmt::format("<object type=\"NUMANode\" os_index=\"{}", socket));
+    const std::size_t start = xml.find(fmt::format(R"(<object type="NUMANode" os_index="{})", socket));
     const std::size_t end = xml.find('\n', start);
     std::string further = xml.substr(start, end - start);
     further.replace(further.find(nodes(1 << socket)), nodes(1).size(), nodes(4 << socket));
