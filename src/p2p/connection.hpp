@@ -36,6 +36,7 @@ struct SendConnection final : Connection {
   wire::Keys last_keys{};
   bool into_gpu = false;      // As the last advert says.
   bool was_declined = false;  // A send, since the last survey.
+  unsigned small_run = 0;     // Sends in a row that could have gone eager to host memory.
 
   // An eager message fills the oldest free buffer with its tag, whose advert may be on its way here.
   struct EagerMessage {
@@ -93,6 +94,7 @@ struct ReceiveConnection final : Connection, Link<Unadvertised> {
 
   List<Slot> slots;              // In the order of posting, which is also the order of advertising.
   Slot* unadvertised = nullptr;  // The first of them that is not advertised.
+  bool wants_adverts = true;
   std::uint64_t adverts_sent = wire::kFirstSerial;
   wire::Keys last_keys{};
 

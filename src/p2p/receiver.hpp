@@ -58,7 +58,10 @@ class Receiver final : public transport::Owner {
     auto& connection = static_cast<ReceiveConnection&>(base);
     if (header.type == wire::Type::eager) return on_eager(connection, body);
     if (header.type == wire::Type::empty) return on_empty(connection, {wire::get<std::uint32_t>(body.data())});
-    transport_.reject(connection, "its type is not one that a sender uses");
+    if (header.type != wire::Type::demand)
+      return transport_.reject(connection, "its type is not one that a sender uses");
+    connection.wants_adverts = header.value != 0;
+    if (connection.wants_adverts) unadvertised_.include(connection);
   }
 
   void on_immediate(unsigned rail, wire::Immediate immediate, std::size_t length) override {
@@ -117,7 +120,8 @@ class Receiver final : public transport::Owner {
     if (buffer.memory != nullptr) ++buffer.memory->uses;
     connection.slots.push_back(slot);
     if (connection.unadvertised == nullptr) connection.unadvertised = &slot;
-    unadvertised_.include(connection);
+    if (connection.wants_adverts || (buffer.memory != nullptr && buffer.memory->on_gpu))
+      unadvertised_.include(connection);
   }
 
   void close_slot(ReceiveConnection& connection, Slot& slot) {

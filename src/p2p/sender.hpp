@@ -8,6 +8,8 @@ namespace railyard::p2p {
 
 // How long a small message for a GPU may wait for its advert: a few times a packet's flight.
 inline constexpr Time kAdvertWait = std::chrono::microseconds(50);
+// Small messages in a row after which adverts are called off.
+inline constexpr unsigned kLongRun = 16;
 
 template <Fabric F>
 class Sender final : public transport::Owner {
@@ -29,11 +31,17 @@ class Sender final : public transport::Owner {
     if (connection.error || connection.open_requests >= transport::kMaxRequests) [[unlikely]] {
       return nullptr;
     }
-    if (held != nullptr) return send_to_advert(connection, message, *held);
-    const bool goes = may_go_eager(connection, message) && !waits_for_advert(connection, message);
-    Request* const request = goes ? send_eager(connection, message) : nullptr;
-    if (goes && request == nullptr) poll();
+    const bool is_small = may_go_eager(connection, message);
+    Request* request = nullptr;
+    if (held != nullptr) {
+      request = send_to_advert(connection, message, *held);
+    } else if (is_small && !waits_for_advert(connection, message)) {
+      request = send_eager(connection, message);
+      if (request == nullptr) poll();
+    }
     connection.was_declined |= request == nullptr;
+    if (!connection.into_gpu || connection.small_run > 0)
+      count_run(connection, is_small && request != nullptr && !connection.into_gpu);
     return request;
   }
 
@@ -92,6 +100,15 @@ class Sender final : public transport::Owner {
     count(connection, message);
     release(connection, held);
     return &request;
+  }
+
+  // Adverts double the packets of small messages, and on tcp each is a system call at both ends. So they are called off
+  // after a run of those, until a send needs one.
+  void count_run(SendConnection& connection, bool goes_on) {
+    const bool was_long = connection.small_run == kLongRun;
+    connection.small_run = goes_on ? std::min(connection.small_run + 1, kLongRun) : 0;
+    if (was_long != (connection.small_run == kLongRun) && !connection.error)
+      transport_.send(connection, wire::Type::demand, was_long ? 1 : 0);
   }
 
   static bool is_on_gpu(const Buffer& message) { return message.size > 0 && message.memory->on_gpu; }

@@ -81,7 +81,7 @@ class Keepalive {
   void lose_as_unreachable(const Path& path, bool has_answered) {
     const Peer& peer = *path.peer;
     if (peer.lost) return;
-    const char* const remedy = peer.is_self ? "That NIC has failed: replace the host, or use OFI_NCCL_FAILOVER=1"
+    const char* const remedy = peer.is_self ? "That NIC has failed: look at dmesg, and replace the host"
                                             : "Check that its process is running, that the NICs at both ends work, and "
                                               "that routes, firewalls and security groups let the rails through";
     rails_.lose(path,

@@ -47,7 +47,9 @@ class Transport {
   void send_body(Connection& connection, wire::Type type, const Body& body) {
     send(connection, type, [&](std::byte* at) { return wire::put(at, body); });
   }
-  void send(Connection& connection, wire::Type type) { send(connection, type, std::identity()); }
+  void send(Connection& connection, wire::Type type, std::uint8_t value = 0) {
+    send(connection, type, std::identity(), value);
+  }
   void send_packet(Connection& connection, wire::Type type, Bytes packet) {
     if (rails.recovery != nullptr) rails.recovery->on_send(connection, packet);
     rails.send(*connection.home, packet);

@@ -71,6 +71,7 @@ enum class Type : std::uint8_t {
   // Those of ncclNet.
   adverts,  // Its `value` is the low bits of the count of eager messages that have arrived.
   window,
+  demand,  // Its `value` says whether the sender wants adverts for host memory.
   eager,
   empty,
 };
@@ -232,6 +233,7 @@ inline bool is_well_formed(Type type, Bytes body) {
     case Type::fence: return body.size() == sizeof(Fence);
     case Type::fenced: return body.size() == sizeof(Fenced);
     case Type::ping:
+    case Type::demand:
     case Type::credit_request:
     case Type::credit_grant: return body.empty();
     case Type::hello: break;

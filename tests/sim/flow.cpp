@@ -75,6 +75,7 @@ void Flow::write_script(std::size_t most_messages) {
   const std::size_t count = random_.between(1, most_messages);
   const std::size_t widest = random_.one_of({1, 1, 3, 8});
   const std::size_t tags = random_.one_of({1, 2, 8, 100000});
+  // Long runs of small messages turn adverts off, and the next large one must turn them on again.
   const unsigned large_percent = random_.one_of({0, 3, 50, 100});
   while (messages_.size() < count) {
     const Group group{messages_.size(), std::min(random_.between(1, widest), count - messages_.size())};

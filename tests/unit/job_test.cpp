@@ -19,7 +19,7 @@ TEST(Jobs, DeliverEveryMessageAndLeaveNothingBehind) {
   auto coverage = run_jobs(Trouble::none, 400);
   if (!coverage) return;
   for (const auto type : {wire::Type::eager, wire::Type::empty, wire::Type::adverts, wire::Type::window,
-                          wire::Type::credit_grant, wire::Type::ack, wire::Type::bye}) {
+                          wire::Type::demand, wire::Type::credit_grant, wire::Type::ack, wire::Type::bye}) {
     EXPECT_GT(coverage->packets[type], 0);
   }
   EXPECT_GT(coverage->parked_or_early, 0);

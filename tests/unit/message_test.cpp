@@ -87,6 +87,17 @@ TEST_F(Messages, TheEagerWindowMovesWhenAQuarterIsLeft) {
   EXPECT_EQ(send(8), nullptr);
 }
 
+TEST_F(Messages, ARunOfSmallOnesCallsAdvertsOffUntilOneIsNeeded) {
+  for (unsigned count = 0; count < p2p::kLongRun; ++count) ASSERT_NE(send(8, 1), nullptr);
+  settle();
+  const transport::Request& request = receive(1000);
+  settle();
+  EXPECT_EQ(sending->held_adverts, 0);
+  ASSERT_NE(send(1000), nullptr);
+  settle();
+  EXPECT_EQ(request.pending, 0);
+}
+
 TEST(EagerMessages, AreCopiedIfTheyFitAControlPacketAndGatheredOtherwise) {
   constexpr std::size_t kLongestCopied = wire::kControlPacketBytes - wire::kEagerOverhead;
   Pair pair({.eager_limit = 1500});

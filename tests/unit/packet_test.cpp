@@ -93,6 +93,20 @@ TEST_F(Packets, AnAdvertIsInlineUnlessItsKeysAreNew) {
   EXPECT_TRUE(std::equal(source.begin(), source.begin() + 1000, target.begin() + 1024));
 }
 
+TEST_F(Packets, AStaleDemandDoesNotUndoALaterOne) {
+  const auto packets = intercept([&] {
+    for (unsigned count = 0; count < p2p::kLongRun; ++count) send(1);
+    send(1000);
+  });
+  const Bytes& adverts_off = packets.at(packets.size() - 2);
+  ASSERT_EQ(wire::type_of(adverts_off), wire::Type::demand);
+  for (std::size_t i = 0; i + 1 < packets.size(); ++i) inject(receiver, packets[i]);
+  EXPECT_FALSE(receiving->wants_adverts);
+  inject(receiver, packets.back());
+  inject(receiver, adverts_off);
+  EXPECT_TRUE(receiving->wants_adverts);
+}
+
 TEST_F(Packets, AByeWaitsForWhatWasSentBeforeIt) {
   const Bytes message = eager(10);
   const Bytes last = bye();
