@@ -65,6 +65,7 @@ class WorkQueue : public Ring {
       : Ring(memory, bytes, number), depth_(bytes / sizeof(Entry)) {}
 
   bool is_empty() const { return depth_ == 0 || static_cast<std::uint16_t>(doorbell()) == taken_; }
+  std::uint16_t taken() const { return taken_; }
   Entry pop() {
     Entry entry{};
     std::memcpy(&entry, entries.data + taken_++ % depth_ * sizeof entry, sizeof entry);

@@ -173,18 +173,22 @@ Wire::Outcome Wire::pace(Transfer& transfer, Nic& from, Nic& to) {
   return slow.busy_until - now;
 }
 
-Wire::Outcome Wire::refuse_for_now(Transfer& transfer, const QueuePair& from) {
+Wire::Outcome Wire::refuse_for_now(Transfer& transfer, Route route) {
+  const QueuePair& from = *route.from;
   ++counters.not_ready;
   if (!from.is_reliable || (++transfer.refusals > from.retries && from.retries != kEndlessRetries))
     return finish_remotely(transfer, from, Status::not_ready);
   // A NIC retries beside its other work. Here thousands of retries towards stopped processes would crowd that out.
   constexpr unsigned kSeemsStopped = 64;
-  return transfer.refusals > kSeemsStopped ? 100ms : 50us * (1U << std::min(transfer.refusals, 6U));
+  const std::lock_guard lock(route.to->receive_queue->ring->lock);
+  const std::uint16_t taken = route.to->receives->taken();
+  if (std::exchange(transfer.receives_taken, taken) != taken) transfer.refusals_in_vain = 0;
+  return ++transfer.refusals_in_vain > kSeemsStopped ? 100ms : 50us * (1U << std::min(transfer.refusals, 6U));
 }
 
 Wire::Outcome Wire::deliver_packet(Transfer& transfer, Route route) {
   // Before the copy, or retries towards a stopped process would take the time of all other work.
-  if (transfer.refusals > 0 && !has_receive(*route.to)) return refuse_for_now(transfer, *route.from);
+  if (transfer.refusals > 0 && !has_receive(*route.to)) return refuse_for_now(transfer, route);
   const std::size_t header = route.to->is_reliable ? 0 : kRouteHeaderBytes;
   buffer_.resize(std::max<std::size_t>(buffer_.size(), kRouteHeaderBytes + kPacketBytes));
   std::fill_n(buffer_.begin(), header, std::byte{0});
@@ -196,7 +200,7 @@ Wire::Outcome Wire::deliver_packet(Transfer& transfer, Route route) {
   }
 
   const std::optional<Receive> receive = next_receive(*route.to);
-  if (!receive) return refuse_for_now(transfer, *route.from);
+  if (!receive) return refuse_for_now(transfer, route);
   rest = std::span(buffer_).first(header + transfer.length());
   const auto is_registered = [&](const Segment& segment) {
     return segment.length == 0 || objects_.allows(route.to->domain, segment, IBV_ACCESS_LOCAL_WRITE);
@@ -241,7 +245,7 @@ Wire::Outcome Wire::move_bytes(Transfer& transfer, Route route) {
   if (has_immediate) {
     const bool needs_receive = !route.to->takes_unsolicited;
     const std::optional<Receive> receive = needs_receive ? next_receive(*route.to) : std::nullopt;
-    if (needs_receive && !receive) return refuse_for_now(transfer, *route.from);
+    if (needs_receive && !receive) return refuse_for_now(transfer, route);
     announce(transfer, route, receive, Status::ok);
   }
   return finish(transfer, Status::ok);

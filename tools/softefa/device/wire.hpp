@@ -69,6 +69,8 @@ class Wire {
     bool has_been_paced = false;
     bool has_failed = false;  // It has had its completion, and lands all the same.
     unsigned refusals = 0;
+    unsigned refusals_in_vain = 0;     // Since the target last had a receive for anyone,
+    std::uint16_t receives_taken = 0;  // when it had had this many.
     std::optional<Clock::time_point> unanswered_since{};
   };
   struct Route {
@@ -92,7 +94,7 @@ class Wire {
   Outcome deliver_packet(Transfer& transfer, Route route);
   Outcome move_bytes(Transfer& transfer, Route route);
   Status move_part(Transfer& transfer, Route route);
-  Outcome refuse_for_now(Transfer& transfer, const QueuePair& from);
+  Outcome refuse_for_now(Transfer& transfer, Route route);
   std::vector<Part> cut(const Transfer& transfer, bool twice);
   void refuse_if_shared() const;
   bool load(const Segment& segment, std::uint32_t offset, std::span<std::byte> bytes) const;
