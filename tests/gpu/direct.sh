@@ -26,6 +26,15 @@ plugin() {
   export NCCL_DEBUG=INFO
 }
 
+# reads_are -lt|-gt NAME=VALUE: than a tenth of the writes. A few reads are the probes of an end that waits.
+reads_are() {
+  directly "all-to-all: right" --counters p5 NCCL_PROTO=Simple NCCL_NET_FORCE_FLUSH=1 "$2" "$collectives" --up-to 4m || return
+  counters=$(printf '%s\n' "$output" | grep '^softefa: .* reads')
+  echo "$counters"
+  writes=${counters% writes*} reads=${counters% reads*}
+  test $((10 * ${reads##* })) "$1" "${writes##* }"
+}
+
 protocols() {
   collectives=$programs/gpu/collectives
   for protocol in Simple LL LL128; do
@@ -38,8 +47,8 @@ protocols() {
   check "p6-b200, 4 ranks, by address" directly "all-to-all: right" \
     p6-b200 OFI_NCCL_DISABLE_DMABUF=1 FI_HMEM_CUDA_USE_DMABUF=0 "$collectives" --ranks 4 --up-to 4m
   check "p4d" directly "all-to-all: right" p4d NCCL_NET_FORCE_FLUSH=1 "$collectives" --up-to 4m
-  check "CUDA's flush" directly " 0 reads" \
-    --counters p5 NCCL_NET_FORCE_FLUSH=1 OFI_NCCL_CUDA_FLUSH_ENABLE=1 "$collectives" --up-to 4m
+  check "a flush reads through the NICs" reads_are -gt OFI_NCCL_CUDA_FLUSH_ENABLE=0
+  check "CUDA's flush does not" reads_are -lt OFI_NCCL_CUDA_FLUSH_ENABLE=1
   set -- --fault=lag:all p5 NCCL_PROTO=Simple NCCL_NET_FORCE_FLUSH=1
   check "where writes lag, flushes make results right" directly "all-to-all: right" "$@" "$collectives" --up-to 4m
   check "and without flushes they are wrong" fails_with "is wrong at element" \
