@@ -20,14 +20,19 @@ Script awaited_script() { return Script{{}, 2, kOpenReceives}.add({{9000}}, kOpe
 Script written_script(std::size_t link) {
   const std::size_t long_ones = link == 0 && !environment::get(softefa::kFolderVariable) ? 16 : 0;
   Script script{{}, 3, kOpenReceives};
-  std::vector<Message> group;
-  for (int tag = 0; tag < 8; ++tag) group.push_back({64, 64, tag});
+  std::vector<Message> group(8, {64});
+  for (int tag = 0; Message & message : group) message.tag = tag++;
   return script.add(group, kOpenReceives - long_ones).add({{512 << 10}}, long_ones);
 }
 
 template <class Steppers>
 bool step_each(Steppers& steppers) {
   return std::ranges::count_if(steppers, [](auto& one) { return one.step(); }) == std::ssize(steppers);
+}
+
+bool step_both(std::list<Sending>& senders, std::list<Receiving>& receivers) {
+  const bool have_sent = step_each(senders);
+  return step_each(receivers) && have_sent;
 }
 
 void play_stopped_peer(Scope& scope, const Channel& channel) {
@@ -45,7 +50,7 @@ void play_stopped_peer(Scope& scope, const Channel& channel) {
   }
   channel.meet();
   channel.meet();
-  await("the late messages", [&] { return (static_cast<int>(step_each(senders)) & step_each(receivers)) != 0; });
+  await("the late messages", [&] { return step_both(senders, receivers); });
   channel.meet();
 }
 
@@ -150,7 +155,7 @@ void ManyLinks::close() {
 StoppedPeers::Peer::Peer()
     : process([](const Channel& channel) { Scope::run([&](Scope& scope) { play_stopped_peer(scope, channel); }); }) {}
 
-bool StoppedPeers::Peer::step() { return (static_cast<int>(step_each(senders)) & step_each(receivers)) != 0; }
+bool StoppedPeers::Peer::step() { return step_both(senders, receivers); }
 
 void StoppedPeers::connect(Scope& scope, Net& net) {
   for (auto& [process, senders, receivers] : peers_) {
