@@ -67,7 +67,7 @@ int as_character_device(int result, int descriptor, struct stat* status) {
 std::string target_of(std::string_view link) {
   constexpr std::string_view kDescriptors = "/proc/self/fd/";
   if (!link.starts_with(kDescriptors)) return {};
-  const int descriptor = std::atoi(link.substr(kDescriptors.size()).data());
+  const int descriptor = std::atoi(std::string(link.substr(kDescriptors.size())).c_str());
   if (is_device_file(descriptor)) return call(descriptor, {.kind = Request::Kind::path}).core.data.data();
   return is_socket_to_self(descriptor) ? "anon_inode:[infinibandevent]" : "";
 }
