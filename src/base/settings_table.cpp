@@ -39,7 +39,7 @@ constexpr Setting kOwn[] = {
      "peers to acknowledge sends."},
     {"FAILOVER", Flag{&Settings::failover}, "0",
      "Continues on the other rails when one [fails](failover.md). It needs `efa-direct` or `tcp`, and the same value "
-     "on all hosts. It turns eager messages off."},
+     "on all hosts. Fewer messages go eager."},
     {"COUNTERS", Flag{&Settings::counters}, "1",
      "Lets `railyard top` and `railyard stats` read this process's [counters](monitoring.md)."},
     {"NVTX", Flag{&Settings::nvtx}, "0",
@@ -66,8 +66,8 @@ constexpr Setting kInherited[] = {
      "Lists each device this many times, so that NCCL opens more connections. 0 means once. -1 means 4 on p3dn, and "
      "otherwise once."},
     {"EAGER_MAX_SIZE", Integer{&Settings::eager_max_size, -1, 256 << 10}, "8k",
-     "The largest message, in bytes, that is sent before its receive is posted. -1 turns that off, and so does "
-     "failover. A connection uses the lower value of its two ends, and at most what one packet holds."},
+     "The largest message, in bytes, that is sent before its receive is posted. -1 turns that off. A "
+     "connection uses the lower value of its two ends, and at most what one packet holds."},
     {"MIN_STRIPE_SIZE", Integer{&Settings::min_stripe_size, 128, 1 << 30}, "128k",
      "A larger message is striped: one stripe for each such amount, up to one on each rail."},
     {"NET_LATENCY", Real{&Settings::net_latency, -1, 100000}, "-1",

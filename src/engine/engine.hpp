@@ -23,7 +23,8 @@ class Engine {
  public:
   using Requirements = std::shared_ptr<const transport::Requirements>;
 
-  Engine(F& fabric, transport::Config config) : config_(fitted(std::move(config), fabric)), progress_(fabric, config_) {
+  Engine(F& fabric, transport::Config config)
+      : config_(fitted(std::move(config), fabric.traits())), progress_(fabric, config_) {
     if (fabric.traits().replaces_endpoints) failover_.emplace(progress_);
   }
 
@@ -95,9 +96,11 @@ class Engine {
     return connection;
   }
 
-  // Failover keeps no copy of a gathered packet, and does not fence a write to self. So it has no eager messages.
-  static transport::Config fitted(transport::Config config, const F& fabric) {
-    if (fabric.traits().replaces_endpoints) config.eager_limit = -1;
+  // Failover keeps no copy of a gathered packet, and does not fence a write to self. So its eager messages are copied,
+  // and cannot be for a GPU.
+  static transport::Config fitted(transport::Config config, const transport::FabricTraits& traits) {
+    if (traits.replaces_endpoints)
+      config.eager_limit = traits.reaches_gpu ? -1 : std::min(config.eager_limit, p2p::kLongestCopied);
     return config;
   }
 

@@ -37,9 +37,6 @@ class Receiver final : public transport::Owner {
         request.fail();
       }
     }
-    if (connection.window == 0 && eager_budget_ > 0) [[unlikely]] {
-      open_window(connection, eager_budget_);
-    }
     return &request;
   }
 
@@ -48,7 +45,7 @@ class Receiver final : public transport::Owner {
     if (!unadvertised_.empty()) advertise_all();
   }
 
-  // Half of the budget is kept for connections that come later and turn out to be used.
+  // Half of the budget is kept for connections that come later and turn out to be busy.
   void on_accept(Connection& connection) override {
     open_window(static_cast<ReceiveConnection&>(connection),
                 eager_budget_ - std::min(eager_budget_, config_.eager_budget / 2));
@@ -60,7 +57,8 @@ class Receiver final : public transport::Owner {
     if (header.type == wire::Type::empty) return on_empty(connection, {wire::get<std::uint32_t>(body.data())});
     if (header.type != wire::Type::demand)
       return transport_.reject(connection, "its type is not one that a sender uses");
-    connection.wants_adverts = header.value != 0;
+    if (connection.window == 0) open_window(connection, eager_budget_);
+    connection.wants_adverts = header.value != 0 || connection.window == 0;
     if (connection.wants_adverts) unadvertised_.include(connection);
   }
 

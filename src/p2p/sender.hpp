@@ -8,6 +8,8 @@ namespace railyard::p2p {
 
 // How long a small message for a GPU may wait for its advert: a few times a packet's flight.
 inline constexpr Time kAdvertWait = std::chrono::microseconds(50);
+// An eager message of more than this is gathered from the user's buffer.
+inline constexpr std::int32_t kLongestCopied = wire::kControlPacketBytes - wire::kEagerOverhead;
 // Small messages in a row after which adverts are called off.
 inline constexpr unsigned kLongRun = 16;
 
@@ -31,17 +33,17 @@ class Sender final : public transport::Owner {
     if (connection.error || connection.open_requests >= transport::kMaxRequests) [[unlikely]] {
       return nullptr;
     }
-    const bool is_small = may_go_eager(connection, message);
     Request* request = nullptr;
     if (held != nullptr) {
       request = send_to_advert(connection, message, *held);
-    } else if (is_small && !waits_for_advert(connection, message)) {
+    } else if (may_go_eager(connection, message) && !waits_for_advert(connection, message)) {
       request = send_eager(connection, message);
       if (request == nullptr) poll();
     }
     connection.was_declined |= request == nullptr;
-    if (!connection.into_gpu || connection.small_run > 0)
-      count_run(connection, is_small && request != nullptr && !connection.into_gpu);
+    const bool is_small =
+        !connection.into_gpu && std::cmp_less_equal(message.size, transport_.rails.config.eager_limit);
+    if (is_small || connection.small_run > 0) count_run(connection, is_small && request != nullptr);
     return request;
   }
 
@@ -132,7 +134,7 @@ class Sender final : public transport::Owner {
   // A short message in host memory is copied into its packet, and so is complete at once.
   [[gnu::noinline]] Request* send_eager(SendConnection& connection, const Buffer& message) {
     const wire::Eager eager{message.tag, static_cast<std::uint32_t>(message.size), connection.adverts_seen};
-    const bool is_copied = message.size <= wire::kControlPacketBytes - wire::kEagerOverhead && !is_on_gpu(message);
+    const bool is_copied = message.size <= kLongestCopied && !is_on_gpu(message);
     Request& request = open_request(connection, message, is_copied ? 0 : 1);
     if (is_copied) {
       transport_.send(connection, wire::Type::eager,

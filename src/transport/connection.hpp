@@ -130,7 +130,7 @@ struct Connection : Link<Unacknowledged>, Link<CreditAccount>, Link<Released> {
 // whose immediate data names it.
 class Owner {
  public:
-  virtual void on_accept(Connection& /*connection*/) {}  // Before the welcome is sent.
+  virtual void on_accept(Connection& /*connection*/) {}
   virtual void on_packet(Connection& /*connection*/, const wire::Header& /*header*/, Bytes /*body*/) {}
   virtual void on_immediate(unsigned /*rail*/, wire::Immediate /*immediate*/, std::size_t /*length*/) {}
   // The transfer stays the connection's until the owner retires it.

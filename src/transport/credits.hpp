@@ -24,7 +24,8 @@ class Credits {
 
   bool offer(Connection& connection) {
     unsigned& offered = connection.peer->credits.offered;
-    if (!is_within_share(offered, to_offer_)) [[unlikely]] {
+    // A quarter of EFA's is more buffers than NCCL keeps open for one peer.
+    if (!is_within_share(offered, to_offer_, 4)) [[unlikely]] {
       return false;
     }
     ++offered;

@@ -148,8 +148,12 @@ class Handshake {
     connection.state = State::connecting;
     connection.remote_id = hello.greeting.connection;
     ++connection.expected_sequence;
-    if (establish(connection, hello.greeting)) connection.owner.on_accept(connection);
+    const bool is_open = establish(connection, hello.greeting);
+    // What the owner sends first is there when the caller is ready. But until the welcome the caller cannot
+    // acknowledge.
+    if (is_open && rails_.recovery == nullptr) connection.owner.on_accept(connection);
     transport_.send_body(connection, wire::Type::welcome, greeting_of(connection));
+    if (is_open && rails_.recovery != nullptr) connection.owner.on_accept(connection);
     transport_.advance(connection);
   }
 

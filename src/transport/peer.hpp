@@ -24,7 +24,9 @@ struct Request;
 
 // Whether a holder of `held` may take one more of something that all peers draw on. Its share shrinks with what is
 // left, as a port's share of a switch's buffer does, so a few peers that never give theirs back leave plenty.
-constexpr bool is_within_share(std::size_t held, std::size_t left) { return 16 * held < left; }
+constexpr bool is_within_share(std::size_t held, std::size_t left, std::size_t parts = 16) {
+  return parts * held < left;
+}
 
 // A rail's send buffers, or the send queue entries that it has for transfers.
 struct Budget {

@@ -62,10 +62,7 @@ check "the NIC sees control packets in the low-latency class, and no write" pass
   "sends \([1-9][0-9]* low-latency, [0-9]+ inline\), [1-9][0-9]* writes \(0 low-latency" \
   on_softefa --counters p5 OFI_NCCL_DEVICES=rdmap67s0 "$MPIRUN" -n 2 $transfer --quick
 # Of 1,100 adverts, at least 1,000.
-for run in "p5 20" "p5 65536"; do
-  check "packets go inline: $run" passes_with "1[0-9]{3} inline" \
-    on_softefa --counters "${run% *}" bench/net_bench loop --size "${run#* }" --count 1000
-done
+check "adverts go inline" passes_with "1[0-9]{3} inline" on_softefa --counters p5 bench/net_bench loop --size 65536 --count 1000
 # 12 all-reduces of 4 messages, each of which reaches the GPU by one write.
 check "the benchmarks' ring sends what NCCL would" passes_with " 48 writes" \
   on_softefa --gpu --counters p5en bench/net_bench ring --ll --size 8192 --count 10

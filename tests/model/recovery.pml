@@ -3,8 +3,7 @@
  * PEERS senders share one receiver's two sinks. Each sends its messages into one buffer, eager or as stripes, and may
  * abort. Writes and packets get lost, writes land at any later time, and a fence may be asked for with no need.
  * Assertions guard the buffer. A state in which something waits for ever is an invalid end state.
- * The code has either failover or eager messages, and this allows both at once. Time is left out:
- * `timeout` stands for every timer.
+ * Time is left out: `timeout` stands for every timer.
  */
 #define RAILS 2
 /* The first peer has the longer script. Any other has one message of one stripe. */

@@ -99,7 +99,7 @@ TEST_F(Messages, ARunOfSmallOnesCallsAdvertsOffUntilOneIsNeeded) {
 }
 
 TEST(EagerMessages, AreCopiedIfTheyFitAControlPacketAndGatheredOtherwise) {
-  constexpr std::size_t kLongestCopied = wire::kControlPacketBytes - wire::kEagerOverhead;
+  using p2p::kLongestCopied;
   Pair pair({.eager_limit = 1500});
   pair.connect();
   EXPECT_EQ(pair.send(kLongestCopied)->pending, 0);
@@ -183,17 +183,20 @@ TEST_F(IntoGpu, ALateReceiverIsWaitedForOnceUntilItAdvertisesAgain) {
   EXPECT_EQ(send(8), nullptr);
 }
 
-TEST(LateConnections, GetAnEagerWindowWithTheirFirstReceive) {
+TEST(LateConnections, GetAnEagerWindowOnceTheyAreBusy) {
   Pair pair({.receiver = {.immediate_budget = 1 << 14}});
   for (std::size_t count = 0; count < transport::Config().eager_budget / wire::kMaxEagerWindow; ++count) {
     pair.receiving = *pair.receiver.engine.listen(pair.handle);
     pair.connect();
   }
   ASSERT_EQ(pair.send(8), nullptr);
-  const transport::Request& request = pair.receive(1000);
-  ASSERT_NE(pair.send(8), nullptr);
-  pair.settle();
-  ASSERT_EQ(request.pending, 0);
+  for (unsigned count = 0; count < p2p::kLongRun; ++count) {
+    const transport::Request& request = pair.receive(1000);
+    pair.settle();
+    ASSERT_NE(pair.send(8), nullptr);
+    pair.settle();
+    ASSERT_EQ(request.pending, 0);
+  }
   EXPECT_NE(pair.send(8), nullptr);
 }
 
