@@ -25,7 +25,8 @@ void with_peer(const Side& theirs, const std::function<void(Scope&, const Link&,
 void idle(Scope& /*scope*/, const Link& /*link*/, const Channel& /*channel*/) { pause(); }
 
 TEST(Peers, DeliverFinishedSendsThoughTheyCloseAndExitAtOnce) {
-  const Script small = Script().add({{4000}}, 32);
+  // They must go eager, which with failover only shorter ones do.
+  const Script small = Script().add({{environment::get("OFI_NCCL_FAILOVER") ? 900U : 4000U}}, 32);
   with_peer([&](Scope&, const Link& link, const Channel&) { exchange(link, small, {}); },
             [&](Scope&, const Link& link, Child& peer) {
               EXPECT_EQ(peer.wait(), 0);
