@@ -43,7 +43,7 @@ class Sender final : public transport::Owner {
     connection.was_declined |= request == nullptr;
     const bool is_small =
         !connection.into_gpu && std::cmp_less_equal(message.size, transport_.rails.config.eager_limit);
-    if (is_small || connection.small_run > 0) count_run(connection, is_small && request != nullptr);
+    if (is_small || connection.small_run > 0) count_run(connection, is_small, request != nullptr);
     return request;
   }
 
@@ -106,9 +106,10 @@ class Sender final : public transport::Owner {
 
   // Adverts double the packets of small messages, and on tcp each is a system call at both ends. So they are called off
   // after a run of those, until a send needs one.
-  void count_run(SendConnection& connection, bool goes_on) {
+  void count_run(SendConnection& connection, bool is_small, bool was_sent) {
     const bool was_long = connection.small_run == kLongRun;
-    connection.small_run = goes_on ? std::min(connection.small_run + 1, kLongRun) : 0;
+    if (!was_sent && !was_long) return;
+    connection.small_run = is_small && was_sent ? std::min(connection.small_run + 1, kLongRun) : 0;
     if (was_long != (connection.small_run == kLongRun) && !connection.error)
       transport_.send(connection, wire::Type::demand, was_long ? 1 : 0);
   }

@@ -7,6 +7,8 @@
 
 #include "gpu/nvtx.hpp"
 
+template class railyard::Engine<railyard::ofi::OfiFabric>;
+
 namespace railyard::plugin {
 namespace {
 

@@ -13,6 +13,8 @@
 #include "ofi/region_cache.hpp"
 #include "plugin/discovery.hpp"
 
+extern template class railyard::Engine<railyard::ofi::OfiFabric>;
+
 namespace railyard::plugin {
 
 using Engine = railyard::Engine<ofi::OfiFabric>;

@@ -85,7 +85,9 @@ struct Connection : Link<Unacknowledged>, Link<CreditAccount>, Link<Released> {
     return peer_has_ended() || (!wire::is_after(must_arrive, acknowledged) && writes_acknowledged == writes_started);
   }
   // A peer that has been given up may be alive and waiting, and reachable on another rail or later.
-  bool owes_reset() const { return peer != nullptr && peer->lost && error && !peer->is_gone && !peers_writes; }
+  bool owes_reset() const {
+    return peer != nullptr && peer->lost && error && !peer->is_gone && !peers_writes && !is_reset;
+  }
   bool is_local(const Transfer& transfer) const { return transfer.path->peer != peer; }
 
   Owner& owner;
@@ -93,6 +95,7 @@ struct Connection : Link<Unacknowledged>, Link<CreditAccount>, Link<Released> {
   bool is_initiator = false;    // It connected, and is the end that writes.
   bool is_established = false;  // The greetings fitted together. That stays so after an error.
   bool is_aborted = false;      // Its user ended it with requests in flight.
+  bool is_reset = false;        // Its peer was given up, and has since been told over a rail that works.
   std::uint8_t ack_rail = 0;
   unsigned open_requests = 0;
   std::uint64_t id = 0;

@@ -52,10 +52,11 @@ class Keepalive {
   }
 
   // To a peer that has been given up, on every rail.
-  void send_resets(const Connection& connection, bool is_repeat) {
+  void send_resets(Connection& connection, bool is_repeat) {
     if (connection.remote_id == 0 || connection.peers_writes) return;
     for (Path& control : connection.peer->controls()) {
       if (is_repeat && control.has_backlog()) continue;
+      connection.is_reset |= is_repeat && connection.peer->unanswered_for[control.rail] == Time{};
       transport_.send_reset(control, connection.remote_id, {wire::Reason::failed, connection.writes_started},
                             connection.error->text);
     }

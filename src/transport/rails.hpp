@@ -232,7 +232,9 @@ class Rails {
   // Gives the peer up. Its connections fail at the next tick.
   [[gnu::cold]] void lose(const Path& path, const std::string& what, bool is_gone) {
     Peer& peer = *path.peer;
+    peer.unanswered_for[path.rail] = config.peer_timeout;
     if (peer.lost) return;
+    peer.unanswered_for.fill(config.peer_timeout);
     peer.lost = failure(path, what);
     peer.is_gone = is_gone;
     peer.row->state.is_lost = 1;

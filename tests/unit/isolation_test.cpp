@@ -81,7 +81,7 @@ TEST(Aborts, APeerThatWasGivenUpIsToldOnceItCanBeReached) {
   pair.receiver.fabric.nics[0] = Nic::working;
   pair.pass_time(2s);
   EXPECT_THAT(error_of(pair.receiving), testing::HasSubstr("cannot be reached"));
-  pair.pass_time(300s);
+  pair.pass_time(2s);
   EXPECT_EQ(pair.sender.engine.census().connections, 0);
 }
 

@@ -192,8 +192,7 @@ TEST(LateConnections, GetAnEagerWindowOnceTheyAreBusy) {
   ASSERT_EQ(pair.send(8), nullptr);
   for (unsigned count = 0; count < p2p::kLongRun; ++count) {
     const transport::Request& request = pair.receive(1000);
-    pair.settle();
-    ASSERT_NE(pair.send(8), nullptr);
+    ASSERT_NE(pair.send(8), nullptr);  // It is declined once, as its advert is still to come.
     pair.settle();
     ASSERT_EQ(request.pending, 0);
   }

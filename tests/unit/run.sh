@@ -10,6 +10,8 @@ elif [ "${SANITIZERS-}" = thread ]; then
 elif [ -n "${SANITIZERS-}" ] && ! is_long_tier; then
   # Those search thousands of seeds for a defect that they have put in.
   subtests tests/unit/unit_tests --gtest_filter='-Defects.*'
+elif [ -n "${SANITIZERS-}" ] && ! is_long_tier; then
+  subtests env RAILYARD_SEEDS=60 tests/unit/unit_tests --gtest_filter='-Defects.*:Jobs.With4096*'
 else
   subtests tests/unit/unit_tests
 fi

@@ -87,4 +87,7 @@ inline std::string stderr_of(const std::function<void()>& body) {
 // How `check` words a result.
 inline std::string returned(Result result) { return fmt::format("returned {}", static_cast<int>(result)); }
 
+// In host memory, where the plugin reaches no GPU.
+inline std::size_t largest_eager() { return environment::get("OFI_NCCL_FAILOVER") ? 992 : 8192; }
+
 }  // namespace railyard::test

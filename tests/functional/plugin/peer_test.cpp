@@ -25,8 +25,7 @@ void with_peer(const Side& theirs, const std::function<void(Scope&, const Link&,
 void idle(Scope& /*scope*/, const Link& /*link*/, const Channel& /*channel*/) { pause(); }
 
 TEST(Peers, DeliverFinishedSendsThoughTheyCloseAndExitAtOnce) {
-  // They must go eager, which with failover only shorter ones do.
-  const Script small = Script().add({{environment::get("OFI_NCCL_FAILOVER") ? 900U : 4000U}}, 32);
+  const Script small = Script().add({{std::min<std::size_t>(4000, largest_eager())}}, 32);
   with_peer([&](Scope&, const Link& link, const Channel&) { exchange(link, small, {}); },
             [&](Scope&, const Link& link, Child& peer) {
               EXPECT_EQ(peer.wait(), 0);

@@ -208,7 +208,7 @@ void send_ahead(const Link& link, const Region& source, const Region& target, in
   std::array<void*, 8> room{};
   const std::span sends = std::span(room).first(count);
   for (int repeat = 0; repeat < 20; ++repeat) {
-    for (void*& send : sends) send = post_send(link.send, source.slot(0, 8192));
+    for (void*& send : sends) send = post_send(link.send, source.slot(0, largest_eager()));
     for (void* send : sends) {
       await_request(*link.receive.net, post_receive(link.receive, target.slot(0, 8192)));
       await_request(*link.send.net, send);
@@ -222,7 +222,7 @@ TEST(Resources, TheDataPathAllocatesNothingInSteadyState) {
     const Region target(scope, link.receive, 300000);
     const auto messages = [&](int rounds) {
       for (; rounds > 0; --rounds) {
-        for (const std::size_t size : {0, 8, 8192, 300000}) {
+        for (const std::size_t size : {0UL, 8UL, largest_eager(), 300000UL}) {
           void* early = size < 10000 ? post_send(link.send, source.slot(0, size)) : nullptr;
           void* receive = post_receive(link.receive, target.slot(0, 300000));
           await_request(net, early != nullptr ? early : post_send(link.send, source.slot(0, size)));
