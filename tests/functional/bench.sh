@@ -187,6 +187,7 @@ no_efa=${no_other:-$([ -x softefa ] || echo "softefa was not built: install libi
 even=--fault=slow:all:100
 check_unless "$no_efa" "efa: three sound hosts" report_has 0 '.suspects == [] and (.links | length) == 6 and (.hosts[0].provider | test("^efa-direct"))' \
   cluster "b c" --json $even
+end_of_quick_tier
 check_unless "$no_efa" "efa: a slow rail is laid at its own end" report_has 1 '.suspects == [{host: "c", rail: "rdmap68s0"}]' \
   cluster "b c d" --json $even --fault=slow:2/1:10
 check_unless "$no_efa" "efa: a slow host is named" report_has 1 '.suspects == [{host: "b", rail: null}]' \

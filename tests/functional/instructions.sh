@@ -44,7 +44,8 @@ takes() {
   return 1
 }
 
-check_unless "$cannot" "a message of 8 B on tcp" takes 1090 200 2200 loop_back tcp loop --size 8
 check_unless "$cannot" "one of 64 KiB" takes 1620 200 2200 loop_back tcp loop --size 65536
 check_unless "$cannot" "a test that finds nothing" takes 160 100 900 test_in_vain p5 wait --size 65536
+end_of_quick_tier
+check_unless "$cannot" "a message of 8 B on tcp" takes 1090 200 2200 loop_back tcp loop --size 8
 finish

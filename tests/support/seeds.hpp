@@ -27,8 +27,8 @@ Count by_tier(Count quick, Count long_tier) {
 // times as long over it, so it runs fewer.
 inline std::uint64_t seeds_for_this_run(std::uint64_t count) {
   if (environment::get("SANITIZERS").value_or("").empty()) return by_tier(count, 10 * count);
-  constexpr std::uint64_t kFew = 50;
-  return by_tier(std::min(count, std::max(kFew, count / 16)), count);
+  constexpr std::uint64_t kFew = 200;
+  return by_tier(std::min(count, std::max(kFew, count / 5)), count);
 }
 
 // RAILYARD_SEED=n runs that seed alone. RAILYARD_SEEDS=n runs n seeds in place of `count`, from the first or

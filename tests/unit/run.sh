@@ -8,8 +8,9 @@ elif [ "${SANITIZERS-}" = thread ]; then
   # The simulator has one thread, so TSan is spared its long runs.
   subtests tests/unit/unit_tests --gtest_filter='-Jobs.*:Rails.*:Defects.*'
 elif [ -n "${SANITIZERS-}" ] && ! is_long_tier; then
-  # Those search thousands of seeds for a defect that they have put in, or have thousands of peers.
-  subtests tests/unit/unit_tests --gtest_filter='-Defects.*:Jobs.With4096*'
+  # Those that search thousands of seeds for a defect, or have thousands of peers, are left to the plain build.
+  subtests tests/unit/unit_tests --gtest_filter='-Defects.*:Jobs.*'
+  subtests env RAILYARD_SEEDS=50 tests/unit/unit_tests --gtest_filter='Jobs.*-Jobs.With4096*'
 else
   subtests tests/unit/unit_tests
 fi
