@@ -25,7 +25,7 @@ QueueSizes size_queues(const fi_info& info, const Quirks& quirks, const Settings
   const std::size_t depth =
       quirks.is_tcp && !quirks.is_layered_tcp ? kDeepestSendQueue : std::min(info.tx_attr->size, kDeepestSendQueue);
   sizes.sends = std::min(kMostSends, depth / 2);
-  sizes.transfers = depth - sizes.sends;
+  sizes.transfers = (depth - sizes.sends) / (quirks.is_layered_tcp ? 2 : 1);  // There a write is two posts.
   sizes.packet_receives = std::min<std::size_t>(settings.posted_receives, info.rx_attr->size);
   if (quirks.is_direct || quirks.has_failover) {
     sizes.sink_receives =
