@@ -1,6 +1,7 @@
 #include "base/files.hpp"
 
 #include <link.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <array>
@@ -8,6 +9,7 @@
 #include <cstdio>
 #include <filesystem>
 #include <fstream>
+#include <tuple>
 
 namespace railyard {
 
@@ -32,6 +34,11 @@ Status replace_file(const std::string& file, const std::string& contents) {
   const std::string target = in_place ? file : std::filesystem::weakly_canonical(file, ignored).string();
   const std::string draft = in_place ? file : fmt::format("{}.{}.part", target, getpid());
   std::ofstream out(draft, std::ios::binary);
+  if (struct stat old{}; out && !in_place && stat(target.c_str(), &old) == 0) {
+    // Only root may give a file away, but any member of its group may keep that.
+    if (chown(draft.c_str(), old.st_uid, old.st_gid) != 0) std::ignore = chown(draft.c_str(), getuid(), old.st_gid);
+    chmod(draft.c_str(), old.st_mode & ALLPERMS);
+  }
   out << contents;
   out.close();
   if (out && (in_place || std::rename(draft.c_str(), target.c_str()) == 0)) return {};

@@ -11,7 +11,7 @@ namespace railyard {
 // The text of an error starts with the file's name.
 Result<std::string> read_file(const std::string& file, std::size_t most_bytes);
 
-// A reader sees the old contents or the new, and a failure leaves the old.
+// A reader sees the old contents or the new, and a failure leaves the old. The file keeps its mode and owner.
 Status replace_file(const std::string& file, const std::string& contents);
 
 // The files of this process's libraries whose names are `stem` and then a dot or a hyphen. A Python wheel may bring a
