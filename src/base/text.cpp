@@ -1,6 +1,7 @@
 #include "base/text.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <locale>
 #include <numeric>
 #include <system_error>
@@ -20,6 +21,12 @@ std::size_t edit_distance(std::string_view a, std::string_view b) {
     }
   }
   return row.back();
+}
+
+std::pair<std::string_view, std::string_view> number_and_unit(std::string_view text) {
+  text = trim(text);
+  const std::size_t digits = std::min(text.find_first_not_of("-.0123456789"), text.size());
+  return {text.substr(0, digits), trim(text.substr(digits))};
 }
 
 }  // namespace
@@ -81,16 +88,28 @@ std::optional<bool> parse_flag(std::string_view text) {
 }
 
 std::optional<std::int64_t> parse_size(std::string_view text) {
-  text = trim(text);
-  const std::size_t digits = std::min(text.find_first_not_of("-0123456789"), text.size());
-  const auto number = parse_number<std::int64_t>(text.substr(0, digits));
+  const auto [digits, suffix] = number_and_unit(text);
+  const auto whole = parse_number<std::int64_t>(digits);
+  const auto real = parse_number<double>(digits);
   std::int64_t unit = 1;
   for (const char* spellings : {",b", "k,kb,kib", "m,mb,mib", "g,gb,gib", "t,tb,tib"}) {
-    std::int64_t value = 0;
-    if (number && is_one_of(trim(text.substr(digits)), spellings) && !__builtin_mul_overflow(*number, unit, &value)) {
-      return value;
+    if (real && is_one_of(suffix, spellings)) {
+      if (std::int64_t value = 0; whole && !__builtin_mul_overflow(*whole, unit, &value)) return value;
+      const double bytes = *real * static_cast<double>(unit);
+      if (!whole && unit > 1 && std::abs(bytes) < 0x1p63) return static_cast<std::int64_t>(bytes);
     }
     unit *= 1024;
+  }
+  return std::nullopt;
+}
+
+std::optional<double> parse_seconds(std::string_view text) {
+  if (const auto seconds = parse_number<double>(trim(text))) return seconds;
+  const auto [digits, suffix] = number_and_unit(text);
+  const auto number = parse_number<double>(digits);
+  for (const auto& [spellings, seconds] :
+       {std::pair{"ms", 1e-3}, {"s,sec,second,seconds", 1}, {"m,min,minute,minutes", 60}, {"h,hour,hours", 3600}}) {
+    if (number && is_one_of(suffix, spellings)) return *number * seconds;
   }
   return std::nullopt;
 }

@@ -52,7 +52,10 @@ std::optional<Number> parse_number(std::string_view text) {
   return error == std::errc{} && end == text.data() + text.size() ? std::optional(number) : std::nullopt;
 }
 
-// An integer, which may end in a unit such as k, MB or GiB. All are powers of 1024.
+// Seconds, or a number with a unit such as ms, s, m or h.
+std::optional<double> parse_seconds(std::string_view text);
+
+// An integer, or a number with a unit such as k, MB or GiB. All are powers of 1024, and part of a byte is dropped.
 std::optional<std::int64_t> parse_size(std::string_view text);
 // Such as "64 KiB". It is always exact.
 std::string size_text(std::uint64_t bytes);

@@ -57,7 +57,7 @@ TEST(Settings, LeaveAnAutoFlagEmptyUnlessItIsGiven) {
 
 TEST(Settings, NameTheVariableTheValueAndWhatIsAllowed) {
   for (const char* value :
-       {"", "lots", "8x", "8kk", "1.5k", "+", "+-1", "0x10", "99999999999999999999", "9000000000000g"}) {
+       {"", "lots", "8x", "8kk", "1.5", "+", "+-1", "0x10", "99999999999999999999", "9000000000000g"}) {
     EXPECT_THAT(refusal({fmt::format("OFI_NCCL_EAGER_MAX_SIZE={}", value)}),
                 AllOf(HasSubstr(fmt::format("OFI_NCCL_EAGER_MAX_SIZE=\"{}\"", value)), HasSubstr("from -1 to 256k")));
   }
