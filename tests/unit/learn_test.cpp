@@ -1,15 +1,20 @@
 // From nccl-tests' output to a fitted model.
 #include <gmock/gmock.h>
 
-#include <iomanip>
+#include <cmath>
 #include <sstream>
 
 #include "base/environment.hpp"
+#include "base/files.hpp"
+#include "railyard/tune/best_times.hpp"
 #include "railyard/tune/model_fit.hpp"
+#include "railyard/tune/profile_update.hpp"
+#include "railyard/tune/test_log.hpp"
 #include "sim/network.hpp"
 #include "support/seeds.hpp"
 #include "tuner/builtin.hpp"
 #include "tuner/model.hpp"
+#include "tuner/profile_file.hpp"
 
 namespace railyard::cli::tune {
 namespace {
@@ -30,8 +35,7 @@ const std::string kCleanResult = "AllReduce, 4 ranks on 2 nodes, unforced: 1024=
 
 // Each series on a line and then the warnings, or the error.
 std::string read(const std::string& text, const std::string& file = "run.txt", const Hints& hints = {}) {
-  std::istringstream in(text);
-  const auto measurements = collect({{file, parse_test_log(in)}}, hints);
+  const auto measurements = collect({{file, parse_test_log(text)}}, hints);
   if (!measurements) return measurements.error().text;
   std::vector<std::string> lines;
   for (const bool forced : {true, false}) {
@@ -71,6 +75,22 @@ TEST(Logs, GiveTheSameWithNcclsLinesBetweenAndInsideRows) {
   EXPECT_EQ(read(each_line(kRanks + kHeader + kSmall + split, "0: ")), kCleanResult);
 }
 
+TEST(Logs, GiveTheSameWithAMessageAfterAnyColumnWhateverItsHostsName) {
+  const std::string row = "8388608 2097152 float sum -1 200.00 41.94 62.91 0 210.0 39.95 59.92 0";
+  for (const char* host : {"06f00ba5e0001", "7e1", "10-0-0-1", "maxwell", "[2026-01-02 03:04:05] 9a"}) {
+    const std::string message = fmt::format("{}:7:7 [0] NCCL INFO x\n", host);
+    for (std::size_t at = row.find(" -1"); at <= row.size();
+         at = std::min(row.find(' ', at + 1), std::max(row.size(), at + 1))) {
+      for (const char* space : {"", " "}) {
+        const std::string broken =
+            fmt::format("{}{}{}{}{}\n", row.substr(0, at), space, message, message, row.substr(at));
+        EXPECT_EQ(read(kRanks + kHeader + broken + kSmall), kCleanResult) << broken;
+        EXPECT_EQ(read(each_line(kRanks + kHeader + kSmall + broken, "0: ")), kCleanResult) << broken;
+      }
+    }
+  }
+}
+
 TEST(Logs, GiveTheSameInOldAndNewColumns) {
   const std::string old =
       "  1024 256 float sum 52.00 0.02 0.03 2e-07 51.00 0.02 0.03 0e+00\n"
@@ -99,28 +119,54 @@ TEST(Logs, LoseARowWhoseNumbersDisagree) {
               HasSubstr("1024=51\nrun.txt: line 7: the row for 8388608 B is damaged"));
 }
 
-TEST(Logs, LoseRowsWithWrongResultsByName) {
-  for (const char* wrong : {"3", "1.04858e+06", "4e-03", "nan"}) {
-    const std::string text = fmt::format("{}{}{}8388608 2097152 float sum -1 200.0 41.94 62.91 0 210.0 39.95 59.92 {}",
-                                         kRanks, kHeader, kSmall, wrong);
-    EXPECT_THAT(read(text), HasSubstr("1024=51\nrun.txt: line 7: the row for 8388608 B has wrong results")) << wrong;
-    EXPECT_THAT(read(text, "tree_ll128.log"),
-                AllOf(Not(HasSubstr("1024=51")), HasSubstr("Tree LL128 is left out of the profile")));
-  }
-  EXPECT_EQ(read(kClean + "# Out of bounds values : 2 FAILED\n"),
-            "run.txt: line 8: the run had wrong results, and all its rows are refused");
+TEST(Logs, WithWrongResultsAreRefusedByName) {
+  const std::string start = kRanks + kHeader + kSmall + "8388608 2097152 float sum -1 200.0 41.94 62.91 ";
+  const auto is_named =
+      AllOf(HasSubstr("run.txt: line 7: the row for 8388608 B has wrong results"), HasSubstr("WRONG"));
+  for (const char* wrong : {"3", "1.04858e+06", "4e-03", "nan"})
+    EXPECT_THAT(read(start + "0 210.0 39.95 59.92 " + wrong), is_named) << wrong;
+  EXPECT_THAT(read(start + "3"), is_named) << "in a row that is cut short";
+  EXPECT_THAT(read(start + "3 21.0 39.95 59.92 0"), is_named) << "in a damaged row";
+  EXPECT_THAT(read(start + "306f00ba5e0001:7:7 [0] NCCL INFO x\n 210.0 39.95 59.92 0"), is_named);
+  for (const std::string& before : {kClean, kRanks + kHeader})
+    EXPECT_THAT(read(before + "# Out of bounds values : 2 FAILED\n" + kClean), HasSubstr("the run had wrong results"));
 }
 
+std::string info(const std::string& message) { return "a:1:2 [0] NCCL INFO " + message + "\n"; }
+std::string had(const std::string& variable, const std::string& value) {
+  return info(variable + " set by environment to " + value);
+}
+const std::string kSweptTree = "# railyard sweep: NCCL_ALGO=Tree NCCL_PROTO=LL\n";
+
 TEST(Logs, NameTheirAlgorithmAndProtocolInSeveralWays) {
-  const std::string variables =
-      "a:1:2 [0] NCCL INFO NCCL_ALGO set by environment to ring\n"
-      "a:1:2 [0] NCCL INFO NCCL_PROTO set by environment to ^LL,LL128\n";
-  EXPECT_THAT(read(variables + kClean, "tree-ll.log"), HasSubstr("Ring Simple:"));
-  EXPECT_THAT(read("# railyard sweep: NCCL_ALGO=Tree NCCL_PROTO=LL\n" + kClean), HasSubstr("Tree LL:"));
-  EXPECT_THAT(read("# railyard sweep:\n" + variables + kClean, "tree-ll.log"), HasSubstr("unforced:"));
-  EXPECT_THAT(read(kClean, "ring/all_reduce.NVLS_tree.out"), HasSubstr("NVLSTree Simple:"));
-  EXPECT_THAT(read(kClean, "x", {{}, tuner::Algorithm::ring, tuner::Protocol::ll}), HasSubstr("Ring LL:"));
-  EXPECT_THAT(read(kClean, "pat.log"), HasSubstr("NCCL has no PAT Simple for AllReduce"));
+  const std::string variables = had("NCCL_ALGO", "ring") + had("NCCL_PROTO", "^LL, LL128");
+  const Hints tree{{}, tuner::Algorithm::tree, tuner::Protocol::ll};
+  EXPECT_THAT(read(variables + kClean, "x", tree), HasSubstr("Ring Simple:"));
+  EXPECT_THAT(read(kSweptTree + kClean), HasSubstr("Tree LL:"));
+  EXPECT_THAT(read("# railyard sweep:\n" + variables + kClean, "x", tree), HasSubstr("unforced:"));
+  EXPECT_THAT(read(had("NCCL_ALGO", "NVLSTree") + kClean), HasSubstr("NVLSTree Simple:"));
+  EXPECT_THAT(read(kClean, "x", tree), HasSubstr("Tree LL:"));
+  EXPECT_THAT(read(had("NCCL_PROTO", "^LL") + kClean, "x", tree), HasSubstr("unforced:"));
+  EXPECT_THAT(read(had("NCCL_ALGO", "pat") + kClean), HasSubstr("NCCL has no PAT Simple for AllReduce"));
+}
+
+TEST(Logs, AreNotJudgedByTheirNames) {
+  EXPECT_EQ(read(kClean, "ring-no-ll128.log"), kCleanResult);
+  EXPECT_THAT(read(kRanks + "1024 64 float none -1 52.0 0.02 0.01 N/A 51.0 0.02 0.01 N/A", "not-broadcast.log"),
+              HasSubstr("Give --collective"));
+}
+
+TEST(Logs, OfASweepMustShowTheVariablesThatItSet) {
+  const std::string both = had("NCCL_ALGO", "tree") + had("NCCL_PROTO", "^LL128,Simple");
+  EXPECT_THAT(read(kSweptTree + both + had("NCCL_MAX_NCHANNELS", "2.") + kClean), HasSubstr("Tree LL: 1024=51"));
+  EXPECT_THAT(read(kSweptTree + had("NCCL_NET_PLUGIN", "railyard") + kClean), HasSubstr("Tree LL: 1024=51"));
+  for (const std::string& text : {both + had("NCCL_ALGO", "Ring") + kClean, both + kClean + had("NCCL_ALGO", "Ring")})
+    EXPECT_THAT(read(kSweptTree + text), HasSubstr("the sweep set NCCL_ALGO=Tree, but NCCL had Ring"));
+  EXPECT_THAT(read(kSweptTree + had("NCCL_ALGO", "Tree") + kClean),
+              HasSubstr("set NCCL_PROTO, but NCCL does not list"));
+  EXPECT_THAT(read("# railyard sweep: NCCL_MAX_NCHANNELS=1\n" + had("NCCL_MAX_NCHANNELS", "8.") + kClean),
+              HasSubstr("NCCL_MAX_NCHANNELS=1, but NCCL had 8"));
+  EXPECT_THAT(read(both + had("NCCL_ALGO", "Ring") + kClean), HasSubstr("some ranks had NCCL_ALGO=Ring, but"));
 }
 
 TEST(Logs, ShowTheirCollectiveByTheirColumnsOrAskForIt) {
@@ -152,6 +198,126 @@ TEST(Logs, OfSeveralRunsGiveTheMedianOfEachKind) {
 
 TEST(Logs, OfARunThatFellBackToAnotherTransportAreRefused) {
   EXPECT_THAT(read("railyard: cannot start: no\n" + kClean), HasSubstr("line 1: the plugin did not start"));
+  const std::string sockets = info("Using network Socket");
+  for (const std::string& text : {sockets + kClean, info("Using network Libfabric") + kClean + sockets})
+    EXPECT_THAT(read(text), HasSubstr("NCCL used the network Socket"));
+  EXPECT_EQ(read(info("Using network AWS Libfabric") + kClean), kCleanResult);
+  EXPECT_EQ(read(sockets + kClean, "x", {{}, {}, {}, 0, 0, "socket"}), kCleanResult);
+}
+
+std::string rank_lines(int ranks, int on_each_host, const std::string& host = "h") {
+  std::string lines;
+  for (int rank = 0; rank < ranks; ++rank) {
+    lines += fmt::format("#  Rank {} Group 0 Pid 7 on {}{} device {} [0x10] GPU\n", rank, host, rank / on_each_host,
+                         rank % on_each_host);
+  }
+  return lines + kHeader;
+}
+
+TEST(Logs, OfHostsThatRanAloneAreRefused) {
+  const std::string a = rank_lines(4, 4, "a");
+  const std::string b = rank_lines(4, 4, "b");
+  for (const Hints& hints : {Hints{}, Hints{{}, {}, {}, 2, 0}, Hints{{}, {}, {}, 0, 2}}) {
+    EXPECT_THAT(read(a + b + kLarge + kLarge, "x", hints), HasSubstr("both a0 and b0 have a rank 0, so each host ran"));
+    EXPECT_THAT(read(a + kLarge + b + kLarge, "x", hints), AllOf(HasSubstr("on one node"), HasSubstr("MPI=1")));
+  }
+}
+
+TEST(Logs, GiveNoShapeThatTheOptionsContradict) {
+  EXPECT_EQ(read(kClean, "x", {{}, {}, {}, 2, 2}), kCleanResult);
+  for (const Hints& hints : {Hints{{}, {}, {}, 4, 0}, Hints{{}, {}, {}, 0, 1}})
+    EXPECT_THAT(read(kClean, "x", hints),
+                HasSubstr("4 ranks on 2 nodes, which --nodes or --ranks-per-node contradicts"));
+  std::string one_name = kClean;
+  while (one_name.find("on b") != std::string::npos) one_name.replace(one_name.find("on b"), 4, "on a");
+  EXPECT_THAT(read(one_name), HasSubstr("its hosts share a name. Give --nodes"));
+  EXPECT_EQ(read(one_name, "x", {{}, {}, {}, 2, 0}), kCleanResult);
+}
+
+TEST(Logs, HaveTheNodesThatNcclCounts) {
+  const auto counted = [](int ranks, int nodes) {
+    return info(fmt::format("comm 0x5 rank 0 nRanks {} nNodes {} localRanks 2 localRank 0 MNNVL 1", ranks, nodes));
+  };
+  const std::string four_hosts = rank_lines(4, 1) + kSmall + kLarge;
+  EXPECT_EQ(read(counted(4, 2) + four_hosts), kCleanResult);
+  EXPECT_EQ(read(counted(4, 2) + counted(3, 3) + four_hosts, "x", {{}, {}, {}, 2, 0}), kCleanResult);
+  EXPECT_EQ(read(counted(4, 2) + kHeader + kSmall + kLarge), kCleanResult);
+  EXPECT_THAT(read(counted(4, 1) + four_hosts, "x", {{}, {}, {}, 4, 0}), HasSubstr("on one node"));
+  EXPECT_THAT(read(counted(8, 2) + four_hosts), HasSubstr("lists 4 ranks, and NCCL counts 8 ranks on 2 nodes"));
+}
+
+TEST(Logs, ThatTheSweepStoppedLoseTheirLastRowSilently) {
+  EXPECT_EQ(read(kClean + "16777216 4194304 float sum -1\n# railyard stopped the run: lost\n"), kCleanResult);
+}
+
+// From 8 B to 8 GiB.
+tune::Run run_with(const tuner::Timing& timing) {
+  Run run;
+  for (std::uint64_t bytes = 8; bytes <= 8ULL << 30; bytes *= 2)
+    run.rows.push_back({"", bytes, timing.at(static_cast<double>(bytes)), 0, true, 0, 0, {}});
+  return run;
+}
+
+// The rows that a run prints until it is stopped.
+std::size_t rows_until_lost(const std::vector<Run>& earlier, const Run& run) {
+  BestTimes best;
+  best.add({earlier, {}, {}, "", ""});
+  std::vector<Row> rows;
+  while (rows.size() < run.rows.size() && !best.has_clearly_lost(rows)) rows.push_back(run.rows[rows.size()]);
+  return rows.size();
+}
+
+TEST(Sweep, StopsALoserEarlyButNotForOneDisturbedRow) {
+  const tune::Run best = run_with({100, 0.02, 5e-6});
+  const tune::Run loser = run_with({50, 0.02, 6e-6});
+  EXPECT_EQ(loser.rows[rows_until_lost({best}, loser) - 1].bytes, 512 << 20);
+  EXPECT_EQ(rows_until_lost({best, best}, loser), loser.rows.size()) << "a command that repeats its sizes";
+  tune::Run disturbed = best;
+  disturbed.rows[26].us *= 5;
+  EXPECT_EQ(rows_until_lost({best}, disturbed), best.rows.size());
+}
+
+TEST(Sweep, NeverStopsARunThatWouldWinLater) {
+  test::for_each_seed(test::by_tier(2000, 200), [](std::uint64_t seed) {
+    sim::Random random(seed);
+    const auto any_run = [&] {
+      const auto latency_us = static_cast<double>(random.between(1, 100) * random.between(10, 100));
+      const double byte_us = 1e-7 * static_cast<double>(random.between(25, 100));
+      return run_with({latency_us, std::sqrt(latency_us * byte_us) * static_cast<double>(random.below(4)), byte_us});
+    };
+    const tune::Run best = any_run();
+    const tune::Run run = any_run();
+    for (std::size_t at = rows_until_lost({best}, run); at < run.rows.size(); ++at)
+      EXPECT_GT(run.rows[at].us, best.rows[at].us) << run.rows[at].bytes;
+  });
+}
+
+TEST(Update, KeepsEveryLineOfAProfileButTheTimesThatItReplaces) {
+  const std::string head =
+      "\xef\xbb\xbf# ours\n\"Version\"=1  # of the format\nproduct = 'p5'\n\n[[pin]]\nchannels=2\n\n";
+  const std::string table =
+      "[[ Measured ]] # May\ncollective = 'all_reduce'\nalgorithm = 'ring'\nprotocol = 'll' # slow\nnodes = 2\n";
+  const std::string times = "ranks = 4\nbytes_and_us = [\n  # noisy\n  [8, 70],\n  ['1k', 80]\n]\n";
+  const std::string tail = "\n# June\n" + table + "channels = 1\n" + times;
+  tuner::Profile learnt;
+  const Series series{
+      tuner::Collective::all_reduce, {tuner::Algorithm::ring, tuner::Protocol::ll}, {2, 4}, 0, {{8, 5}}};
+  learnt.measured = {series, series};
+  learnt.measured[1].job = {4, 4};
+  for (const char* line_end : {"", "\r"}) {
+    const auto saved = [&](const std::string& text) { return each_line(text, "", line_end); };
+    const std::string text = updated_profile(saved(head + table + times + tail), learnt);
+    EXPECT_THAT(text,
+                AllOf(testing::StartsWith(saved(head.substr(0, head.find("\n")))), HasSubstr("  # of the format"),
+                      HasSubstr(saved(head.substr(head.find("product")) + "[[ Measured ]] # May\n# slow\n# noisy")),
+                      HasSubstr(saved(tail))));
+    const auto profile = tuner::parse_profile(text, "");
+    ASSERT_TRUE(profile) << profile.error().text;
+    std::vector<double> first_times;
+    for (const Series& one : profile->measured) first_times.push_back(one.points[0].us);
+    EXPECT_THAT(first_times, ElementsAre(5, 70, 5));
+    EXPECT_EQ(updated_profile(text, learnt), text);
+  }
 }
 
 TEST(Fit, RecoversACurveAndPredictsAJobThatItNeverSaw) {
@@ -174,7 +340,7 @@ TEST(Fit, RecoversACurveAndPredictsAJobThatItNeverSaw) {
       }
       return series;
     };
-    const tuner::Profile fitted = fit({{times(2, 3), times(8, 3)}, {}, {}, {}}, std::nullopt);
+    const tuner::Profile fitted = fit({{times(2, 3), times(8, 3)}, {}, {}}, std::nullopt);
     ASSERT_EQ(fitted.curves.size(), 1);
     const Series unseen = times(32, 0);
     for (const auto& [bytes, us] : unseen.points) EXPECT_NEAR(predict(fitted, unseen, true, bytes) / us, 1, 0.12);
@@ -186,9 +352,9 @@ TEST(Fit, MatchesPublishedTimesOnSizesLeftOut) {
   const auto folder = environment::get("RAILYARD_DATA");
   if (!folder) GTEST_SKIP() << "SKIPPED: the fit to published times: RAILYARD_DATA is not set";
   for (const char* product : {"p5", "p4de"}) {
-    const auto log = read_test_log(fmt::format("{}/nccl-tests/all_reduce.2x-{}.srun.txt", *folder, product));
+    const auto log = read_file(fmt::format("{}/nccl-tests/all_reduce.2x-{}.srun.txt", *folder, product), 1 << 20);
     ASSERT_TRUE(log) << log.error().text;
-    const Measurements measurements = *collect({{product, *log}}, {{}, {}, {}, 2, 0});
+    const Measurements measurements = *collect({{product, parse_test_log(*log)}}, {{}, {}, {}, 2, 0});
     const Errors left_out = *score(measurements, std::nullopt).at(0).left_out;
     EXPECT_LT(left_out.median, 1.25);
     EXPECT_LT(left_out.worst, 2);

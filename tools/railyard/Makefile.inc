@@ -3,9 +3,12 @@
 # The unit tests link this too.
 noinst_LIBRARIES += tools/railyard/libfit.a
 tools_railyard_libfit_a_SOURCES = \
+  tools/railyard/tune/best_times.cpp tools/railyard/tune/best_times.hpp \
   tools/railyard/tune/measurements.cpp tools/railyard/tune/measurements.hpp \
   tools/railyard/tune/model_fit.cpp tools/railyard/tune/model_fit.hpp \
-  tools/railyard/tune/test_log.cpp tools/railyard/tune/test_log.hpp
+  tools/railyard/tune/profile_update.cpp tools/railyard/tune/profile_update.hpp \
+  tools/railyard/tune/test_log.cpp tools/railyard/tune/test_log.hpp \
+  tools/railyard/tune/test_run.cpp tools/railyard/tune/test_run.hpp
 
 if HAVE_CLI11
 bin_PROGRAMS += railyard
@@ -28,6 +31,7 @@ COMMAND_FILES = \
   tools/railyard/common/output.cpp tools/railyard/common/output.hpp \
   tools/railyard/common/probe.hpp \
   tools/railyard/common/probe_loader.cpp tools/railyard/common/probe_loader.hpp \
+  tools/railyard/common/typed.cpp tools/railyard/common/typed.hpp \
   tools/railyard/doctor/doctor.cpp tools/railyard/doctor/doctor.hpp \
   tools/railyard/doctor/lookup.cpp tools/railyard/doctor/lookup.hpp \
   tools/railyard/selftest/selftest.cpp tools/railyard/selftest/selftest.hpp \
@@ -35,6 +39,7 @@ COMMAND_FILES = \
   tools/railyard/tune/explain.cpp \
   tools/railyard/tune/fit.cpp \
   tools/railyard/tune/launch.cpp tools/railyard/tune/launch.hpp \
+  tools/railyard/tune/log_files.cpp tools/railyard/tune/log_files.hpp \
   tools/railyard/tune/sweep.cpp \
   tools/railyard/tune/tune.hpp \
   tools/railyard/tune/winner_map.cpp tools/railyard/tune/winner_map.hpp \

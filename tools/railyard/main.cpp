@@ -6,6 +6,7 @@
 #include "railyard/bench/bench.hpp"
 #include "railyard/bench/ranks.hpp"
 #include "railyard/common/output.hpp"
+#include "railyard/common/typed.hpp"
 #include "railyard/doctor/doctor.hpp"
 #include "railyard/env.hpp"
 #include "railyard/selftest/selftest.hpp"
@@ -17,7 +18,26 @@
 namespace railyard::cli {
 namespace {
 
-constexpr std::size_t kMostNodes = 1 << 20;
+constexpr std::int64_t kMostNodes = 1 << 20;
+
+// Hands the option what `read` makes of the text. CLI11 itself reads 064 as octal, and lets "nan" through.
+template <class Read>
+CLI::Validator read_by(Read read) {
+  const auto rewrite = [read](std::string& text) {
+    const auto value = read(text);
+    if (value) text = fmt::format("{}", *value);
+    return value ? std::string() : value.error().text;
+  };
+  return {rewrite, ""};
+}
+
+CLI::Validator integer(std::int64_t least, std::int64_t most) {
+  return read_by([=](const std::string& text) { return read_integer(text, least, most); });
+}
+
+CLI::Validator instance_type() {
+  return read_by([](const std::string& text) { return Result<std::string>(read_instance_type(text)); });
+}
 
 template <class Term, class Target>
 void add_term(CLI::App& app, const char* option, Target& target, const std::string& help) {
@@ -32,13 +52,14 @@ void add_term(CLI::App& app, const char* option, Target& target, const std::stri
 }
 
 void add_job(CLI::App& app, std::size_t& nodes, std::size_t& ranks_per_node, const std::string& when) {
-  app.add_option("--nodes", nodes, "Nodes of the job" + when)->check(CLI::Range(std::size_t{1}, kMostNodes));
-  app.add_option("--ranks-per-node", ranks_per_node, "Ranks on each" + when)->check(CLI::Range(1, 1024));
+  app.add_option("--nodes", nodes, "Nodes of the job" + when)->transform(integer(1, kMostNodes));
+  app.add_option("--ranks-per-node", ranks_per_node, "Ranks on each" + when)->transform(integer(1, 1024));
 }
 
 CLI::Option* add_product(CLI::App& app, std::string& product, const std::string& help) {
   return app.add_option("--product", product, fmt::format("{}: {}", help, tuner::builtin_families()))
       ->type_name("NAME")
+      ->transform(instance_type())
       ->check([](const std::string& name) {
         return tuner::builtin_profile(name)
                    ? ""
@@ -53,29 +74,39 @@ CLI::App& add_tool(CLI::App& parent, const char* name, const char* purpose, bool
   return app;
 }
 
-// CLI::Range lets "nan" through.
 void add_number(CLI::App& app, const char* option, double& target, const char* help, double least, double most) {
-  app.add_option(option, target, help)->capture_default_str()->check([=](const std::string& text) {
-    const double number = parse_number<double>(text).value_or(-1);
-    return number >= least && number <= most
-               ? ""
-               : fmt::format("\"{}\" is not a number from {:g} to {:g}", text, least, most);
-  });
+  const auto read = [=](const std::string& text) { return read_number(text, least, most); };
+  app.add_option(option, target, help)->capture_default_str()->transform(read_by(read));
+}
+
+CLI::Option* add_time(CLI::App& app, const char* option, double& seconds, const char* help, double least, double most) {
+  const auto read = [=](const std::string& text) { return read_seconds(text, least, most); };
+  return app.add_option(option, seconds, help)->type_name("TIME")->capture_default_str()->transform(read_by(read));
+}
+
+void add_hints(CLI::App& app, tune::Hints& hints, const std::string& when) {
+  add_job(app, hints.nodes, hints.ranks_per_node, when);
+  add_term<tuner::Collective>(app, "--collective", hints.collective, "What is timed" + when);
+  app.add_option("--network", hints.network, "Learn another network than this plugin, such as Socket or IB")
+      ->type_name("NAME");
 }
 
 CLI::App& add_sweep(CLI::App& tune, tune::SweepOptions& options) {
   CLI::App& app =
       add_tool(tune, "sweep", "Run an nccl-tests command under each algorithm and protocol", options.json,
                "Example: railyard tune sweep -- srun -N 4 --ntasks-per-node 8 all_reduce_perf -b 8 -e 8G -f 2\n"
-               "Run it again to resume: finished runs are kept. The exit status is 1 if no forced run works.");
+               "Run it again to resume: finished runs are kept. The exit status is 1 if the command does not\n"
+               "work, ignores the sweep's variables, or gets wrong results.");
   app.add_option("command", options.command, "The launch command, after --")->required();
   app.add_option("-d,--dir", options.folder, "The folder for the logs")->capture_default_str();
   app.add_option("--channels", options.channels, "Also try these limits on channels, such as 1,2,4")
       ->delimiter(',')
       ->allow_extra_args(false)
-      ->check(CLI::Range(1, tuner::kMostChannels));
-  add_number(app, "--timeout", options.timeout_seconds, "Seconds until a run is stopped", 0.1, 1e6);
-  add_term<tuner::Collective>(app, "--collective", options.collective, "What the command times, if it does not say");
+      ->transform(integer(1, tuner::kMostChannels));
+  add_time(app, "--timeout", options.timeout_seconds, "Seconds until a run is stopped", 0.1, 1e6);
+  add_time(app, "--budget", options.budget_seconds, "Time for the whole sweep, such as 10m", 0.1, 1e7)->default_str("");
+  app.add_flag("--all-sizes", options.all_sizes, "Do not stop the runs that have clearly lost");
+  add_hints(app, options.hints, ", if the command does not say");
   return app;
 }
 
@@ -83,12 +114,11 @@ CLI::App& add_fit(CLI::App& tune, tune::FitOptions& options) {
   CLI::App& app =
       add_tool(tune, "fit", "Fit the model to nccl-tests output, and write a profile", options.json,
                "Example: railyard tune fit sweep -o cluster.toml\nThe exit status is 1 if no profile is written.");
-  app.add_option("logs", options.logs, "Logs, or folders of *.log files")->required();
-  app.add_option("-o,--output", options.output, "The profile to write. One that is there keeps its pins")->required();
+  app.add_option("logs", options.logs, "Logs or JSON files, folders of them, or - for standard input");
+  app.add_option("-o,--output", options.output, "The profile to write. One that is there is added to")->required();
   add_product(app, options.product, "Start from a built-in profile, which then covers what was not measured");
   const std::string when = ", for logs that do not say";
-  add_job(app, options.hints.nodes, options.hints.ranks_per_node, when);
-  add_term<tuner::Collective>(app, "--collective", options.hints.collective, "What was timed" + when);
+  add_hints(app, options.hints, when);
   add_term<tuner::Algorithm>(app, "--algorithm", options.hints.algorithm, "What NCCL_ALGO was" + when);
   add_term<tuner::Protocol>(app, "--protocol", options.hints.protocol, "What NCCL_PROTO was" + when);
   return app;
@@ -105,18 +135,16 @@ CLI::App& add_explain(CLI::App& tune, tune::ExplainOptions& options) {
   add_term<tuner::Collective>(app, "--collective", options.collective, "The collective (default: AllReduce)");
   const auto set_sizes = [&options](const std::vector<std::string>& texts) {
     for (const std::string& text : texts) {
-      const std::int64_t bytes = parse_size(text).value_or(-1);
-      if (bytes < 0)
-        throw CLI::ValidationError("--size", fmt::format("\"{}\" is not a size like 4096 or 64k", printable(text)));
-      options.sizes.push_back(bytes);
+      const auto sizes = read_sizes(text);
+      if (!sizes) throw CLI::ValidationError("--size", sizes.error().text);
+      options.sizes.insert(options.sizes.end(), sizes->begin(), sizes->end());
     }
   };
   app.add_option_function<std::vector<std::string>>("--size", set_sizes,
                                                     "Sizes, such as 64k (default: a table of many)")
-      ->delimiter(',')
       ->type_name("BYTES");
   app.add_option("--pipelined", options.pipelined, "Operations in one launch, for each channel")
-      ->check(CLI::Range(1, 1 << 20));
+      ->transform(integer(1, 1 << 20));
   app.add_option("--svg", options.svg, "Draw the winners over size and node count")->type_name("FILE");
   return app;
 }
@@ -126,7 +154,7 @@ CLI::App& add_topo(CLI::App& railyard, TopoOptions& options) {
                            "Example: lstopo --whole-io p5.xml && railyard topo p5.xml --product p5.48xlarge\n"
                            "The exit status is 1 if the file or this host cannot be read.");
   CLI::Option* file = app.add_option("file", options.file, "An hwloc XML file (default: this host)");
-  app.add_option("--product", options.product, "The file's instance type")->needs(file);
+  app.add_option("--product", options.product, "The file's instance type")->transform(instance_type())->needs(file);
   return app;
 }
 
@@ -150,12 +178,12 @@ CLI::App& add_bench(CLI::App& railyard, bench::Options& options) {
   app.add_option("--listen", options.listen_address, "Be the server, at this address of this host")
       ->type_name("ADDRESS")
       ->excludes(server);
-  app.add_option("--port", options.port, "The server's TCP port")->capture_default_str()->check(CLI::Range(1, 65535));
+  app.add_option("--port", options.port, "The server's TCP port")->capture_default_str()->transform(integer(1, 65535));
   app.add_option("--hosts", options.hosts, "How many take part, with no launcher (default: 2)")
-      ->check(CLI::Range(std::size_t{2}, bench::kMostRanks));
-  add_number(app, "--seconds", options.seconds, "Time for each rail in each direction", 0.01, 3600);
-  add_number(app, "--timeout", options.timeout_seconds, "Further seconds until a rail counts as dead", 0.1, 3600);
-  add_number(app, "--wait", options.wait_seconds, "Seconds for all hosts to come", 0.1, 86400);
+      ->transform(integer(2, bench::kMostRanks));
+  add_time(app, "--seconds", options.seconds, "Time for each rail in each direction", 0.01, 3600);
+  add_time(app, "--timeout", options.timeout_seconds, "Further seconds until a rail counts as dead", 0.1, 3600);
+  add_time(app, "--wait", options.wait_seconds, "Seconds for all hosts to come", 0.1, 86400);
   add_number(app, "--slow-below", options.slow_below, "The share of the other rails' bandwidth that is too little", 0,
              1);
   add_number(app, "--min-gbps", options.least_gbps, "A rail below this many Gb/s is slow too", 0, 1e6);
@@ -163,10 +191,10 @@ CLI::App& add_bench(CLI::App& railyard, bench::Options& options) {
 }
 
 void add_watching(CLI::App& app, watch::Options& options) {
-  app.add_option("-p,--pid", options.processes, "Only these processes")->delimiter(',')->check(CLI::Range(1, 1 << 22));
+  app.add_option("-p,--pid", options.processes, "Only these processes")->delimiter(',')->transform(integer(1, 1 << 22));
   app.add_flag_callback(
       "--no-peers", [&options] { options.has_peers = false; }, "Leave out the list of peers");
-  add_number(app, "--stall", options.stall_seconds, "A wait of this many seconds is a stall", 1, 1e9);
+  add_time(app, "--stall", options.stall_seconds, "A wait of this many seconds is a stall", 1, 1e9);
 }
 
 CLI::App& add_stats(CLI::App& railyard, watch::StatsOptions& options) {
@@ -186,8 +214,8 @@ CLI::App& add_top(CLI::App& railyard, watch::TopOptions& options) {
       add_tool(railyard, "top", "Show live traffic, errors, stalls and health, by process, rail and peer", options.json,
                "Example: railyard top --interval 10 >traffic.log\n"
                "JSON is one line for each frame. The exit status is 1 if counters cannot be read.");
-  add_number(app, "--interval", options.interval_seconds, "Seconds between frames", 0.1, 86400);
-  app.add_option("-n,--count", options.count, "End after this many frames")->check(CLI::Range(1, INT32_MAX));
+  add_time(app, "--interval", options.interval_seconds, "Seconds between frames", 0.1, 86400);
+  app.add_option("-n,--count", options.count, "End after this many frames")->transform(integer(1, INT32_MAX));
   add_watching(app, options);
   return app;
 }

@@ -1,11 +1,15 @@
 // `railyard tune fit`.
+#include <unistd.h>
+
 #include <algorithm>
 #include <filesystem>
 #include <nlohmann/json.hpp>
 
 #include "base/files.hpp"
 #include "railyard/common/output.hpp"
+#include "railyard/tune/log_files.hpp"
 #include "railyard/tune/model_fit.hpp"
+#include "railyard/tune/profile_update.hpp"
 #include "railyard/tune/tune.hpp"
 #include "tuner/builtin.hpp"
 #include "tuner/profile_file.hpp"
@@ -14,36 +18,38 @@
 namespace railyard::cli::tune {
 namespace {
 
-Result<std::vector<NamedLog>> read_logs(const std::vector<std::string>& paths) {
-  std::vector<NamedLog> logs;
-  for (const std::string& path : paths) {
-    std::set<std::string> files;
-    std::error_code not_a_folder;
-    for (const auto& entry : std::filesystem::directory_iterator(path, not_a_folder)) {
-      if (entry.path().extension() == ".log") files.insert(entry.path());
-    }
-    if (not_a_folder) files.insert(path);
-    if (files.empty())
-      return make_error(Fault::usage, "{} has no *.log file. Name the logs one by one", printable(path));
-    for (const std::string& file : files) {
-      auto log = read_test_log(file);
-      if (!log) return log.error();
-      logs.push_back({file, std::move(*log)});
-    }
-  }
-  return logs;
-}
+struct ProfileFile {
+  std::string text = "# Written by `railyard tune fit`. Fitting again adds to it.\n";
+  tuner::Profile profile;
+};
 
 // A file that is no profile may be anything, such as a log that a shell's wildcard put after -o.
-Result<std::vector<tuner::Pin>> pins_in(const std::string& file) {
+Result<ProfileFile> earlier_in(const std::string& file) {
   std::error_code ignored;
-  if (!std::filesystem::is_regular_file(file, ignored) || std::filesystem::is_empty(file, ignored)) {
-    return std::vector<tuner::Pin>();
-  }
-  const auto earlier = tuner::read_profile(file);
-  if (earlier) return earlier->pins;
+  if (!std::filesystem::is_regular_file(file, ignored) || std::filesystem::is_empty(file, ignored))
+    return ProfileFile();
+  const auto profile = tuner::read_profile(file);
+  const auto text = profile ? read_file(file, SIZE_MAX) : profile.error();
+  if (text) return ProfileFile{*text, *profile};
   return make_error(Fault::usage, "{}. It is not overwritten: correct it, remove it, or give another -o",
-                    earlier.error().text);
+                    text.error().text);
+}
+
+// The earlier times of the collectives that were measured, but for the sizes that were measured again.
+Measurements with_earlier(Measurements measurements, const std::vector<tuner::Series>& earlier) {
+  std::vector<tuner::Series>& all = measurements.forced;
+  for (const tuner::Series& series : earlier) {
+    if (const auto same = std::ranges::find(all, series.key(), &tuner::Series::key); same != all.end()) {
+      std::vector<tuner::Point> points;
+      std::ranges::set_union(same->points, series.points, std::back_inserter(points), {}, &tuner::Point::bytes,
+                             &tuner::Point::bytes);
+      same->points = std::move(points);
+    } else if (std::ranges::count(all, series.collective, &tuner::Series::collective) != 0 ||
+               std::ranges::count(measurements.unforced, series.collective, &tuner::Series::collective) != 0) {
+      all.push_back(series);
+    }
+  }
+  return measurements;
 }
 
 void print_scores(const std::vector<Score>& scores) {
@@ -79,32 +85,37 @@ Json scores_as_json(const std::vector<Score>& scores) {
 }  // namespace
 
 Status run_fit(const FitOptions& options) {
-  const auto pins = pins_in(options.output);
-  if (!pins) return pins.error();
-  const auto logs = read_logs(options.logs);
+  if (options.logs.empty() && isatty(STDIN_FILENO) != 0)
+    return make_error(Fault::argument, "name the logs, or give one on standard input. See --help");
+  const auto earlier = earlier_in(options.output);
+  if (!earlier) return earlier.error();
+  const auto logs = read_logs(options.logs.empty() ? std::vector<std::string>{"-"} : options.logs);
   if (!logs) return logs.error();
   const auto measurements = collect(*logs, options.hints);
   if (!measurements) return measurements.error();
   for (const std::string& warning : measurements->warnings) print_warning(warning);
-  if (measurements->forced.empty() && measurements->unforced.empty())
-    return make_error(Fault::usage, "no row is left to fit");
 
-  const auto start = tuner::builtin_profile(options.product);
-  tuner::Profile profile = fit(*measurements, start);
-  profile.pins = *pins;
-  const std::string text = "# Written by `railyard tune fit`. Fitting again keeps each [[pin]], and nothing else.\n" +
-                           tuner::profile_text(profile);
+  auto start = tuner::builtin_profile(options.product);
+  if (!start && !earlier->profile.curves.empty()) start = earlier->profile;
+  const Measurements all = with_earlier(*measurements, earlier->profile.measured);
+  tuner::Profile learnt = fit(all, start);
+  learnt.pins.clear();
+  std::erase_if(learnt.measured, [&](const tuner::Series& series) {
+    return std::ranges::count(measurements->forced, series.key(), &tuner::Series::key) == 0;
+  });
+  const std::string text = updated_profile(earlier->text, learnt);
   // Logs can hold numbers, or amounts of them, that no profile may.
-  if (const auto readable = tuner::parse_profile(text, options.output); !readable) return readable.error();
+  const auto profile = tuner::parse_profile(text, options.output);
+  if (!profile) return make_error(Fault::usage, "the result cannot be written: {}", profile.error().text);
   if (Status written = replace_file(options.output, text); !written) return written;
 
-  const std::vector<Score> scores = score(*measurements, start);
-  const std::string hash = hash_text(tuner::profile_hash(profile));
+  const std::vector<Score> scores = score(all, start);
+  const std::string hash = hash_text(tuner::profile_hash(*profile));
   if (options.json) {
     print({{"ok", true},
            {"file", options.output},
            {"profile", hash},
-           {"pins", pins->size()},
+           {"pins", profile->pins.size()},
            {"series", scores_as_json(scores)},
            {"warnings", measurements->warnings}});
     return {};
@@ -112,10 +123,10 @@ Status run_fit(const FitOptions& options) {
   print_scores(scores);
   if (measurements->forced.empty()) {
     fmt::print(
-        "No log names its algorithm and protocol, so the model is only scaled as a whole. `railyard tune sweep` "
-        "measures each.\n");
+        "No log says its algorithm and protocol, so the model is only scaled as a whole. If you set them, give "
+        "--algorithm and --protocol. `railyard tune sweep` measures each.\n");
   }
-  if (!pins->empty()) fmt::print("Kept {} of your pins.\n", pins->size());
+  if (!profile->pins.empty()) fmt::print("Kept {} of your pins.\n", profile->pins.size());
   fmt::print("Profile {} is in {}. Name it in OFI_NCCL_TUNER_PROFILE on every host.\n", hash,
              printable(options.output));
   return {};

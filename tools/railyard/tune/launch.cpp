@@ -2,9 +2,12 @@
 
 #include <fcntl.h>
 #include <spawn.h>
+#include <sys/prctl.h>
 #include <sys/wait.h>
 
 #include <algorithm>
+#include <array>
+#include <chrono>
 #include <csignal>
 #include <thread>
 
@@ -36,45 +39,84 @@ Result<pid_t> start(std::vector<std::string> command, const std::vector<std::str
   posix_spawn_file_actions_addopen(&files, 0, "/dev/null", O_RDONLY, 0);
   posix_spawn_file_actions_addopen(&files, 1, log.c_str(), O_WRONLY | O_APPEND, 0);
   posix_spawn_file_actions_adddup2(&files, 1, 2);
+  // A group of its own, as a signal to a script alone would leave its launcher running beside the next.
+  posix_spawnattr_t attributes;
+  posix_spawnattr_init(&attributes);
+  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
   pid_t process = 0;
-  const int code = posix_spawnp(&process, command[0].c_str(), &files, nullptr, pointers_to(command).data(),
+  const int code = posix_spawnp(&process, command[0].c_str(), &files, &attributes, pointers_to(command).data(),
                                 pointers_to(entries).data());
+  posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&files);
   if (code != 0) return make_error(Fault::usage, "cannot run {}: {}", printable(command[0]), describe_errno(code));
   return process;
 }
 
-}  // namespace
-
+// Launchers differ in what they pass on to other hosts, so a program of nccl-tests is started through `env`.
 std::vector<std::string> with_variables(std::vector<std::string> command, const std::vector<std::string>& variables) {
-  const auto program = std::find_if(command.rbegin(), command.rend() - 1, [](const std::string& word) {
-    return (word.ends_with("_perf") || word.ends_with("_perf_mpi")) && word.find_first_of("= ") == std::string::npos &&
-           !word.starts_with('-');
-  });
-  if (program == command.rend() - 1) return command;
-  const auto env = command.insert(program.base() - 1, "env");
+  const auto program = find_benchmark(command);
+  if (program == command.begin() || program == command.end()) return command;
+  const auto env = command.insert(program, "env");
   command.insert(env + 1, variables.begin(), variables.end());
   return command;
 }
 
-Result<std::string> launch(const std::vector<std::string>& command, const std::vector<std::string>& variables,
-                           const std::string& log, std::chrono::duration<double> timeout,
-                           const std::function<void()>& meanwhile) {
+// The terminal's signals do not reach another group, so they are caught while that runs.
+class Interruption {
+ public:
+  Interruption() {
+    for (std::size_t at = 0; at < kSignals.size(); ++at) {
+      earlier_[at] = std::signal(kSignals[at], [](int) { has_come = 1; });
+      if (earlier_[at] == SIG_IGN) std::signal(kSignals[at], SIG_IGN);  // As under nohup.
+    }
+  }
+  ~Interruption() {
+    for (std::size_t at = 0; at < kSignals.size(); ++at) std::signal(kSignals[at], earlier_[at]);
+  }
+  Interruption(const Interruption&) = delete;
+  Interruption& operator=(const Interruption&) = delete;
+
+  static inline volatile std::sig_atomic_t has_come = 0;
+
+ private:
+  static constexpr std::array kSignals{SIGINT, SIGQUIT, SIGTERM, SIGHUP, SIGPIPE};
+  std::array<sighandler_t, kSignals.size()> earlier_{};
+};
+
+constexpr auto kPollInterval = 10ms;
+
+void end_group(pid_t group) {
   constexpr auto kGrace = 10s;  // For a launcher to end its ranks.
+  const auto deadline = std::chrono::steady_clock::now() + kGrace;
+  kill(-group, SIGTERM);
+  for (pid_t ended = 0; ended >= 0; ended = waitpid(-group, nullptr, WNOHANG)) {
+    if (ended == 0) std::this_thread::sleep_for(kPollInterval);
+    if (std::chrono::steady_clock::now() > deadline) kill(-group, SIGKILL);
+  }
+}
+
+}  // namespace
+
+std::vector<std::string>::const_iterator find_benchmark(const std::vector<std::string>& command) {
+  const auto program = std::find_if(command.rbegin(), command.rend(), [](const std::string& word) {
+    return (word.ends_with("_perf") || word.ends_with("_perf_mpi")) && word.find_first_of("= ") == std::string::npos &&
+           !word.starts_with('-');
+  });
+  return program == command.rend() ? command.end() : program.base() - 1;
+}
+
+Result<std::string> launch(const std::vector<std::string>& command, const std::vector<std::string>& variables,
+                           const std::string& log, const std::function<bool()>& goes_on) {
+  const Interruption interruption;
+  prctl(PR_SET_CHILD_SUBREAPER, 1);  // So that we can wait for what a script leaves behind.
   const Result<pid_t> process = start(with_variables(command, variables), variables, log);
   if (!process) return process.error();
 
-  const auto began = std::chrono::steady_clock::now();
-  bool late = false;
   int status = 0;
-  for (unsigned turn = 1; waitpid(*process, &status, WNOHANG) == 0; ++turn) {
-    std::this_thread::sleep_for(10ms);
-    if (turn % 100 == 0) meanwhile();
-    const auto elapsed = std::chrono::steady_clock::now() - began;
-    if (elapsed > timeout && !std::exchange(late, true)) kill(*process, SIGTERM);
-    if (elapsed > timeout + kGrace) kill(*process, SIGKILL);
-  }
-  if (late) return fmt::format("it was stopped after {:g} s (--timeout)", timeout.count());
+  while (waitpid(*process, &status, WNOHANG) == 0 && Interruption::has_come == 0 && goes_on())
+    std::this_thread::sleep_for(kPollInterval);
+  end_group(*process);
+  if (Interruption::has_come != 0) return make_error(Fault::usage, "interrupted. Run this again to resume");
   if (WIFSIGNALED(status)) return fmt::format("it was ended by signal {}", WTERMSIG(status));
   return WEXITSTATUS(status) == 0 ? "" : fmt::format("its exit status is {}", WEXITSTATUS(status));
 }

@@ -1,7 +1,6 @@
 // Runs a user's launch command.
 #pragma once
 
-#include <chrono>
 #include <functional>
 #include <string>
 #include <vector>
@@ -10,14 +9,13 @@
 
 namespace railyard::cli::tune {
 
-// The command that gives every rank these NAME=VALUE variables. Launchers differ in what they pass on to other hosts,
-// so where the program is one of nccl-tests' it is started through `env`.
-std::vector<std::string> with_variables(std::vector<std::string> command, const std::vector<std::string>& variables);
+// The word of a command that is a program of nccl-tests, or the end.
+std::vector<std::string>::const_iterator find_benchmark(const std::vector<std::string>& command);
 
-// Appends its output to `log`, and calls `meanwhile` about once a second. Gives how it failed, or an empty text. It
-// is an error only if the command cannot be started.
+// Gives every rank these NAME=VALUE variables, and appends the output to `log`. Calls `goes_on` many times a second,
+// and stops the command once that is false. No process of its group is left when this returns.
+// Gives how it failed by itself, or an empty text. It is an error if it cannot be started, or if we are interrupted.
 Result<std::string> launch(const std::vector<std::string>& command, const std::vector<std::string>& variables,
-                           const std::string& log, std::chrono::duration<double> timeout,
-                           const std::function<void()>& meanwhile);
+                           const std::string& log, const std::function<bool()>& goes_on);
 
 }  // namespace railyard::cli::tune

@@ -1,11 +1,12 @@
-// Works out what each run of nccl-tests measured, and which of its rows can be trusted.
+// Works out what each run of nccl-tests measured, and refuses what is no evidence.
 #pragma once
 
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "railyard/tune/test_log.hpp"
+#include "base/result.hpp"
+#include "railyard/tune/test_run.hpp"
 #include "tuner/profile.hpp"
 
 namespace railyard::cli::tune {
@@ -17,6 +18,7 @@ struct Hints {
   std::optional<tuner::Protocol> protocol;
   std::size_t nodes = 0;
   std::size_t ranks_per_node = 0;
+  std::string network{};  // NCCL's name for the one to learn, if it is not this plugin.
 };
 
 struct NamedLog {
@@ -27,12 +29,17 @@ struct NamedLog {
 struct Measurements {
   std::vector<tuner::Series> forced;
   std::vector<tuner::Series> unforced;  // NCCL chose for itself, so `candidate` means nothing.
-  std::vector<tuner::Series> wrong;     // They gave wrong results, and have no points.
   std::vector<std::string> warnings;
 };
 
-// Nothing if neither the run nor its file's name tells. An error if it is one that no tuner is asked about.
-Result<std::optional<tuner::Collective>> collective_of(const Run& run, const std::string& file);
+// The collective that a program of nccl-tests times, such as /opt/all_reduce_perf.
+std::optional<tuner::Collective> collective_of_program(const std::string& path);
+
+// An error if the log shows wrong results.
+Status check_results(const NamedLog& log);
+
+// An error if the times are those of another network than the one to learn.
+Status check_network(const TestLog& log, const Hints& hints);
 
 // Where a size was measured several times, the median counts.
 Result<Measurements> collect(const std::vector<NamedLog>& logs, const Hints& hints);

@@ -155,7 +155,6 @@ Profile fit(const Measurements& measurements, const std::optional<Profile>& star
 
   std::erase_if(profile.curves, [&](const Curve& curve) {
     const auto of_collective = [&](const Series& series) { return series.collective == curve.collective; };
-    if (std::ranges::any_of(measurements.wrong, [&](const Series& wrong) { return is_of(wrong, curve); })) return true;
     if (start || !runs_of(curve).empty()) return false;
     // Beside measured candidates, a guess at another is worth less than no opinion.
     return !those_of(measurements.forced, of_collective).empty() ||

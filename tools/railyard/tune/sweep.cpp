@@ -1,14 +1,21 @@
-// `railyard tune sweep`. A run's log takes its final name only when the run has ended well, so that is all the state
-// that resuming needs.
+// `railyard tune sweep`. A run's log takes its final name only when the run has ended, so that is all the state that
+// resuming needs.
 #include <unistd.h>
 
+#include <algorithm>
+#include <chrono>
+#include <cmath>
 #include <cstdio>
 #include <filesystem>
+#include <fstream>
 #include <nlohmann/json.hpp>
 
 #include "base/files.hpp"
 #include "railyard/common/output.hpp"
+#include "railyard/tune/best_times.hpp"
 #include "railyard/tune/launch.hpp"
+#include "railyard/tune/log_files.hpp"
+#include "railyard/tune/test_log.hpp"
 #include "railyard/tune/tune.hpp"
 
 namespace railyard::cli::tune {
@@ -17,36 +24,103 @@ namespace {
 namespace fs = std::filesystem;
 
 struct Trial {
-  std::string label;
-  std::string stem;  // Of its log's name.
-  std::vector<std::string> variables;
+  tuner::Candidate candidate;
+  int channels = 0;
+
+  std::string label() const {
+    if (channels == 0) return candidate.text();
+    return fmt::format("{}, at most {} {}", candidate.text(), channels, channels == 1 ? "channel" : "channels");
+  }
+
+  // Of its log's name.
+  std::string stem() const {
+    const std::string choice = fmt::format("{}-{}", name(candidate.algorithm), name(candidate.protocol));
+    return channels == 0 ? choice : fmt::format("{}-{}", choice, channels);
+  }
+
+  // The tuner would override the choice. NCCL's messages from its start show what it really ran.
+  std::vector<std::string> variables() const {
+    std::vector<std::string> all{fmt::format("NCCL_ALGO={}", name(candidate.algorithm)),
+                                 fmt::format("NCCL_PROTO={}", name(candidate.protocol)), "OFI_NCCL_TUNER_TYPE=INTERNAL",
+                                 "NCCL_DEBUG=INFO", "NCCL_DEBUG_SUBSYS=INIT,ENV"};
+    if (channels != 0) all.push_back(fmt::format("NCCL_MAX_NCHANNELS={}", channels));
+    return all;
+  }
 };
 
-std::vector<Trial> forced_trials(tuner::Collective collective, const Run& first, std::vector<int> channels) {
-  const tuner::Job job{first.hosts.size(), first.ranks.size()};
-  channels.insert(channels.begin(), 0);
+// Those that are likely to win at large sizes come first, so that the others can be stopped early. The very first is
+// Ring Simple, which every collective has on every cluster.
+std::vector<Trial> all_trials(std::vector<int> limits) {
+  std::vector<tuner::Candidate> candidates(tuner::kCandidates.begin(), tuner::kCandidates.end());
+  std::ranges::sort(candidates, std::greater(), [](tuner::Candidate one) {
+    return std::tuple(one.protocol, one.algorithm == tuner::Algorithm::ring, one.algorithm);
+  });
+  limits.push_back(0);
   std::vector<Trial> trials;
-  for (const int limit : channels) {
-    for (const tuner::Candidate candidate : tuner::kCandidates) {
-      if (!implements(candidate, collective) || (job.nodes > 1 && !suits(candidate, job))) continue;
-      Trial trial{candidate.text(),
-                  fmt::format("{}-{}", name(candidate.algorithm), name(candidate.protocol)),
-                  {fmt::format("NCCL_ALGO={}", name(candidate.algorithm)),
-                   fmt::format("NCCL_PROTO={}", name(candidate.protocol))}};
-      if (limit != 0) {
-        trial.label += fmt::format(", at most {} {}", limit, limit == 1 ? "channel" : "channels");
-        trial.stem += fmt::format("-{}", limit);
-        trial.variables.push_back(fmt::format("NCCL_MAX_NCHANNELS={}", limit));
-      }
-      trials.push_back(std::move(trial));
-    }
+  for (const int limit : std::set(limits.begin(), limits.end())) {
+    for (const tuner::Candidate candidate : candidates) trials.push_back({candidate, limit});
   }
   return trials;
 }
 
+class Stopwatch {
+ public:
+  double seconds() const { return std::chrono::duration<double>(std::chrono::steady_clock::now() - began_).count(); }
+
+ private:
+  std::chrono::steady_clock::time_point began_ = std::chrono::steady_clock::now();
+};
+
+// One line for each run. On a terminal it is redrawn as the run goes on.
+class ProgressLine {
+ public:
+  ProgressLine(std::FILE* out, std::string title) : out_(out), title_(std::move(title)) { draw(title_); }
+
+  void update(const std::string& text) {
+    if (is_terminal_ && text != std::exchange(shown_, text)) draw("\r\x1b[K" + title_ + text);
+  }
+  void end(const std::string& text) { draw((is_terminal_ ? "\r\x1b[K" + title_ : "") + text + "\n"); }
+
+ private:
+  void draw(const std::string& text) {
+    std::fputs(text.c_str(), out_);
+    std::fflush(out_);
+  }
+
+  std::FILE* out_;
+  bool is_terminal_ = isatty(fileno(out_)) != 0;
+  std::string title_;
+  std::string shown_;
+};
+
 class Sweep {
  public:
-  explicit Sweep(const SweepOptions& options) : options_(options), progress_(options.json ? stderr : stdout) {}
+  explicit Sweep(const SweepOptions& options)
+      : options_(options), hints_(options.hints), trials_(all_trials(options.channels)) {
+    const auto program = find_benchmark(options.command);
+    if (!hints_.collective && program != options.command.end()) hints_.collective = collective_of_program(*program);
+  }
+
+  Status run() {
+    if (Status claimed = claim_folder(); !claimed) return claimed;
+    for (; number_ < trials_.size(); ++number_) {
+      const std::string position = timed_ ? fmt::format("{}/{}", number_ + 1, trials_.size()) : "first";
+      ProgressLine line(options_.json ? stderr : stdout, fmt::format("[{}] {}: ", position, trial().label()));
+      const Result<std::string> outcome = take_turn(line);
+      line.end(outcome ? *outcome : "failed");
+      if (!outcome) status_.also(outcome.error());
+      if (!outcome || !timed_) break;
+    }
+    if (status_ && !timed_)
+      return make_error(Fault::usage, "the command fails as it is. Correct it, and run this again");
+    if (status_ && !options_.json) print_summary();
+    if (options_.json && timed_) print_report();
+    return status_;
+  }
+
+ private:
+  const Trial& trial() const { return trials_[number_]; }
+  std::string path_of(const char* ending) const { return fs::path(options_.folder) / (trial().stem() + ending); }
 
   // A folder holds the logs of one command, or resuming would mix two jobs.
   Status claim_folder() const {
@@ -54,10 +128,11 @@ class Sweep {
     fs::create_directories(options_.folder, error);
     if (error)
       return make_error(Fault::usage, "cannot make the folder {}: {}", printable(options_.folder), error.message());
-    const std::string record = path_of("command", ".txt");
+    const std::string record = fs::path(options_.folder) / "command.txt";
     const std::string command = join(options_.command, "\n") + "\n";
     const Result<std::string> earlier = read_file(record, 1 << 20);
-    if (earlier && *earlier != command && fs::exists(log_of("default"))) {
+    const auto is_log = [](const fs::directory_entry& entry) { return entry.path().extension() == ".log"; };
+    if (earlier && *earlier != command && std::ranges::any_of(fs::directory_iterator(options_.folder), is_log)) {
       return make_error(Fault::usage,
                         "{} has the logs of another command, which is in {}. Give that one to resume, or another --dir",
                         printable(options_.folder), printable(record));
@@ -65,116 +140,199 @@ class Sweep {
     return replace_file(record, command);
   }
 
-  // Whether the trial has a log now.
-  Result<bool> run(Trial trial, const std::string& position) {
-    const std::string title = fmt::format("{} {}: ", position, trial.label);
-    if (fs::exists(log_of(trial.stem))) {
-      fmt::print(progress_, "{}done before\n", title);
-      note(trial, log_of(trial.stem), "");
-      return true;
+  // Says how the trial went. An error ends the sweep.
+  Result<std::string> take_turn(ProgressLine& line) {
+    // A second try could go well, and hide them.
+    if (const auto failed = read_log(path_of(kFailedEnding)); failed && !check_results(*failed))
+      return fail_with_wrong_results(*failed);
+
+    if (const auto earlier = read_log(path_of(".log")); earlier && is_enough(earlier->log)) {
+      if (const Status learnt = learn(*earlier); !learnt) return learnt.error();
+      note(earlier->file, "", earlier->log.runs.back().stop);
+      return std::string("done before");
     }
-    // Otherwise the tuner would override the choice that is to be measured.
-    trial.variables.emplace_back("OFI_NCCL_TUNER_TYPE=INTERNAL");
-    const std::string partial_log = path_of(trial.stem, ".part");
-    const Status begun = replace_file(partial_log, fmt::format("{} {}\n", kSweepMark, join(trial.variables, " ")));
+    if (refused_.contains(trial().candidate.protocol)) return fail("", kRefused);
+    if (seconds_left() <= 0) {
+      note("", "no time was left", Stop::budget);
+      return std::string("skipped, as no time is left");
+    }
+    return measure(line);
+  }
+
+  bool is_enough(const TestLog& log) const {
+    if (log.runs.empty()) return false;
+    const Stop stop = log.runs.back().stop;
+    return stop == Stop::none || (stop == Stop::lost && !options_.all_sizes) || (stop == Stop::budget && has_budget());
+  }
+
+  Result<std::string> measure(ProgressLine& line) {
+    const std::string partial = path_of(".part");
+    const Status begun = replace_file(partial, fmt::format("{} {}\n", kSweepMark, join(trial().variables(), " ")));
     if (!begun) return begun.error();
-
-    const auto began = std::chrono::steady_clock::now();
-    const auto progress = [&] {
-      const auto seconds = std::chrono::duration_cast<std::chrono::seconds>(std::chrono::steady_clock::now() - began);
-      const auto log = read_test_log(partial_log);
-      return fmt::format("{} sizes in {} s", log ? log->runs.back().rows.size() : 0, seconds.count());
-    };
-    const bool redraws = isatty(fileno(progress_)) != 0;
-    const auto show = [&](const std::string& text, bool first) {
-      if (redraws || first) fmt::print(progress_, "{}{}", redraws ? "\r\x1b[K" : "", title);
-      std::fputs(text.c_str(), progress_);
-      std::fflush(progress_);
-    };
-    show("", true);
-    Result<std::string> failure = launch(options_.command, trial.variables, partial_log,
-                                         std::chrono::duration<double>(options_.timeout_seconds), [&] {
-                                           if (redraws) show(progress(), false);
-                                         });
+    const Stopwatch stopwatch;
+    Result<std::string> failure = follow(partial, line);
     if (!failure) {
-      show("failed\n", false);
-      fs::remove(partial_log);
-      return failure.error();
+      fs::remove(partial);
+      return failure;
     }
-    if (const std::string error = error_in(partial_log); failure->empty() || error == kFellBack) *failure = error;
+    Result<NamedLog> log = read_log(partial);
+    if (!log) return log.error();
 
-    const std::string failed = path_of(trial.stem, ".failed");
-    show(failure->empty() ? progress() + "\n" : fmt::format("failed: {}. See {}\n", *failure, printable(failed)),
-         false);
-    fs::remove(failed);
-    const std::string kept = failure->empty() ? log_of(trial.stem) : failed;
-    fs::rename(partial_log, kept);
-    note(trial, kept, *failure);
-    return failure->empty();
+    log->file = path_of(kFailedEnding);
+    fs::rename(partial, log->file);
+    if (!check_results(*log)) return fail_with_wrong_results(*log);
+    if (!log->log.refusal.empty() && hints_.network.empty()) {
+      refused_.insert(trial().candidate.protocol);
+      return fail(log->file, kRefused);
+    }
+    if (failure->empty() && log->log.runs.empty() && check_network(log->log, hints_))
+      *failure = "it printed no nccl-tests results";
+    if (!failure->empty()) return fail(log->file, *failure);
+    if (const Status learnt = learn(*log); !learnt) return learnt.error();
+
+    fs::rename(log->file, path_of(".log"));
+    const Run& run = log->log.runs.back();
+    note(path_of(".log"), "", run.stop);
+    const std::string done = fmt::format("{} sizes in {:.0f} s", run.rows.size(), stopwatch.seconds());
+    if (run.stop == Stop::none) return done;
+    return fmt::format("{}, stopped after {} as {}", done, size_text(run.rows.back().bytes),
+                       run.stop == Stop::lost ? "it has clearly lost" : "its share of the time is spent");
   }
 
-  std::string log_of(const std::string& stem) const { return path_of(stem, ".log"); }
-  const Json& runs() const { return runs_; }
-
- private:
-  static constexpr std::string_view kFellBack = "the plugin refused to start";
-
-  std::string path_of(const std::string& stem, const char* ending) const {
-    return fs::path(options_.folder) / (stem + ending);
+  // Runs the command, and stops it once the rest of its rows are not worth their time. Gives how it failed.
+  Result<std::string> follow(const std::string& file, ProgressLine& line) {
+    // Earlier runs may take more than later ones, which are stopped sooner.
+    const double share = seconds_left() * 2 / static_cast<double>(trials_.size() - number_ + 1);
+    const Stopwatch stopwatch;
+    std::ifstream in(file, std::ios::binary);
+    LogReader reader;
+    Stop stop = Stop::none;
+    std::string overrun;
+    const auto failure = launch(options_.command, trial().variables(), file, [&] {
+      reader.feed(std::string(std::istreambuf_iterator(in), {}));
+      const std::vector<Row>& rows = reader.last_run().rows;
+      const double seconds = stopwatch.seconds();
+      line.update(progress_text(rows.size(), seconds));
+      if (!options_.all_sizes && best_.has_clearly_lost(rows)) {
+        stop = Stop::lost;
+      } else if (!rows.empty() && seconds > share) {
+        stop = Stop::budget;
+      } else if (seconds > options_.timeout_seconds) {
+        overrun = fmt::format("it was stopped after {:g} s (--timeout)", options_.timeout_seconds);
+      } else if (seconds_left() <= 0) {
+        overrun = "it had printed no row when the time was spent (--budget)";
+      }
+      return stop == Stop::none && overrun.empty() && check_network(reader.log(), hints_);
+    });
+    if (stop != Stop::none) std::ofstream(file, std::ios::app) << fmt::format("\n{} {}\n", kStopMark, stop_name(stop));
+    return failure && !overrun.empty() ? overrun : failure;
   }
 
-  void note(const Trial& trial, const std::string& log, const std::string& failure) {
-    runs_.push_back({{"name", trial.stem}, {"log", log}, {"error", failure.empty() ? Json() : Json(failure)}});
+  std::string progress_text(std::size_t rows, double seconds) const {
+    return fmt::format("{}{} sizes in {:.0f} s; {:.0f}{} s in all", rows,
+                       timed_ ? fmt::format(" of {}", best_.sizes()) : "", seconds, total_.seconds(),
+                       has_budget() ? fmt::format(" of {:g}", options_.budget_seconds) : "");
   }
 
-  static std::string error_in(const std::string& file) {
-    const Result<std::string> text = read_file(file, 1 << 30);
-    if (text && text->find(kRefusalMark) != std::string::npos) return std::string(kFellBack);
-    return read_test_log(file) ? "" : "it printed no nccl-tests results";
+  bool has_budget() const { return std::isfinite(options_.budget_seconds); }
+  double seconds_left() const { return options_.budget_seconds - total_.seconds(); }
+
+  // Refuses what `fit` would. The first log shows what the command times, and so which trials there are.
+  Status learn(const NamedLog& log) {
+    const Result<Measurements> measurements = collect({log}, hints_);
+    if (!measurements) return measurements.error();
+    if (measurements->forced.empty())
+      return make_error(Fault::usage, "{} is not a log of this sweep. Give another --dir", printable(log.file));
+    best_.add(log.log);
+    if (timed_) return {};
+    timed_ = measurements->forced[0];
+    std::erase_if(trials_, [&](const Trial& one) {
+      return !implements(one.candidate, timed_->collective) || !suits(one.candidate, timed_->job);
+    });
+    const Run& run = log.log.runs[0];
+    if (!run.rows[0].is_checked) warnings_.emplace_back("the command does not check its results. Give it -c 1");
+    if (!run.lists_variables()) {
+      warnings_.emplace_back(
+          "the logs have none of NCCL's messages, so nothing confirms the network, algorithm and protocol. Make the "
+          "command pass on NCCL_DEBUG and NCCL_DEBUG_SUBSYS, and unset NCCL_DEBUG_FILE");
+    }
+    needs_collective_ = run.program.empty() && run.rows.back().looks_like != timed_->collective;
+    return {};
   }
+
+  std::string fail(const std::string& log, const std::string& cause) {
+    note(log, cause, Stop::none);
+    ++failures_;
+    return fmt::format("failed: {}{}", cause, log.empty() ? "" : ". See " + printable(log));
+  }
+
+  // The sweep goes on, to show which others are wrong, and fails at its end.
+  std::string fail_with_wrong_results(const NamedLog& log) {
+    if (status_) status_ = check_results(log);
+    return fail(log.file, "WRONG RESULTS");
+  }
+
+  static std::string stop_name(Stop stop) { return std::string(kStopNames[static_cast<std::size_t>(stop)]); }
+
+  void note(const std::string& log, const std::string& failure, Stop stop) {
+    const auto or_null = [](const std::string& text) { return text.empty() ? Json() : Json(text); };
+    runs_.push_back({{"name", trial().stem()},
+                     {"log", or_null(log)},
+                     {"error", or_null(failure)},
+                     {"stopped", or_null(stop_name(stop))}});
+    is_cut_short_ |= stop == Stop::budget;
+  }
+
+  void print_report() const {
+    Json report{{"ok", static_cast<bool>(status_)},
+                {"dir", options_.folder},
+                {"collective", name(timed_->collective)},
+                {"runs", runs_},
+                {"seconds", total_.seconds()},
+                {"warnings", warnings_}};
+    if (!status_) report["error"] = status_.error().text;
+    print(report);
+  }
+
+  void print_summary() const {
+    for (const std::string& warning : warnings_) print_warning(warning);
+    if (failures_ != 0) {
+      fmt::print(
+          "{} failed, which is normal for those that this cluster does not support. Running this again retries "
+          "them.\n",
+          failures_);
+    }
+    if (is_cut_short_)
+      fmt::print("The time was too short for all sizes. To finish, run this again with no --budget.\n");
+    std::string hints;
+    if (needs_collective_) hints += fmt::format(" --collective {}", name(timed_->collective));
+    if (hints_.nodes != 0) hints += fmt::format(" --nodes {}", hints_.nodes);
+    if (hints_.ranks_per_node != 0) hints += fmt::format(" --ranks-per-node {}", hints_.ranks_per_node);
+    if (!hints_.network.empty()) hints += " --network " + printable(hints_.network);
+    fmt::print("That took {:.0f} s. Next: railyard tune fit {}{} -o profile.toml\n", total_.seconds(),
+               printable(options_.folder), hints);
+  }
+
+  static constexpr const char* kRefused = "the plugin refused to start";
 
   const SweepOptions& options_;
-  std::FILE* progress_;
+  Hints hints_;
+  std::vector<Trial> trials_;
+  std::size_t number_ = 0;
+  const Stopwatch total_;
+  std::optional<tuner::Series> timed_;  // The first run's.
+  bool needs_collective_ = false;
+  BestTimes best_;
+  std::set<tuner::Protocol> refused_;
   Json runs_ = Json::array();
+  std::vector<std::string> warnings_;
+  std::size_t failures_ = 0;
+  bool is_cut_short_ = false;
+  Status status_;
 };
 
 }  // namespace
 
-Status run_sweep(const SweepOptions& options) {
-  Sweep sweep(options);
-  if (Status claimed = sweep.claim_folder(); !claimed) return claimed;
-
-  // The first run shows that the command works, and what it times.
-  const Result<bool> works = sweep.run({"NCCL's own choice", "default", {}}, "[first]");
-  if (!works) return works.error();
-  if (!*works) return make_error(Fault::usage, "the command fails as it is. Correct it, and run this again");
-  const auto log = read_test_log(sweep.log_of("default"));
-  if (!log) return log.error();
-  const auto found = collective_of(log->runs[0], join(options.command, "-"));
-  if (!found) return found.error();
-  const auto collective = options.collective ? options.collective : *found;
-  if (!collective)
-    return make_error(Fault::usage, "its output does not say which collective it times. Give --collective");
-
-  const std::vector<Trial> trials = forced_trials(*collective, log->runs[0], options.channels);
-  std::size_t done = 0;
-  for (std::size_t number = 0; number < trials.size(); ++number) {
-    const Result<bool> ran = sweep.run(trials[number], fmt::format("[{}/{}]", number + 1, trials.size()));
-    if (!ran) return ran.error();
-    done += *ran ? 1 : 0;
-  }
-  if (done == 0) return make_error(Fault::usage, "no run with NCCL_ALGO and NCCL_PROTO set has worked");
-  if (options.json) {
-    print({{"ok", true}, {"dir", options.folder}, {"collective", name(*collective)}, {"runs", sweep.runs()}});
-    return {};
-  }
-  if (done < trials.size()) {
-    fmt::print(
-        "{} failed, which is normal for those that this cluster does not support. Running this again retries them.\n",
-        trials.size() - done);
-  }
-  fmt::print("Next: railyard tune fit {} -o profile.toml\n", printable(options.folder));
-  return {};
-}
+Status run_sweep(const SweepOptions& options) { return Sweep(options).run(); }
 
 }  // namespace railyard::cli::tune

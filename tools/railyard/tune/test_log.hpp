@@ -1,56 +1,69 @@
 // Reads the output of nccl-tests, as launchers label it and people save it.
 #pragma once
 
-#include <cstdint>
-#include <istream>
 #include <optional>
-#include <set>
 #include <string>
 #include <vector>
 
-#include "base/result.hpp"
-#include "tuner/terms.hpp"
+#include "railyard/tune/test_run.hpp"
 
 namespace railyard::cli::tune {
 
-// `railyard tune sweep` starts each log with this, and then the variables that it set.
+// `railyard tune sweep` starts each log with the first, and then the variables that it set. It ends one that it stopped
+// with the second, and then one of kStopNames.
 inline constexpr std::string_view kSweepMark = "# railyard sweep:";
+inline constexpr std::string_view kStopMark = "# railyard stopped the run:";
 
-// The plugin says this when its init fails, after which NCCL may carry on over sockets.
-inline constexpr std::string_view kRefusalMark = "ailyard: cannot start";
+// Takes a log in pieces, so that it can follow a run.
+class LogReader {
+ public:
+  void feed(std::string_view text);
 
-struct Row {
-  std::size_t line = 0;
-  std::uint64_t bytes = 0;
-  double us = 0;         // The lower of out-of-place and in-place.
-  double bus_ratio = 0;  // Bus bandwidth over algorithm bandwidth, or 0 if they have too few digits to tell.
-  double error = 0;      // Wrong elements, or in old releases the largest difference.
-  double tolerance = 0;  // For that difference, for each other rank.
-  std::optional<tuner::Collective> looks_like;
+  // What it has read so far. The log does not yet have the last run.
+  const TestLog& log() const { return log_; }
+  const Run& last_run() const { return run_; }
+
+  TestLog finish();
+
+ private:
+  using Words = std::vector<std::string>;
+  static constexpr std::size_t kLeastColumns = 4;  // Time, two bandwidths and the check.
+
+  struct Field {
+    std::string text;
+    bool may_be_host = false;  // It is the start of a word that ends in the host name of one of NCCL's messages.
+  };
+  // A row as far as it has come. nccl-tests prints it in three parts, and NCCL's messages can fall between them.
+  struct PartialRow {
+    Columns columns;
+    std::vector<Field> fields;
+    bool is_interrupted = false;
+  };
+
+  void read_line(const std::string& line);
+  void read_sweep_mark(const Words& words);
+  void read_nccl_message(const std::string& line);
+  void read_comment(const Words& words);
+  void read_header(const Words& words);
+  bool start_row(const Words& words);
+  bool continue_row(const Words& words);
+  bool is_whole(const std::vector<Field>& fields) const;
+  bool has_root_column(const std::vector<Field>& fields) const;
+  void end_row();
+  Run& next_run();
+  std::string place() const;
+
+  TestLog log_;
+  Run run_;
+  bool has_ended_ = false;  // The run's summary has come.
+  std::optional<PartialRow> partial_;
+  std::optional<bool> header_has_root_;
+  std::size_t columns_ = kLeastColumns;  // For out-of-place, and again for in-place.
+  std::string line_;
+  std::size_t line_number_ = 0;
+  bool is_after_return_ = false;
 };
 
-// One table, with what the lines before it say.
-struct Run {
-  std::string program;     // Such as all_reduce_perf.
-  std::string algorithms;  // NCCL_ALGO
-  std::string protocols;   // NCCL_PROTO
-  int channels = 0;
-  bool is_from_sweep = false;
-  std::set<std::uint64_t> ranks;
-  std::set<std::string> hosts;
-  std::vector<Row> rows;
-  std::size_t failure_line = 0;   // Where the summary says that results were wrong, or 0.
-  std::size_t fallback_line = 0;  // Where the plugin says that it cannot start, or 0.
-};
-
-struct TestLog {
-  std::vector<Run> runs;           // Each has a row.
-  std::vector<std::string> notes;  // On rows that were left out, each starting with "line N: ".
-};
-
-TestLog parse_test_log(std::istream& in);
-
-// An error if it cannot be read or has no rows.
-Result<TestLog> read_test_log(const std::string& file);
+TestLog parse_test_log(std::string_view text);
 
 }  // namespace railyard::cli::tune

@@ -1,6 +1,7 @@
 // The subcommands of `railyard tune`.
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -16,7 +17,9 @@ struct SweepOptions {
   std::string folder = "sweep";
   std::vector<int> channels;
   double timeout_seconds = 1800;
-  std::optional<tuner::Collective> collective;
+  double budget_seconds = HUGE_VAL;
+  bool all_sizes = false;
+  Hints hints;
 };
 Status run_sweep(const SweepOptions& options);
 
