@@ -105,8 +105,7 @@ struct ReceiveConnection final : Connection, Link<Unadvertised> {
   std::uint32_t eager_limit = wire::kFirstSerial;  // As the sender was last told.
 
   std::uint8_t unflushed_rails = 0;  // A bit for each that has delivered since the last flush began.
-  std::uint8_t flushing_rails = 0;   // And for each that a flush under way reads through.
-  unsigned flush_reads = 0;
+  Request* last_flush = nullptr;     // Until it is complete.
 };
 
 // What a send that does not fit its receive is told, at whichever end finds out.

@@ -54,30 +54,26 @@ class Loopback final : public transport::Owner {
     unstaged_.include(delivery);
   }
 
-  // A read cannot pass the writes that the same NIC has made to the same GPU. It is made even if an earlier flush has
-  // that rail in hand, as this one's caller need not wait for that one. Null if there is nothing to flush.
+  // A read cannot pass the writes that the same NIC has made to the same GPU. So a flush reads through the rails that
+  // have delivered since the last one began, and waits for that one too. Null if there is nothing to flush.
   Request* flush(ReceiveConnection& connection, const Buffer& place) {
-    const unsigned rails = connection.flushing_rails |= std::exchange(connection.unflushed_rails, 0);
-    if (rails == 0) return nullptr;
-    Request& request = transport_.open_request(connection, 0, 1);
+    unsigned rails = std::exchange(connection.unflushed_rails, 0);
+    if (rails == 0 && connection.last_flush == nullptr) return nullptr;
+    Request& request = transport_.open_request(connection, connection.last_flush != nullptr ? 1 : 0, 1);
     request.sizes[0] = 0;
-    if (!rails_.is_open()) [[unlikely]] {
+    request.successor = nullptr;
+    Request* const last = std::exchange(connection.last_flush, &request);
+    if (last != nullptr) last->successor = &request;
+    if (!rails_.is_open() || (last != nullptr && last->has_failed())) [[unlikely]] {
       request.fail();
       return &request;
     }
-    for (unsigned left = rails; left != 0; left &= left - 1) {
-      ++connection.flush_reads;
-      writer_.read_own(request, *this, std::countr_zero(left), place);
-    }
+    for (; rails != 0; rails &= rails - 1) writer_.read_own(request, *this, std::countr_zero(rails), place);
     return &request;
   }
 
   void on_completion(transport::Transfer& transfer, bool succeeded) override {
-    if (transfer.kind == transport::Operation::Kind::read) {
-      if (ReceiveConnection& connection = connection_of(transfer); --connection.flush_reads == 0)
-        connection.flushing_rails = 0;
-      return transport_.finish(transfer);
-    }
+    if (transfer.kind == transport::Operation::Kind::read) return finish_read(transfer);
     auto& delivery = static_cast<Delivery&>(transfer);
     if (!succeeded || !delivery.awaits_arrival) finish(delivery);
   }
@@ -95,6 +91,15 @@ class Loopback final : public transport::Owner {
  private:
   static ReceiveConnection& connection_of(const transport::Transfer& transfer) {
     return static_cast<ReceiveConnection&>(*transfer.connection);
+  }
+
+  // A flush that is complete, or has failed, passes that on to the next.
+  void finish_read(transport::Transfer& read) {
+    Request* flush = read.request;
+    transport_.finish(read);
+    for (; flush->pending == 0 && flush->successor != nullptr; flush = flush->successor) --flush->successor->pending;
+    if (flush->pending == 0) static_cast<ReceiveConnection*>(flush->connection)->last_flush = nullptr;
+    for (; flush->has_failed() && flush->successor != nullptr; flush = flush->successor) flush->successor->fail();
   }
 
   void start(Delivery& delivery, Bytes payload) {

@@ -129,7 +129,8 @@ void end_range(transport::Request& request) {
 }
 
 // A null request says that there is nothing to wait for. All buffers of a receive are on one GPU, so any will do.
-nccl::Result iflush(void* comm, int count, void** data, int* sizes, void** memories, void** request) noexcept try {
+[[gnu::flatten]] nccl::Result iflush(void* comm, int count, void** data, int* sizes, void** memories,
+                                     void** request) noexcept try {
   *request = nullptr;
   Comm* receiver = as_comm(comm, Comm::Kind::receive);
   if (receiver == nullptr) [[unlikely]] {

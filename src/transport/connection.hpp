@@ -32,6 +32,7 @@ struct Request : Link<> {
   unsigned count = 0;    // Of sizes.
   std::array<int, kMaxGroup> sizes{};
   std::optional<std::uint64_t> mark;  // For the engine's user.
+  Request* successor = nullptr;       // For its owner.
   Request* next_free = nullptr;
 
   bool has_failed() const { return (pending & kFailed) != 0; }

@@ -8,7 +8,7 @@ namespace {
 transport::Config config_of(const Pair::Setup& setup, std::uint64_t seed, std::uint64_t tuning) {
   transport::Config config = small_config(seed, tuning);
   config.eager_limit = setup.eager_limit;
-  config.counters = setup.board;
+  config.counters = setup.table;
   return config;
 }
 
@@ -53,6 +53,8 @@ void Pair::pass_time(transport::Time time) {
     }
   }
 }
+
+transport::Request* Pair::flush() { return receiver.engine.flush(*receiving, {target.data(), 1, 0, &target_memory_}); }
 
 transport::Request* Pair::send(std::size_t size, std::uint32_t tag) {
   const transport::Buffer message{source.data(), size, tag, &source_memory_};

@@ -16,7 +16,7 @@ class Pair {
     SimFabric::Shape receiver{};  // If it reaches a GPU, the target is on that.
     std::uint64_t senders_tuning = 0;
     std::int32_t eager_limit = 256;
-    std::shared_ptr<counters::Table> board = std::make_shared<counters::Table>();
+    std::shared_ptr<counters::Table> table = std::make_shared<counters::Table>();
   };
 
   // The receiver is listening. The sender has not called.
@@ -32,6 +32,7 @@ class Pair {
   // From and into the arenas. A send that is declined is tried again after settling, and may still give null.
   transport::Request* send(std::size_t size, std::uint32_t tag = 0);
   transport::Request& receive(std::size_t room, std::uint32_t tag = 0, std::size_t offset = 0);
+  transport::Request* flush();
 
   // The packets that `action` posts, pings aside. They do not arrive unless they are injected.
   std::vector<Bytes> intercept(const std::function<void()>& action);

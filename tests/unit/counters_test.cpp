@@ -33,7 +33,7 @@ class Counters : public testing::Test, public Pair {
   explicit Counters(bool recovers = false)
       : Pair({.sender = {.rails = 4, .recovers = recovers},
               .receiver = {.rails = 4, .recovers = recovers},
-              .board = published_table()}) {
+              .table = published_table()}) {
     connect();
   }
 

@@ -46,6 +46,35 @@ TEST_F(Messages, ALargeOneIsSpreadEvenlyOverTheRails) {
   EXPECT_TRUE(std::equal(source.begin(), source.begin() + 40960, target.begin()));
 }
 
+class Flushes : public testing::Test, public Pair {
+ protected:
+  Flushes() : Pair({.sender = {.rails = 4}, .receiver = {.rails = 4, .reaches_gpu = true}}) {
+    connect();
+    for (const std::size_t offset : {0, 20480}) receive(20480, 0, offset);
+    for (int count = 0; count < 2; ++count) send(20480);
+    settle();
+  }
+};
+
+TEST_F(Flushes, ALaterOneSharesTheReadsOfAnEarlier) {
+  const transport::Request* const first = flush();
+  const std::size_t objects = receiver.engine.census().pooled_objects;
+  const transport::Request* const second = flush();
+  EXPECT_EQ(receiver.engine.census().pooled_objects, objects + 1) << "It is a request with no read";
+  EXPECT_NE(second->pending, 0);
+  settle();
+  EXPECT_EQ(first->pending + second->pending, 0);
+  EXPECT_TRUE(receiver.fabric.is_flushed(target));
+  EXPECT_EQ(flush(), nullptr);
+}
+
+TEST_F(Flushes, NoneSucceedsAfterOneHasFailed) {
+  receiver.fabric.nics[2] = Nic::dead;
+  const std::array flushes{flush(), flush()};
+  pass_time(100ms);
+  for (const transport::Request* one : {flushes[0], flushes[1], flush()}) EXPECT_TRUE(one->has_failed());
+}
+
 TEST_F(Messages, AnOversizedWriteFailsBothEnds) {
   const transport::Request& request = receive(1000, 7);
   EXPECT_EQ(send(1001, 7), nullptr);
