@@ -64,7 +64,19 @@ class alignas(256) Rail {
   Status remove_all();
   const std::map<wire::Address, Inserted>& inserted() const { return inserted_; }
 
-  // After a read of the queue returned `code`. An error here means that the queue itself is unusable.
+  // Reads the queue once into `entries`, and returns how many completions it had. An error means that the queue itself
+  // is unusable. A failure that has no context concerns nobody here.
+  template <class OnEntry, class OnFailure>
+  Result<std::size_t> read(std::span<fi_cq_data_entry> entries, OnEntry on_entry, OnFailure on_failure) const {
+    const ssize_t count = fi_cq_read(queue(), entries.data(), entries.size());
+    if (count >= 0) std::ranges::for_each(entries.first(count), on_entry);
+    if (count >= 0 || count == -FI_EAGAIN) return std::max<ssize_t>(count, 0);
+    const Result<Failure> failure = read_error(count);
+    if (!failure) return failure.error();
+    if (failure->context != nullptr) on_failure(*failure);
+    return 1;
+  }
+  // The rest of that, after a read of the queue returned `code`.
   Result<Failure> read_error(long code) const;
   // An error that belongs to no operation, and that no connection would learn of otherwise. Without a queue for
   // those, efa aborts the process.

@@ -132,18 +132,11 @@ void in_child() noexcept try {
 }
 
 // Returns 0 or an errno.
-int reopen(void* device, const DeviceFile& file) {
-  struct Context {  // ibv_context
-    void* device;
-    std::array<void*, 32> operations;
-    int commands;
-    int events;
-  };
-  const std::unique_ptr<Context, int (*)(Context*)> fresh(verbs_function<Context*(void*)>("ibv_open_device")(device),
-                                                          verbs_function<int(Context*)>("ibv_close_device"));
+int reopen(const std::string& nic, const DeviceFile& file) {
+  const auto fresh = ofi::efa::open_verbs_device(nic);
   // Before 2.2 libfabric keeps a protection domain for the NIC. As a context's first object it has the handle 0.
   const bool is_ready = fresh && (fi_version() >= FI_VERSION(2, 2) ||
-                                  verbs_function<void*(Context*)>("ibv_alloc_pd")(fresh.get()) != nullptr);
+                                  verbs_function<void*(void*)>("ibv_alloc_pd")(fresh.get()) != nullptr);
   return is_ready && dup3(fresh->commands, file.commands, O_CLOEXEC) >= 0 &&
                  dup3(fresh->events, file.events, O_CLOEXEC) >= 0
              ? 0
@@ -181,19 +174,12 @@ void hide_from_children(const ofi::Provider& provider, const OpenFiles& earlier)
 
 Status reopen_device_files() {
   const std::lock_guard lock(device_files().mutex);
-  auto& files = device_files().by_nic;
-  if (std::ranges::all_of(files, [](const auto& file) { return file.second.is_open; })) return {};
-  int count = 0;
-  const std::unique_ptr<void*, void (*)(void**)> devices(verbs_function<void**(int*)>("ibv_get_device_list")(&count),
-                                                         verbs_function<void(void**)>("ibv_free_device_list"));
-  for (void* device : std::span(devices.get(), count)) {
-    const auto file = files.find(verbs_function<const char*(void*)>("ibv_get_device_name")(device));
-    if (file == files.end() || file->second.is_open) continue;
-    if (const int error = reopen(device, file->second); error != 0) {
+  for (auto& [nic, file] : device_files().by_nic) {
+    if (const int error = file.is_open ? 0 : reopen(nic, file); error != 0) {
       return make_error(Fault::system, "this forked process cannot open {} for itself: {}. Start it anew instead",
-                        file->second.path, describe_errno(error));
+                        file.path, describe_errno(error));
     }
-    file->second.is_open = true;
+    file.is_open = true;
   }
   return {};
 }

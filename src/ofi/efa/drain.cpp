@@ -37,18 +37,15 @@ bool Drain::step() {
 void Drain::poll(const Rail& rail) {
   constexpr int kMostReads = 64;
   std::array<fi_cq_data_entry, 64> entries;
-  for (int reads = 0; reads < kMostReads; ++reads) {
-    const ssize_t count = fi_cq_read(rail.queue(), entries.data(), entries.size());
-    if (count == -FI_EAGAIN) return;
-    for (ssize_t number = 0; number < count; ++number) note_completion(entries[number].op_context);
-    if (count >= 0) continue;
-    const Result<Failure> failure = rail.read_error(count);
-    // Nothing more can be learnt from a broken queue.
-    for (Ping& ping : failure ? std::span<Ping>() : pings_) {
-      if (ping.rail == &rail) ping.state = Ping::State::complete;
-    }
-    if (!failure) return;
-    note_completion(failure->context);
+  Result<std::size_t> count = 1;
+  for (int reads = 0; reads < kMostReads && count && *count > 0; ++reads) {
+    count = rail.read(
+        entries, [&](const fi_cq_data_entry& entry) { note_completion(entry.op_context); },
+        [&](const Failure& failure) { note_completion(failure.context); });
+  }
+  // Nothing more can be learnt from a broken queue.
+  for (Ping& ping : pings_) {
+    if (!count && ping.rail == &rail) ping.state = Ping::State::complete;
   }
 }
 

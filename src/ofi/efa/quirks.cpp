@@ -3,7 +3,6 @@
 #include <array>
 #include <climits>
 #include <cstdlib>
-#include <memory>
 
 #include "base/environment.hpp"
 #include "ofi/domain.hpp"
@@ -54,16 +53,9 @@ bool lacks_rdma_read() {
     std::uint32_t max_rdma_size;
   };
   constexpr std::uint32_t kRdmaRead = 1;
-  auto* const list_devices = verbs_function<void**(int*)>("ibv_get_device_list");
   auto* const query = verbs_function<int(void*, Attributes*, std::uint32_t)>("efadv_query_device", "EFA_1.1");
-  if (list_devices == nullptr || query == nullptr) return false;
-  int count = 0;
-  const std::unique_ptr<void*, void (*)(void**)> devices(list_devices(&count),
-                                                         verbs_function<void(void**)>("ibv_free_device_list"));
-  for (int at = 0; devices && at < count; ++at) {
-    const std::unique_ptr<void, int (*)(void*)> context(
-        verbs_function<void*(void*)>("ibv_open_device")(devices.get()[at]),
-        verbs_function<int(void*)>("ibv_close_device"));
+  for (const platform::VerbsDevice& device : platform::verbs_devices()) {
+    const auto context = query != nullptr ? open_verbs_device(device.name) : nullptr;
     Attributes attributes{};
     if (context && query(context.get(), &attributes, sizeof attributes) == 0)
       return (attributes.capabilities & kRdmaRead) == 0;

@@ -52,6 +52,19 @@ void* find_verbs_function(const char* name, const char* version) {
   return library == nullptr ? nullptr : dlvsym(library, name, version);
 }
 
+std::shared_ptr<VerbsContext> open_verbs_device(std::string_view name) {
+  int count = 0;
+  const std::unique_ptr<void*, void (*)(void**)> list(verbs_function<void**(int*)>("ibv_get_device_list")(&count),
+                                                      verbs_function<void(void**)>("ibv_free_device_list"));
+  errno = ENODEV;
+  for (void* device : std::span(list.get(), count)) {
+    if (verbs_function<const char*(void*)>("ibv_get_device_name")(device) != name) continue;
+    if (VerbsContext* context = verbs_function<VerbsContext*(void*)>("ibv_open_device")(device))
+      return {context, verbs_function<int(VerbsContext*)>("ibv_close_device")};
+  }
+  return nullptr;
+}
+
 VerbsFilter::VerbsFilter() { is_filtering = true; }
 VerbsFilter::~VerbsFilter() { is_filtering = false; }
 

@@ -5,6 +5,8 @@
 // library's sake, and the program has not made libibverbs global.
 #pragma once
 
+#include <array>
+#include <memory>
 #include <optional>
 #include <string>
 
@@ -16,6 +18,17 @@ template <class Function>
 Function* verbs_function(const char* name, const char* version = "IBVERBS_1.1") {
   return reinterpret_cast<Function*>(find_verbs_function(name, version));
 }
+
+// The start of an ibv_context.
+struct VerbsContext {
+  void* device;
+  std::array<void*, 32> operations;
+  int commands;
+  int events;
+};
+
+// Null, with errno set, if it cannot be opened.
+std::shared_ptr<VerbsContext> open_verbs_device(std::string_view name);
 
 // While it lives, libfabric is shown on this thread only the EFA devices that can be opened, if there are any.
 class VerbsFilter {

@@ -106,23 +106,21 @@ void CopyThreads::post_next() {
   jobs_.pop();
   refused_since_.reset();
   if (code != 0)
-    outcomes_.push(
-        {write, transport::CompletionError{code == -FI_EAGAIN ? transport::kSeemsGone : describe_code(code)}});
+    outcomes_.push({static_cast<transport::Operation*>(write),
+                    transport::CompletionError{code == -FI_EAGAIN ? transport::kSeemsGone : describe_code(code)}});
 }
 
 void CopyThreads::collect(const Rail& rail) {
   std::array<fi_cq_data_entry, kMostTaken> entries;
-  const ssize_t count = fi_cq_read(rail.queue(), entries.data(), entries.size());
-  if (count == -FI_EAGAIN) return;
-  if (count < 0) [[unlikely]] {
-    const Result<Failure> failure = rail.read_error(count);
-    if (!failure) return sender_.breakdown.set(failure.error().text);
-    if (failure->context != nullptr)
-      outcomes_.push({static_cast<transport::Operation*>(failure->context), failure->error});
-    return;
-  }
-  for (const fi_cq_data_entry& entry : std::span(entries).first(count))
-    outcomes_.push({static_cast<transport::Operation*>(entry.op_context), std::nullopt});
+  const Result<std::size_t> count = rail.read(
+      entries,
+      [&](const fi_cq_data_entry& entry) {
+        outcomes_.push({entry.op_context, std::nullopt});
+      },
+      [&](const Failure& failure) {
+        outcomes_.push({failure.context, failure.error});
+      });
+  if (!count) sender_.breakdown.set(count.error().text);
 }
 
 void CopyThreads::receive() {
@@ -138,22 +136,14 @@ void CopyThreads::receive(unsigned rail) {
   }
   std::array<fi_cq_data_entry, 16> entries;
   if (arrivals_.room() < entries.size()) return;
-  const ssize_t count = fi_cq_read(sink.queue(), entries.data(), entries.size());
-  if (count == -FI_EAGAIN) return;
+  const auto on_entry = [&](const fi_cq_data_entry& entry) {
+    if ((entry.flags & FI_REMOTE_WRITE) != 0)
+      return arrivals_.push({rail, static_cast<std::uint32_t>(entry.data), written_length(entry)});
+    ping.posted = false;
+  };
   // The writer of a write that failed here learns of it too, and tells the connection.
-  if (count < 0) [[unlikely]] {
-    const Result<Failure> failure = sink.read_error(count);
-    if (!failure) return receiver_.breakdown.set(failure.error().text);
-    if (failure->context != nullptr) ping.posted = false;
-    return;
-  }
-  for (const fi_cq_data_entry& entry : std::span(entries).first(count)) {
-    if ((entry.flags & FI_REMOTE_WRITE) != 0) {
-      arrivals_.push({rail, static_cast<std::uint32_t>(entry.data), written_length(entry)});
-    } else {
-      ping.posted = false;
-    }
-  }
+  const Result<std::size_t> count = sink.read(entries, on_entry, [&](const Failure&) { ping.posted = false; });
+  if (!count) receiver_.breakdown.set(count.error().text);
 }
 
 }  // namespace railyard::ofi::tcp

@@ -43,8 +43,8 @@ class CopyThreads {
       const Outcome outcome = std::move(*next);
       outcomes_.pop();
       --taken_;
-      outcome.error ? handler.on_error(*outcome.write, *outcome.error)
-                    : handler.on_completion(*outcome.write, 0, false);
+      auto& write = *static_cast<transport::Operation*>(outcome.context);
+      outcome.error ? handler.on_error(write, *outcome.error) : handler.on_completion(write, 0, false);
     }
     if (taken_ > 0) sender_.thread.rouse();
     // While the receive thread copies, the caller is free to send.
@@ -85,7 +85,7 @@ class CopyThreads {
     transport::Destination to;
   };
   struct Outcome {
-    transport::Operation* write;
+    void* context;  // The write's Operation.
     std::optional<transport::CompletionError> error;
   };
   struct Arrival {
