@@ -22,6 +22,7 @@ SMALL_SIZES = (8, 4 * KIB, 64 * KIB)
 LARGE_SIZES = (64 * KIB, 256 * KIB, MIB, 4 * MIB)
 
 Measure = Callable[[Contender], Sequence[float]]
+Part = Callable[[argparse.Namespace, Sequence[Contender]], Iterator[Table]]
 
 
 @dataclass
@@ -137,13 +138,13 @@ def nccl_on_tcp(options: argparse.Namespace, plugins: Sequence[Contender]) -> It
     return collectives(Site(options, plugins, "tcp"), table, Target(over_peer=1))
 
 
-def nccl_on_softefa(options: argparse.Namespace, plugins: Sequence[Contender]) -> Iterator[Table]:
+def nccl_on_softefa(name: str, options: argparse.Namespace, plugins: Sequence[Contender]) -> Iterator[Table]:
     # The real GPU is nowhere in the simulated machine, so all get the same topology and channels.
     variables = {"NCCL_NET_GDR_LEVEL": "SYS", "NCCL_MAX_NCHANNELS": "2"}
-    table = Table("NCCL on one GPU, GPU memory, softefa as p5en", mean=Target(1))
+    table = Table(f"NCCL on one GPU, GPU memory, softefa as {name}", mean=Target(1))
     with tempfile.NamedTemporaryFile("w") as topology:
         print('<system version="1"></system>', file=topology, flush=True)
-        site = Site(options, plugins, "p5en", {**variables, "NCCL_TOPO_FILE": topology.name})
+        site = Site(options, plugins, name, {**variables, "NCCL_TOPO_FILE": topology.name})
         yield from collectives(site, table, Target(1 / 1.05))
 
 
@@ -305,7 +306,7 @@ def large_job(options: argparse.Namespace, plugins: Sequence[Contender]) -> Iter
 
     def beside_stopped(site: Site, size: int, one: Contender) -> list[float]:
         times = site.bench(one, "stopped", "--size", size, "--count", 5000)
-        return [2 * during / (before + after) for before, during, after in (times[0::2], times[1::2])]
+        return [during / before for before, during in (times[0::2], times[1::2])]
 
     def aborts(one: Contender) -> list[float]:
         site = Site(options, plugins, "p5en", {"OFI_NCCL_ENGINES_PER_DEVICE": "1"})
@@ -343,9 +344,10 @@ def threads(options: argparse.Namespace, plugins: Sequence[Contender]) -> Iterat
 
 
 # Each with the program and the number of processors that it needs.
-PARTS = {
+PARTS: dict[str, tuple[Part, str | None, int]] = {
     "nccl-tcp": (nccl_on_tcp, "nvidia-smi", 1),
-    "nccl-softefa": (nccl_on_softefa, "nvidia-smi", 1),
+    "nccl-softefa": (partial(nccl_on_softefa, "p5en"), "nvidia-smi", 1),
+    "nccl-p4d": (partial(nccl_on_softefa, "p4d"), "nvidia-smi", 1),
     "rings": (rings, None, 1),
     "tcp": (pairs_on_tcp, None, 1),
     "softefa": (pairs_on_softefa, None, 1),

@@ -62,7 +62,7 @@ void measure_beside_stopped(Load load, std::size_t peers) {
   test::Child healthy([&](const test::Channel& channel) {
     test::Scope::run([&](test::Scope& scope) {
       test::TimedLink link(scope, test::link_over(scope, start_net(scope), channel), false, load.size);
-      for (int run = 0; run < 3; ++run) {
+      for (int run = 0; run < 2; ++run) {
         channel.meet();
         time_link(link, load.count, false);
       }
@@ -73,13 +73,14 @@ void measure_beside_stopped(Load load, std::size_t peers) {
     test::Net& net = start_net(scope);
     stopped.connect(scope, net);
     test::TimedLink link(scope, test::link_over(scope, net, healthy.channel), true, load.size);
-    for (int run = 0; run < 3; ++run) {
-      if (run == 1) stopped.stop_and_send();
-      if (run == 2) stopped.finish();
+    // The baseline is with the same peers running. Once they have ended, the device has fewer queues to poll.
+    for (const bool stops : {false, true}) {
+      if (stops) stopped.stop_and_send();
       std::this_thread::sleep_for(1s);  // For the NIC to finish what it can.
       healthy.channel.meet();
       time_link(link, load.count, true);
     }
+    stopped.finish();
     healthy.channel.meet();
   });
   std::puts("");
