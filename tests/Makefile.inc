@@ -63,7 +63,7 @@ tests_unit_unit_tests_LDADD = tests/libcheck.a tests/libsim.a tools/railyard/lib
 check_PROGRAMS += tests/functional/plugin_tests
 PLUGIN_TEST_FILES = \
   tests/functional/plugin/abort_test.cpp \
-  tests/functional/plugin/courier_test.cpp \
+  tests/functional/plugin/copy_threads_test.cpp \
   tests/functional/plugin/efa_test.cpp \
   tests/functional/plugin/failover_test.cpp \
   tests/functional/plugin/fixture.hpp \

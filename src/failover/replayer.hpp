@@ -130,7 +130,7 @@ class Replayer {
 
   void move_and_submit(Transfer& transfer) {
     Peer& peer = *transfer.path->peer;
-    if (std::exchange(transfer.is_timed, false)) transfer.path->meter.cancel();
+    transport::stop_timing(transfer);
     transfer.path->queued_bytes -= transfer.length;
     transfer.path = &peer.sink(writer_.best_rail(peer, transfer.length));
     transfer.path->queued_bytes += transfer.length;

@@ -22,7 +22,7 @@ class Receiver final : public transport::Owner {
 
   // Null if too much is open. What has arrived is delivered even if the connection has since ended.
   Request* receive(ReceiveConnection& connection, std::span<const Buffer> buffers) {
-    if (connection.open_requests >= transport::kMaxRequests) [[unlikely]] {
+    if (!transport_.may_open_request(connection)) [[unlikely]] {
       return nullptr;
     }
     Request& request = transport_.open_request(connection, buffers.size(), buffers.size());

@@ -30,7 +30,7 @@ class Sender final : public transport::Owner {
       poll();
       held = find_advert(connection, message.tag);
     }
-    if (connection.error || connection.open_requests >= transport::kMaxRequests) [[unlikely]] {
+    if (connection.error || !transport_.may_open_request(connection)) [[unlikely]] {
       return nullptr;
     }
     Request* request = nullptr;

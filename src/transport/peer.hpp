@@ -100,7 +100,8 @@ struct Peer {
   unsigned rails = 0;   // Those that both ends have.
   unsigned usable = 0;  // A bit for each that failover has not taken out of use.
   CreditAccount credits;
-  // How long each rail has failed what does not depend on the peer's process. Any completion ends that.
+  // How long each rail has failed what does not depend on the peer's process. Any completion ends that. Once the peer
+  // is lost, 0 means that the rail has worked since.
   std::array<Time, wire::kMaxRails> unanswered_for{};
   std::uint64_t probe_address = 0;
   wire::Keys probe_keys{};
@@ -134,5 +135,10 @@ struct Peer {
 };
 
 inline bool is_control(const Path& path) { return &path == &path.peer->control(path.rail); }
+
+// For a write that will not complete on its path.
+inline void stop_timing(Transfer& write) {
+  if (std::exchange(write.is_timed, false)) write.path->meter.cancel();
+}
 
 }  // namespace railyard::transport

@@ -157,7 +157,7 @@ class Rails {
     for (List<Path>* paths : {&refused_, &backed_off_}) {
       for (Path& path : *paths) {
         // The fabric may limit what one peer has in flight, which says nothing about that peer.
-        if (path.peer->in_flight_on(path.rail) == 0) path.refused_for += elapsed;
+        if (path.peer->lost || path.peer->in_flight_on(path.rail) == 0) path.refused_for += elapsed;
         judge(path);
       }
     }

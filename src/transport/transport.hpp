@@ -21,6 +21,14 @@ class Transport {
   Pool<Request> requests;
   std::uint64_t dropped_packets = 0;
 
+  // If not, the call is declined, and may be made again once a request is done.
+  bool may_open_request(Connection& connection) {
+    if (connection.open_requests < kMaxRequests) [[likely]] {
+      return true;
+    }
+    if (!std::exchange(has_met_limit_, true)) warn_of_limit(connection);
+    return false;
+  }
   Request& open_request(Connection& connection, unsigned pending, unsigned count) {
     Request& request = requests.acquire();
     request.connection = &connection;
@@ -117,7 +125,7 @@ class Transport {
     Connection& connection = *transfer.connection;
     const bool is_counted = transfer.kind == Operation::Kind::write && !connection.is_local(transfer);
     if (is_counted && !transfer.may_land && !transfer.has_landed) --connection.writes_started;
-    if (std::exchange(transfer.is_timed, false)) transfer.path->meter.cancel();
+    stop_timing(transfer);
     rails.unqueue(transfer);
     transfer.request->fail();
     transfer.owner->on_completion(transfer, false);
@@ -223,6 +231,12 @@ class Transport {
     return wire::put_header(at, {type, connection.remote_id, connection.next_sequence, value});
   }
 
+  [[gnu::cold, gnu::noinline]] static void warn_of_limit(const Connection& connection) {
+    log::warn(
+        fmt::format("a connection with {} has the {} open requests that it can have. Test one before posting more",
+                    connection.peer->name, kMaxRequests));
+  }
+
   static void count_packet(Connection& connection, wire::Type type) {
     ++connection.next_sequence;
     if (wire::must_arrive(type)) connection.must_arrive = connection.next_sequence;
@@ -261,6 +275,7 @@ class Transport {
   }
 
   List<Connection, Unacknowledged> unacknowledged_;
+  bool has_met_limit_ = false;
 };
 
 }  // namespace railyard::transport

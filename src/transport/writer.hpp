@@ -61,7 +61,7 @@ class Writer {
 
   [[gnu::cold]] void on_error(Transfer& transfer, const CompletionError& error) {
     Path& path = *transfer.path;
-    if (std::exchange(transfer.is_timed, false)) path.meter.cancel();
+    stop_timing(transfer);
     rails_.retire(transfer);
     if (transfer.connection == nullptr) {
       // With failover a sink comes and goes, and only writes say anything of it.
@@ -112,7 +112,7 @@ class Writer {
     rails_.recovery != nullptr ? rails_.recovery->start(transfer, keys) : rails_.submit(transfer);
   }
 
-  [[gnu::noinline]] void stripe(Request& request, const Buffer& source, const Target& target) {
+  [[gnu::noinline, gnu::flatten]] void stripe(Request& request, const Buffer& source, const Target& target) {
     Peer& peer = *request.connection->peer;
     const Stripes stripes = cut_for(peer, source.size, wire::kMaxRails);
     const bool is_timed = source.size >= kLeastTimedMessage;

@@ -77,7 +77,6 @@ enum class Type : std::uint8_t {
 };
 
 constexpr bool is_sequenced(Type type) { return type >= Type::welcome; }
-constexpr bool is_failovers(Type type) { return type >= Type::landed && type <= Type::fenced; }
 constexpr bool is_clients(Type type) { return type >= Type::adverts; }
 constexpr bool carries_message(Type type) { return type == Type::eager || type == Type::empty; }
 // A request may complete at one end while such a packet, which the other end needs, is still on its way.

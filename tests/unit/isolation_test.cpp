@@ -50,6 +50,20 @@ TEST(StoppedPeers, LeaveAHealthyOneItsWholeShare) {
   }
 }
 
+TEST(LostPeers, KeepNoPacketsThoughTheirPostsAreStuck) {
+  Pair pair({});
+  pair.connect();
+  pair.receiver.fabric.nics[0] = Nic::silent;
+  ASSERT_NE(pair.send(8), nullptr);
+  pair.pass_time(3s);
+  pair.receiver.fabric.cut_off[0] = true;
+  for (int count = 0; count < 8; ++count) ASSERT_NE(pair.send(8), nullptr);
+  ASSERT_GE(pair.sender.engine.census().stored_packets, 8);
+  pair.pass_time(35s);
+  ASSERT_TRUE(pair.sending->peer->lost);
+  EXPECT_LE(pair.sender.engine.census().stored_packets, 1) << "Only a reset is tried again";
+}
+
 TEST(Aborts, GiveEverythingBackWhateverThePeerDoes) {
   enum class Peer : std::uint8_t { answers, is_stopped, is_killed };
   for (const Peer peer : {Peer::answers, Peer::is_stopped, Peer::is_killed}) {

@@ -261,6 +261,7 @@ TEST_F(EfaLimits, OfOpenRequestsDeclinesAReceiveUntilOneIsDone) {
     void* const oldest = post_receive(link.receive, slot);
     for (std::size_t open = 1; open < kMost; ++open) ASSERT_NE(post_receive(link.receive, slot), nullptr);
     EXPECT_EQ(post_receive(link.receive, slot), nullptr);
+    EXPECT_THAT(take_log(), HasSubstr("the 256 open requests"));
     await_request(from, post_send(link.send, Region(scope, link.send, 8).slot(0, 8)));
     await_request(*link.receive.net, oldest);
     EXPECT_NE(post_receive(link.receive, slot), nullptr);
