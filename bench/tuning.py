@@ -1,14 +1,19 @@
 """The tuner's comparisons: what a query costs, and what a learnt profile gains under real NCCL."""
 
 import argparse
+import json
 import re
 import statistics
-import subprocess
-import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from harness import Contender, local_network, output_of, print_heading, print_rows, size_name, take_turns
+from harness import Contender, output_of, print_heading, print_rows, size_name, take_turns
+from matrix import Site
+
+SWEPT_SIZES = ("-b", "16", "-e", "32m", "-f", "2")
+LEFT_OUT_SIZES = ("-b", "24", "-e", "24m", "-f", "4")
+# The real GPU is nowhere near the simulated machine's NICs.
+NETWORKS: Mapping[str, Mapping[str, str]] = {"tcp": {}, "p5en": {"NCCL_NET_GDR_LEVEL": "SYS", "NCCL_MAX_NCHANNELS": "2"}}
 
 
 def compare_queries(options: argparse.Namespace, plugins: Sequence[Contender]) -> None:
@@ -24,33 +29,48 @@ def compare_queries(options: argparse.Namespace, plugins: Sequence[Contender]) -
     print_rows(take_turns(plugins, options.rounds, measure))
 
 
+def learn(site: Site, perf: Sequence[object], folder: Path) -> dict[str, str]:
+    """Sweeps and fits. Gives the variables of each contender: no tuner, that again, tuned, and each forced choice."""
+    plugin, tune, profile = site.plugins[0], [site.options.build / "railyard", "tune"], folder / "profile.toml"
+    sweep = json.loads(site.run(plugin, *tune, "sweep", "--json", "--dir", folder, "--", *perf, *SWEPT_SIZES))
+    site.run(plugin, *tune, "fit", folder, "-o", profile)
+    untuned = "OFI_NCCL_TUNER_TYPE=INTERNAL"
+    settings = {"no tuner": untuned, "no tuner again": untuned, "tuned": f"OFI_NCCL_TUNER_PROFILE={profile}"}
+    for algorithm, protocol in (run["name"].split("-") for run in sweep["runs"] if not run["error"]):
+        settings[f"{algorithm} {protocol}"] = f"{untuned} NCCL_ALGO={algorithm} NCCL_PROTO={protocol}"
+    return settings
+
+
+def time_in_turns(site: Site, perf: Sequence[object], settings: Mapping[str, str]) -> dict[str, list[list[float]]]:
+    """Each turn is a new communicator of one process, as loading NCCL for every rank takes longer than the turn."""
+    labels = list(settings)
+    turns = [(first + step) % len(labels) for first in range(site.options.rounds) for step in range(len(labels))]
+    output = site.run(site.plugins[0], *perf, *LEFT_OUT_SIZES, "--under", *(settings[labels[turn]] for turn in turns))
+    samples: dict[str, list[list[float]]] = {}
+    for turn, table in zip(turns, output.split("# Collective test starting")[1:], strict=True):
+        for size, *times in re.findall(r"^ *(\d+) +\d+ +uint32 +sum +-1 +(\S+)(?: +\S+){3} +(\S+)", table, re.M):
+            row = samples.setdefault(f"{size_name(int(size))} (us)", [[] for _ in labels])
+            row[turn].append(min(map(float, times)))
+    return samples
+
+
+def print_ratios(what: str, ratios: Sequence[float]) -> None:
+    print(f"- {what}: {statistics.geometric_mean(ratios):.3f}x in the geometric mean, {max(ratios):.3f}x at worst")
+
+
 def compare_tuning(options: argparse.Namespace, plugins: Sequence[Contender]) -> None:
-    """Sweeps and fits on one GPU, then times all-reduce at the sizes in between: by default, tuned and forced."""
-    plugin = plugins[0]
-    network = {**local_network(options), "NCCL_NET": "Libfabric"}
-    perf = [str(options.build / "tests/gpu/collectives"), "--perf", "--ranks", str(options.ranks), "-f", "2"]
-    tune = [str(options.build / "railyard"), "tune"]
-
-    def measure(contender: Contender) -> dict[str, float]:
-        output = output_of([*perf, "-b", "24", "-e", "12m"], contender.environment(network))
-        rows = re.findall(r"^ *(\d+) +\d+ +uint32 +sum +-1 +(\S+)(?: +\S+){3} +(\S+)", output, re.MULTILINE)
-        return {f"{size_name(int(size))} (us)": min(map(float, times)) for size, *times in rows}
-
-    with tempfile.TemporaryDirectory() as folder:
-        profile = f"{folder}/profile.toml"
-        sweep = [*tune, "sweep", "--dir", folder, "--", *perf, "-b", "16", "-e", "16m"]
-        subprocess.run(sweep, env=plugin.environment(network), check=True)
-        subprocess.run([*tune, "fit", folder, "-o", profile], check=True)
-        settings: dict[str, dict[str, str]] = {"NCCL's default": {}, "tuned": {"OFI_NCCL_TUNER_PROFILE": profile}}
-        for log in sorted(Path(folder).glob("*-*.log")):
-            algorithm, protocol = log.stem.split("-")
-            settings[f"{algorithm} {protocol}"] = {"NCCL_ALGO": algorithm, "NCCL_PROTO": protocol}
-        contenders = [Contender(label, plugin.path, {**plugin.variables, **own}) for label, own in settings.items()]
-        samples = take_turns(contenders, options.rounds, measure)
-
-    print_heading(contenders)
-    print_rows(samples)
-    medians = [[statistics.median(values) for values in row] for row in samples.values()]
-    over_best = statistics.geometric_mean(row[1] / min(row[2:]) for row in medians)
-    over_default = statistics.geometric_mean(row[1] / row[0] for row in medians)
-    print(f"\nGeometric means of the tuned time: {over_best:.3f}x the best forced, {over_default:.3f}x NCCL's default.")
+    """Sweeps and fits on one GPU into --out, then times all-reduce at sizes in between: untuned, tuned and forced."""
+    perf = [options.build / "tests/gpu/collectives", "--perf", "--ranks", options.ranks]
+    for name in (name for name in NETWORKS if name in plugins[0].sites):
+        site = Site(options, plugins, name, {"NCCL_NET": "Libfabric", **NETWORKS[name]})
+        settings = learn(site, perf, options.out.absolute() / f"{name}-{options.ranks}")
+        samples = time_in_turns(site, perf, settings)
+        print(f"\n{options.ranks} ranks on {name}\n")
+        print_heading([Contender(label) for label in settings])
+        print_rows(samples)
+        medians = [[statistics.median(values) for values in row] for row in samples.values()]
+        print()
+        print_ratios("Tuned over the best forced (target: a mean of 1.03)", [row[2] / min(row[3:]) for row in medians])
+        print_ratios("Tuned over no tuner (target: 1.05 at worst)", [row[2] / row[0] for row in medians])
+        print_ratios("No tuner over the best forced", [row[0] / min(row[3:]) for row in medians])
+        print_ratios("Noise, as no tuner over itself", [row[1] / row[0] for row in medians])

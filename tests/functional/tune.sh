@@ -24,7 +24,7 @@ with_fault() {
   return "$1"
 }
 
-check "a sweep goes on past runs that fail, hang or fall back" with_fault hang passes_with \
+check "a sweep goes on past runs that fail, hang or are refused" with_fault hang passes_with \
   "NVLSTree Simple: failed.*Tree Simple: failed: it was stopped.*LL128: failed: the plugin refused.*Tree LL: 1[13] sizes" sweep
 check "a sweep resumes" passes_with "Ring Simple: done before.*Tree Simple: 13 sizes" sweep --all-sizes
 check "a folder is not shared between commands" fails_with "logs of another command" tune sweep -- true

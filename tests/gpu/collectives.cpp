@@ -13,8 +13,11 @@
 #include <cstdlib>
 #include <cstring>
 #include <deque>
+#include <map>
+#include <optional>
 #include <thread>
 
+#include "base/environment.hpp"
 #include "base/text.hpp"
 #include "restarts.hpp"
 
@@ -37,6 +40,7 @@ struct Options {
   std::size_t largest = kLargest;
   int restarts = 0;
   double busy_seconds = 0;
+  std::vector<std::string> settings{""};
 };
 
 void check_all(GpuRank& rank, std::size_t largest) {
@@ -91,8 +95,8 @@ void time_collectives(GpuRank& rank, const Options& options) {
   }
 }
 
-// Both halves of a row are out of place. A wrong element ends the run, so the count of them is always 0.
-void print_as_nccl_tests(GpuRank& rank, const Options& options) {
+// Both halves of a row are out of place. A wrong element ends the run, so only the summary shows it.
+void print_as_nccl_tests(GpuRank& rank, const Options& options) try {
   const auto print = [&](const std::string& text) { std::fputs(rank.number == 0 ? text.c_str() : "", stdout); };
   print("# Collective test starting: all_reduce_perf\n");
   for (int number = 0; number < rank.ranks; ++number) {
@@ -110,6 +114,9 @@ void print_as_nccl_tests(GpuRank& rank, const Options& options) {
     }
     print("\n");
   }
+} catch (const WrongResult&) {
+  std::printf("\n# Out of bounds values : 1 FAILED\n");
+  throw;
 }
 
 void run_rank(GpuRank& rank, const Options& options) {
@@ -167,19 +174,46 @@ void join_and_run(const NcclCopy& nccl, int number, Meeting& meeting, const Opti
   fail(" on rank " + std::to_string(number), error);
 }
 
+// Sets those of "NAME=VALUE NAME=VALUE" for as long as it lives.
+class Variables {
+ public:
+  explicit Variables(const std::string& setting) {
+    for (const std::string& word : split(setting, ' ')) {
+      const std::size_t equals = word.find('=');
+      if (equals == std::string::npos) continue;
+      const std::string name = word.substr(0, equals);
+      earlier_.emplace(name, environment::get(name.c_str()));
+      setenv(name.c_str(), word.substr(equals + 1).c_str(), 1);
+    }
+  }
+  ~Variables() {
+    for (const auto& [name, value] : earlier_) value ? setenv(name.c_str(), value->c_str(), 1) : unsetenv(name.c_str());
+  }
+  Variables(const Variables&) = delete;
+  Variables& operator=(const Variables&) = delete;
+
+ private:
+  std::map<std::string, std::optional<std::string>> earlier_;
+};
+
 void run_in_threads(Meeting& meeting, const Options& options) {
   // Loading a kernel or making a connection waits for the device, which must not happen while another rank's kernel
   // runs. And each rank's stream needs a hardware queue of its own.
   setenv("CUDA_MODULE_LOADING", "EAGER", 0);
   setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
   setenv("NCCL_RUNTIME_CONNECT", "0", 0);
+  // NCCL 2.28 cannot find a copy of the plugin again once it has unloaded it.
+  if (options.is_timed()) setenv("NCCL_NET_PLUGIN_REF_COUNT", "1", 0);
   std::deque<NcclCopy> copies;
   for (int number = 0; number < options.ranks; ++number)
     copies.emplace_back(options.library, number, options.is_timed());
-  std::vector<std::jthread> threads;
-  threads.reserve(options.ranks);
-  for (int number = 0; number < options.ranks; ++number)
-    threads.emplace_back([&, number] { join_and_run(copies[number], number, meeting, options); });
+  for (const std::string& setting : options.settings) {
+    const Variables variables(setting);
+    std::vector<std::jthread> threads;
+    threads.reserve(options.ranks);
+    for (int number = 0; number < options.ranks; ++number)
+      threads.emplace_back([&, number] { join_and_run(copies[number], number, meeting, options); });
+  }
 }
 
 // The plugin then sees each rank's own NCCL_HOSTID, as it must for the topology that it gives NCCL before 2.27.
@@ -224,8 +258,9 @@ int main(int argc, char** argv) try {
       ->check(CLI::PositiveNumber);
   CLI::Option* timed = app.add_flag("--time", options.timed, "Time all-reduce, all-gather and all-to-all");
   app.add_flag("--perf", options.perf, "Time all-reduce, and print as nccl-tests does")->excludes(timed);
+  app.add_option("--under", options.settings, "Run once for each \"NAME=VALUE ...\", with a new communicator");
   app.add_flag("--processes", options.in_processes, "Make each rank a process. They then take turns on the GPU")
-      ->excludes("--restarts", "--busy-for", "--time", "--perf");
+      ->excludes("--restarts", "--busy-for", "--time", "--perf", "--under");
   for (const auto& [name, size, help] : {std::tuple{"-b", &options.least, "The first size to time (default: 8)"},
                                          {"-e", &options.most, "The last size (default: 64m)"}}) {
     app.add_option(name, *size, help)->transform(CLI::AsSizeValue(false))->check(CLI::Range(4, 1 << 30));

@@ -178,7 +178,7 @@ double GpuRank::run(const Collective& collective, std::size_t bytes, int repeats
   await_stream();
   for_each_index(outputs, [&](std::size_t index) {
     if (host_[index] == collective.expected(*this, count, index)) return;
-    throw std::runtime_error(fmt::format("{} of {} bytes is wrong at element {}", collective.name, bytes, index));
+    throw WrongResult(fmt::format("{} of {} bytes is wrong at element {}", collective.name, bytes, index));
   });
   return elapsed.count() / repeats;
 }

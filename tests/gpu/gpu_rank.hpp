@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <functional>
 #include <span>
+#include <stdexcept>
 
 #include "nccl_copy.hpp"
 
@@ -15,6 +16,10 @@ namespace railyard::gpu_test {
 using Element = std::uint32_t;
 
 class GpuRank;
+
+struct WrongResult : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
 
 struct Collective {
   const char* name;

@@ -11,8 +11,12 @@ namespace {
 
 using Words = std::vector<std::string>;
 
-// The plugin says this when its init fails, after which NCCL may carry on over sockets.
-constexpr std::string_view kRefusalMark = "ailyard: cannot start";
+// The plugin says the first when its init fails, after which NCCL may carry on over sockets, and the second when
+// NCCL_PROTO asks for what is unsafe on the network.
+bool is_refusal(const std::string& line) {
+  return line.find("ailyard: cannot start") != std::string::npos ||
+         line.find("ailyard: only a job on one node can run") != std::string::npos;
+}
 
 Words words_of(const std::string& line) {
   std::istringstream in(line);
@@ -96,7 +100,7 @@ void LogReader::read_line(const std::string& line) {
     end_row();
     return log_.notes.resize(notes);
   }
-  if (line.find(kRefusalMark) != std::string::npos && log_.refusal.empty()) log_.refusal = place();
+  if (is_refusal(line) && log_.refusal.empty()) log_.refusal = place();
 
   std::optional<BeforeMessage> before;
   if (line.find("NCCL ") != std::string::npos || line.find("Using network ") != std::string::npos) {
