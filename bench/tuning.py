@@ -7,11 +7,11 @@ import statistics
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from harness import Contender, output_of, print_heading, print_rows, size_name, take_turns
+from harness import MIB, Contender, output_of, print_heading, print_rows, size_name, take_turns
 from matrix import Site
 
-SWEPT_SIZES = ("-b", "16", "-e", "32m", "-f", "2")
-LEFT_OUT_SIZES = ("-b", "24", "-e", "24m", "-f", "4")
+SWEPT_SIZES = ("-b", "16", "-f", "2")
+LEFT_OUT_SIZES = ("-b", "24", "-f", "4")
 # The real GPU is nowhere near the simulated machine's NICs.
 NETWORKS: Mapping[str, Mapping[str, str]] = {"tcp": {}, "p5en": {"NCCL_NET_GDR_LEVEL": "SYS", "NCCL_MAX_NCHANNELS": "2"}}
 
@@ -60,7 +60,7 @@ def print_ratios(what: str, ratios: Sequence[float]) -> None:
 
 def compare_tuning(options: argparse.Namespace, plugins: Sequence[Contender]) -> None:
     """Sweeps and fits on one GPU into --out, then times all-reduce at sizes in between: untuned, tuned and forced."""
-    perf = [options.build / "tests/gpu/collectives", "--perf", "--ranks", options.ranks]
+    perf = [options.build / "tests/gpu/collectives", "--perf", "--ranks", options.ranks, "-e", 64 * MIB // options.ranks]
     for name in (name for name in NETWORKS if name in plugins[0].sites):
         site = Site(options, plugins, name, {"NCCL_NET": "Libfabric", **NETWORKS[name]})
         settings = learn(site, perf, options.out.absolute() / f"{name}-{options.ranks}")

@@ -95,6 +95,15 @@ void time_collectives(GpuRank& rank, const Options& options) {
   }
 }
 
+// Gives the number of all-reduces that take about 4 ms, as rank 0 finds it.
+int warm_up(GpuRank& rank, std::size_t bytes) {
+  static std::atomic<int> repeats;
+  const double seconds = median_seconds(rank, bytes, bytes <= 1 << 20 ? 8 : 1, 1);
+  if (rank.number == 0) repeats = static_cast<int>(std::clamp(4e-3 / seconds, 1.0, 100.0));
+  rank.meet();
+  return repeats;
+}
+
 // Both halves of a row are out of place. A wrong element ends the run, so only the summary shows it.
 void print_as_nccl_tests(GpuRank& rank, const Options& options) try {
   const auto print = [&](const std::string& text) { std::fputs(rank.number == 0 ? text.c_str() : "", stdout); };
@@ -104,8 +113,7 @@ void print_as_nccl_tests(GpuRank& rank, const Options& options) try {
   }
   print("#       size      count    type  redop  root      time  algbw  busbw #wrong      time  algbw  busbw #wrong\n");
   for (std::size_t bytes = options.least; bytes <= options.most; bytes *= options.factor) {
-    const int repeats = static_cast<int>(std::clamp<std::size_t>((4 << 20) / bytes, 1, 30));
-    median_seconds(rank, bytes, repeats, 1);
+    const int repeats = warm_up(rank, bytes);
     print(fmt::format("{:12}{:11}  uint32    sum    -1", bytes, bytes / sizeof(Element)));
     for (int half = 0; half < 2; ++half) {
       const double us = median_seconds(rank, bytes, repeats, 3) * 1e6;

@@ -9,6 +9,7 @@
 #include <cstdlib>
 #include <future>
 #include <stdexcept>
+#include <thread>
 #include <vector>
 
 #include "base/text.hpp"
@@ -197,6 +198,7 @@ void GpuRank::await_stream() const {
     if (comm != nullptr) check(nccl.comm_get_async_error(comm, &error));
     check(error);
     if (Clock::now() > deadline) throw std::runtime_error("hang: a collective did not end in 60 s");
+    std::this_thread::yield();  // Eight ranks, their proxies and softefa are more threads than 16 processors.
   }
 }
 
