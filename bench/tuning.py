@@ -13,7 +13,10 @@ from matrix import Site
 SWEPT_SIZES = ("-b", "16", "-f", "2")
 LEFT_OUT_SIZES = ("-b", "24", "-f", "4")
 # The real GPU is nowhere near the simulated machine's NICs.
-NETWORKS: Mapping[str, Mapping[str, str]] = {"tcp": {}, "p5en": {"NCCL_NET_GDR_LEVEL": "SYS", "NCCL_MAX_NCHANNELS": "2"}}
+NETWORKS: Mapping[str, Mapping[str, str]] = {
+    "tcp": {},
+    "p5en": {"NCCL_NET_GDR_LEVEL": "SYS", "NCCL_MAX_NCHANNELS": "2"},
+}
 
 
 def compare_queries(options: argparse.Namespace, plugins: Sequence[Contender]) -> None:
@@ -60,7 +63,8 @@ def print_ratios(what: str, ratios: Sequence[float]) -> None:
 
 def compare_tuning(options: argparse.Namespace, plugins: Sequence[Contender]) -> None:
     """Sweeps and fits on one GPU into --out, then times all-reduce at sizes in between: untuned, tuned and forced."""
-    perf = [options.build / "tests/gpu/collectives", "--perf", "--ranks", options.ranks, "-e", 64 * MIB // options.ranks]
+    largest = 64 * MIB // options.ranks
+    perf = [options.build / "tests/gpu/collectives", "--perf", "--ranks", options.ranks, "-e", largest]
     for name in (name for name in NETWORKS if name in plugins[0].sites):
         site = Site(options, plugins, name, {"NCCL_NET": "Libfabric", **NETWORKS[name]})
         settings = learn(site, perf, options.out.absolute() / f"{name}-{options.ranks}")

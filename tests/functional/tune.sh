@@ -28,6 +28,11 @@ check "a sweep goes on past runs that fail, hang or are refused" with_fault hang
   "NVLSTree Simple: failed.*Tree Simple: failed: it was stopped.*LL128: failed: the plugin refused.*Tree LL: 1[13] sizes" sweep
 check "a sweep resumes" passes_with "Ring Simple: done before.*Tree Simple: 13 sizes" sweep --all-sizes
 check "a folder is not shared between commands" fails_with "logs of another command" tune sweep -- true
+mkdir mine && echo notes >mine/command.txt
+check "nor is a user's file in it overwritten" fails_with "mine/command.txt" tune sweep -d mine -- true
+check "an interrupted sweep ends its run" fails_with "interrupted" \
+  tune sweep -d ended -- sh -c "sleep 60 & echo \$! >sleeper; kill \$PPID; wait"
+check "and all its processes" fails_with "No such process" kill -0 "$(cat sleeper)"
 check "a command that prints no results stops the sweep" fails_with "no nccl-tests results" tune sweep -d other -- true
 check "a command that is not there is named" fails_with "cannot run nothing-here" tune sweep -d other -- nothing-here
 
@@ -41,10 +46,10 @@ check "so does another network" with_fault sockets fails_with "NCCL used the net
 
 check "runs that have lost are stopped" with_fault slow-losers passes_with \
   "Ring Simple: 13 sizes.*Tree Simple: 11 sizes in [0-9] s, stopped after 16 MiB as it has clearly lost" sweep -d short
-check "with all their processes" fails_with "" kill -0 "$(cat sleeper)"
+check "with all their processes" fails_with "No such process" kill -0 "$(cat sleeper)"
 check "and count as done" passes_with "Tree Simple: done before" sweep -d short
 check "a budget is shared among the runs" with_fault slow-winner passes_with \
-  "Ring Simple: 11 sizes.*share of the time is spent.*Tree LL: 1[13] sizes.*again with no --budget" sweep -d timed --budget 5s
+  "Ring Simple: 11 sizes.*as the time is short.*Tree LL: 1[13] sizes.*again with no --budget" sweep -d timed --budget 4s
 check "a sweep without one finishes them" passes_with "Ring Simple: 13 sizes.*Tree LL: done before" sweep -d timed
 
 check "a fit reports its error" passes_with "left out.*Ring Simple +13 +[0-9.]+% +1\.[01]" tune fit sweep -o p.toml
@@ -106,6 +111,7 @@ check "values are read as people type them" passes_with "512 ranks on 64 nodes.*
   tune explain --product " ML.p5en.48xlarge" --nodes 064 --ranks-per-node " +08" --size 1,024 1.5G 4k,8k
 check "a count may have commas" passes_with "on 1024 nodes" tune explain --product p5 --nodes 1,024 --size 1
 check "one size or two is not guessed" fails_with "65536 for one size, or 65 536 for" tune explain --product p5 --size 65,536
+check "nor are commas of both kinds" fails_with "Part them by spaces" tune explain --product p5 --size 1,024,4096
 check "a count is decimal" fails_with '"0x10" is not a whole number from 1' tune explain --product p5 --nodes 0x10
 check "a time may have a unit" fails_with "stopped after 0.1 s" tune sweep -d other --timeout 100ms -- sleep 9
 check "with no profile there is nothing to explain" fails_with "Give --profile or --product" \

@@ -50,6 +50,9 @@ Result<std::vector<std::uint64_t>> read_sizes(std::string_view text) {
     return make_error(Fault::argument, "\"{}\" has two meanings. Write {} for one size, or {} for several",
                       printable(text), printable(bare), printable(join(split(text, ','), " ")));
   }
+  if (bare.find(",0") != std::string::npos)
+    return make_error(Fault::argument, "\"{}\" has commas in sizes and between them. Part them by spaces",
+                      printable(text));
   std::vector<std::uint64_t> sizes;
   for (const std::string& part : split(bare, ',')) {
     const std::int64_t bytes = parse_size(part).value_or(-1);

@@ -17,6 +17,7 @@ constexpr std::uint64_t kFurthestAhead = 64;
 void BestTimes::add(const TestLog& log) {
   repeats_sizes_ |= log.runs.size() > 1;
   for (const Run& run : log.runs) {
+    has_all_sizes_ |= run.stop == Stop::none;
     repeats_sizes_ |= !std::ranges::is_sorted(run.rows, {}, &Row::bytes);
     for (const Row& row : run.rows) {
       double& best = us_.emplace(row.bytes, row.us).first->second;

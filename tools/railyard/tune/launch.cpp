@@ -89,6 +89,7 @@ void end_group(pid_t group) {
   constexpr auto kGrace = 10s;  // For a launcher to end its ranks.
   const auto deadline = std::chrono::steady_clock::now() + kGrace;
   kill(-group, SIGTERM);
+  kill(-group, SIGCONT);
   for (pid_t ended = 0; ended >= 0; ended = waitpid(-group, nullptr, WNOHANG)) {
     if (ended == 0) std::this_thread::sleep_for(kPollInterval);
     if (std::chrono::steady_clock::now() > deadline) kill(-group, SIGKILL);
@@ -113,10 +114,11 @@ Result<std::string> launch(const std::vector<std::string>& command, const std::v
   if (!process) return process.error();
 
   int status = 0;
-  while (waitpid(*process, &status, WNOHANG) == 0 && Interruption::has_come == 0 && goes_on())
+  while (waitpid(*process, &status, WNOHANG | WUNTRACED) == 0 && Interruption::has_come == 0 && goes_on())
     std::this_thread::sleep_for(kPollInterval);
   end_group(*process);
   if (Interruption::has_come != 0) return make_error(Fault::usage, "interrupted. Run this again to resume");
+  if (WIFSTOPPED(status)) return std::string("it was suspended, as one is that asks the terminal for a password");
   if (WIFSIGNALED(status)) return fmt::format("it was ended by signal {}", WTERMSIG(status));
   return WEXITSTATUS(status) == 0 ? "" : fmt::format("its exit status is {}", WEXITSTATUS(status));
 }

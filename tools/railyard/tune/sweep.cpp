@@ -132,7 +132,9 @@ class Sweep {
     const std::string command = join(options_.command, "\n") + "\n";
     const Result<std::string> earlier = read_file(record, 1 << 20);
     const auto is_log = [](const fs::directory_entry& entry) { return entry.path().extension() == ".log"; };
-    if (earlier && *earlier != command && std::ranges::any_of(fs::directory_iterator(options_.folder), is_log)) {
+    const bool never_worked =
+        fs::exists(path_of(kFailedEnding)) && std::ranges::none_of(fs::directory_iterator(options_.folder), is_log);
+    if (earlier && *earlier != command && !never_worked) {
       return make_error(Fault::usage,
                         "{} has the logs of another command, which is in {}. Give that one to resume, or another --dir",
                         printable(options_.folder), printable(record));
@@ -171,15 +173,11 @@ class Sweep {
     if (!begun) return begun.error();
     const Stopwatch stopwatch;
     Result<std::string> failure = follow(partial, line);
-    if (!failure) {
-      fs::remove(partial);
-      return failure;
-    }
-    Result<NamedLog> log = read_log(partial);
+    // Until it has passed every check. Even an interrupted run may have shown wrong results.
+    fs::rename(partial, path_of(kFailedEnding));
+    if (!failure) return failure;
+    const Result<NamedLog> log = read_log(path_of(kFailedEnding));
     if (!log) return log.error();
-
-    log->file = path_of(kFailedEnding);
-    fs::rename(partial, log->file);
     if (!check_results(*log)) return fail_with_wrong_results(*log);
     if (!log->log.refusal.empty() && hints_.network.empty()) {
       refused_.insert(trial().candidate.protocol);
@@ -196,13 +194,13 @@ class Sweep {
     const std::string done = fmt::format("{} sizes in {:.0f} s", run.rows.size(), stopwatch.seconds());
     if (run.stop == Stop::none) return done;
     return fmt::format("{}, stopped after {} as {}", done, size_text(run.rows.back().bytes),
-                       run.stop == Stop::lost ? "it has clearly lost" : "its share of the time is spent");
+                       run.stop == Stop::lost ? "it has clearly lost" : "the time is short");
   }
 
   // Runs the command, and stops it once the rest of its rows are not worth their time. Gives how it failed.
   Result<std::string> follow(const std::string& file, ProgressLine& line) {
-    // Earlier runs may take more than later ones, which are stopped sooner.
-    const double share = seconds_left() * 2 / static_cast<double>(trials_.size() - number_ + 1);
+    // Earlier runs get more than later ones, which tend to lose early. The first sets the mark for all.
+    const double share = seconds_left() * (timed_ ? 2 / static_cast<double>(trials_.size() - number_ + 1) : 0.5);
     const Stopwatch stopwatch;
     std::ifstream in(file, std::ios::binary);
     LogReader reader;
@@ -214,7 +212,7 @@ class Sweep {
       const double seconds = stopwatch.seconds();
       line.update(progress_text(rows.size(), seconds));
       if (!options_.all_sizes && best_.has_clearly_lost(rows)) {
-        stop = Stop::lost;
+        stop = best_.has_all_sizes() ? Stop::lost : Stop::budget;
       } else if (!rows.empty() && seconds > share) {
         stop = Stop::budget;
       } else if (seconds > options_.timeout_seconds) {
@@ -302,7 +300,7 @@ class Sweep {
           "them.\n",
           failures_);
     }
-    if (is_cut_short_)
+    if (is_cut_short_ || seconds_left() <= 0)
       fmt::print("The time was too short for all sizes. To finish, run this again with no --budget.\n");
     std::string hints;
     if (needs_collective_) hints += fmt::format(" --collective {}", name(timed_->collective));

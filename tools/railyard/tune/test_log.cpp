@@ -103,7 +103,7 @@ void LogReader::read_line(const std::string& line) {
   if (is_refusal(line) && log_.refusal.empty()) log_.refusal = place();
 
   std::optional<BeforeMessage> before;
-  if (line.find("NCCL ") != std::string::npos || line.find("Using network ") != std::string::npos) {
+  if (line.find("NCCL ") != std::string::npos) {
     read_nccl_message(line);
     before = before_message(line);
   }
