@@ -22,12 +22,13 @@ class Pool {
     return object;
   }
 
-  // Grows if no object is free. `equip` gives each new one what it would otherwise allocate at its first use.
+  // Grows to `count` objects. `equip` gives each new one what it would otherwise allocate at its first use.
   template <class Equip>
-  void restock(Equip equip) {
-    if (free_ != nullptr) return;
-    grow();
-    for (T& object : *blocks_.back()) equip(object);
+  void reserve(std::size_t count, Equip equip) {
+    while (capacity_ < count) {
+      grow();
+      for (T& object : *blocks_.back()) equip(object);
+    }
   }
 
   void release(T& object) {
@@ -38,7 +39,6 @@ class Pool {
   // It finds free objects too.
   T* find(std::size_t index) const { return index < capacity_ ? objects_[index] : nullptr; }
 
-  std::size_t capacity() const { return capacity_; }
   std::size_t count_in_use() const {
     std::size_t count = capacity_;
     for (const T* object = free_; object != nullptr; object = object->next_free) --count;

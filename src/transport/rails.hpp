@@ -34,7 +34,8 @@ class Rails {
       rail.loopback.left = traits.loops_back ? (traits.max_transfers + 3) / 4 : 0;
       rail.transfers.left = traits.max_transfers - rail.loopback.left;
     }
-    restock_copies();
+    // These can hold any packet. Larger numbers come of many connections at once, whose packets are short.
+    copies.reserve(256, [&](Copy& copy) { copy.bytes.reserve(traits.packet_bytes); });
   }
 
   F& fabric;
@@ -200,7 +201,6 @@ class Rails {
   }
 
   [[gnu::noinline]] void store(List<Copy>& list, std::uint32_t key, Bytes bytes) {
-    restock_copies();
     Copy& copy = copies.acquire();
     copy.key = key;
     copy.bytes.assign(bytes.begin(), bytes.end());
@@ -278,12 +278,6 @@ class Rails {
   static constexpr Time kBackOffAfter = std::chrono::milliseconds(100);
 
   static void push(Packet*& stack, Packet& packet) { packet.next_free = std::exchange(stack, &packet); }
-
-  // The first copies can hold any packet. Larger numbers come of many connections at once, whose packets are short.
-  void restock_copies() {
-    const std::size_t room = copies.capacity() < 256 ? traits.packet_bytes : 0;
-    copies.restock([room](Copy& fresh) { fresh.bytes.reserve(room); });
-  }
 
   static bool has_room(Path& path) {
     Budget& budget = *path.budget;
