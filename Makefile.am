@@ -7,7 +7,7 @@ AM_CPPFLAGS = -I$(srcdir)/include -I$(srcdir)/src -I$(srcdir)/tools -I$(srcdir)/
 tools/railyard/%.o tools/railyard/%.lo tidy/%: private AM_CPPFLAGS += -DRAILYARD_LIBDIR='"$(libdir)"' -DRAILYARD_BINDIR='"$(bindir)"'
 AM_CXXFLAGS = -Wall -Wextra -pthread -fPIC -fvisibility=hidden $(RAILYARD_FLAGS)
 
-noinst_HEADERS = include/nccl/common.hpp include/nccl/net.hpp include/nccl/tuner.hpp
+noinst_HEADERS = include/nccl/common.hpp include/nccl/net.hpp include/nccl/rma.hpp include/nccl/tuner.hpp
 bin_PROGRAMS =
 noinst_LIBRARIES =
 noinst_LTLIBRARIES =

@@ -5,6 +5,7 @@ tests_libsupport_a_SOURCES = \
   tests/support/gpu.cpp tests/support/gpu.hpp \
   tests/support/net.cpp tests/support/net.hpp \
   tests/support/pattern.hpp \
+  tests/support/rma.cpp tests/support/rma.hpp \
   tests/support/scale.cpp tests/support/scale.hpp \
   tests/support/scope.hpp \
   tests/support/timing.cpp tests/support/timing.hpp \

@@ -16,7 +16,6 @@ namespace railyard::test {
 namespace {
 
 using nccl::Result;
-using Library = std::unique_ptr<void, int (*)(void*)>;
 
 struct Log {
   std::mutex mutex;
@@ -164,14 +163,18 @@ std::unique_ptr<Net> find_table(Library library, int wanted) {
 
 }  // namespace
 
-std::unique_ptr<Net> Net::load(int abi, std::string plugin) {
+Library open_plugin(std::string plugin) {
   if (plugin.empty()) plugin = environment::get("NCCL_NET_PLUGIN").value_or("libnccl-net.so");
   Library library(dlopen(plugin.c_str(), RTLD_NOW | RTLD_LOCAL), dlclose);
   if (!library && plugin.find('/') == std::string::npos && !plugin.ends_with(".so")) {
     library.reset(dlopen(fmt::format("libnccl-net-{}.so", plugin).c_str(), RTLD_NOW | RTLD_LOCAL));
   }
   if (!library) throw std::runtime_error(fmt::format("{}. Set NCCL_NET_PLUGIN to the plugin's path", dlerror()));
-  return find_table<kNewestAbi>(std::move(library), abi);
+  return library;
+}
+
+std::unique_ptr<Net> Net::load(int abi, std::string plugin) {
+  return find_table<kNewestAbi>(open_plugin(std::move(plugin)), abi);
 }
 
 void record_log(nccl::LogLevel level, unsigned long subsystems, const char* /*file*/, int /*line*/, const char* format,

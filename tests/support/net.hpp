@@ -30,10 +30,14 @@ struct Slot {
   void* memory;
 };
 
+// `plugin` is what NCCL_NET_PLUGIN would be; empty takes that variable.
+using Library = std::unique_ptr<void, int (*)(void*)>;
+Library open_plugin(std::string plugin = "");
+
 // One context of the plugin. The library stays open for as long as this lives.
 class Net {
  public:
-  // `plugin` is what NCCL_NET_PLUGIN would be; empty takes that variable. `abi` 0 takes the newest on offer.
+  // `abi` 0 takes the newest on offer.
   static std::unique_ptr<Net> load(int abi = 0, std::string plugin = "");
 
   Net() = default;
