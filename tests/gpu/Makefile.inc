@@ -6,6 +6,7 @@ if HAVE_NCCL
 if HAVE_CLI11
 noinst_PROGRAMS += tests/gpu/collectives
 tests_gpu_collectives_SOURCES = \
+  tests/gpu/choices.cpp tests/gpu/choices.hpp \
   tests/gpu/collectives.cpp \
   tests/gpu/gpu_rank.cpp tests/gpu/gpu_rank.hpp \
   tests/gpu/nccl_copy.cpp tests/gpu/nccl_copy.hpp \

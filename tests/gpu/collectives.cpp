@@ -13,12 +13,10 @@
 #include <cstdlib>
 #include <cstring>
 #include <deque>
-#include <map>
-#include <optional>
 #include <thread>
 
-#include "base/environment.hpp"
 #include "base/text.hpp"
+#include "choices.hpp"
 #include "restarts.hpp"
 
 namespace railyard::gpu_test {
@@ -27,7 +25,12 @@ namespace {
 constexpr std::size_t kLargest = 256 << 20;
 
 struct Options {
-  bool is_timed() const { return timed || perf; }
+  bool is_timed() const { return timed || perf || compared_rounds > 0; }
+  std::vector<std::size_t> sizes() const {
+    std::vector<std::size_t> all;
+    for (std::size_t bytes = least; bytes <= most; bytes *= factor) all.push_back(bytes);
+    return all;
+  }
 
   std::string library;
   int ranks = 2;
@@ -40,7 +43,7 @@ struct Options {
   std::size_t largest = kLargest;
   int restarts = 0;
   double busy_seconds = 0;
-  std::vector<std::string> settings{""};
+  int compared_rounds = 0;
 };
 
 void check_all(GpuRank& rank, std::size_t largest) {
@@ -84,7 +87,7 @@ double median_seconds(GpuRank& rank, std::size_t bytes, int repeats, std::size_t
 void time_collectives(GpuRank& rank, const Options& options) {
   for (const Collective& collective : all_collectives()) {
     if (!std::string_view(collective.name).starts_with("all-")) continue;
-    for (std::size_t bytes = options.least; bytes <= options.most; bytes *= options.factor) {
+    for (const std::size_t bytes : options.sizes()) {
       const int repeats = static_cast<int>(std::clamp<std::size_t>((16 << 20) / bytes, 2, 50));
       // Checking a large result takes far longer than making it.
       const std::size_t samples = bytes < 32 << 20 ? 7 : 1;
@@ -95,15 +98,6 @@ void time_collectives(GpuRank& rank, const Options& options) {
   }
 }
 
-// Gives the number of all-reduces that take about 4 ms, as rank 0 finds it.
-int warm_up(GpuRank& rank, std::size_t bytes) {
-  static std::atomic<int> repeats;
-  const double seconds = median_seconds(rank, bytes, bytes <= 1 << 20 ? 8 : 1, 1);
-  if (rank.number == 0) repeats = static_cast<int>(std::clamp(4e-3 / seconds, 1.0, 100.0));
-  rank.meet();
-  return repeats;
-}
-
 // Both halves of a row are out of place. A wrong element ends the run, so only the summary shows it.
 void print_as_nccl_tests(GpuRank& rank, const Options& options) try {
   const auto print = [&](const std::string& text) { std::fputs(rank.number == 0 ? text.c_str() : "", stdout); };
@@ -112,8 +106,8 @@ void print_as_nccl_tests(GpuRank& rank, const Options& options) try {
     print(fmt::format("#  Rank {} Group 0 Pid {} on railyard-rank-{} device 0\n", number, getpid(), number));
   }
   print("#       size      count    type  redop  root      time  algbw  busbw #wrong      time  algbw  busbw #wrong\n");
-  for (std::size_t bytes = options.least; bytes <= options.most; bytes *= options.factor) {
-    const int repeats = warm_up(rank, bytes);
+  for (const std::size_t bytes : options.sizes()) {
+    const int repeats = repeats_for(rank, bytes);
     print(fmt::format("{:12}{:11}  uint32    sum    -1", bytes, bytes / sizeof(Element)));
     for (int half = 0; half < 2; ++half) {
       const double us = median_seconds(rank, bytes, repeats, 3) * 1e6;
@@ -129,6 +123,7 @@ void print_as_nccl_tests(GpuRank& rank, const Options& options) try {
 
 void run_rank(GpuRank& rank, const Options& options) {
   if (options.perf) return print_as_nccl_tests(rank, options);
+  if (options.compared_rounds > 0) return compare_choices(rank, options.sizes(), options.compared_rounds);
   if (options.timed) return time_collectives(rank, options);
   if (options.busy_seconds > 0) return keep_busy(rank, options.busy_seconds);
   options.restarts > 0 ? check_restarts(rank, options.restarts) : check_all(rank, options.largest);
@@ -182,46 +177,20 @@ void join_and_run(const NcclCopy& nccl, int number, Meeting& meeting, const Opti
   fail(" on rank " + std::to_string(number), error);
 }
 
-// Sets those of "NAME=VALUE NAME=VALUE" for as long as it lives.
-class Variables {
- public:
-  explicit Variables(const std::string& setting) {
-    for (const std::string& word : split(setting, ' ')) {
-      const std::size_t equals = word.find('=');
-      if (equals == std::string::npos) continue;
-      const std::string name = word.substr(0, equals);
-      earlier_.emplace(name, environment::get(name.c_str()));
-      setenv(name.c_str(), word.substr(equals + 1).c_str(), 1);
-    }
-  }
-  ~Variables() {
-    for (const auto& [name, value] : earlier_) value ? setenv(name.c_str(), value->c_str(), 1) : unsetenv(name.c_str());
-  }
-  Variables(const Variables&) = delete;
-  Variables& operator=(const Variables&) = delete;
-
- private:
-  std::map<std::string, std::optional<std::string>> earlier_;
-};
-
 void run_in_threads(Meeting& meeting, const Options& options) {
   // Loading a kernel or making a connection waits for the device, which must not happen while another rank's kernel
   // runs. And each rank's stream needs a hardware queue of its own.
   setenv("CUDA_MODULE_LOADING", "EAGER", 0);
   setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
   setenv("NCCL_RUNTIME_CONNECT", "0", 0);
-  // NCCL 2.28 cannot find a copy of the plugin again once it has unloaded it.
-  if (options.is_timed()) setenv("NCCL_NET_PLUGIN_REF_COUNT", "1", 0);
+  if (options.compared_rounds > 0) become_tuner();
   std::deque<NcclCopy> copies;
   for (int number = 0; number < options.ranks; ++number)
     copies.emplace_back(options.library, number, options.is_timed());
-  for (const std::string& setting : options.settings) {
-    const Variables variables(setting);
-    std::vector<std::jthread> threads;
-    threads.reserve(options.ranks);
-    for (int number = 0; number < options.ranks; ++number)
-      threads.emplace_back([&, number] { join_and_run(copies[number], number, meeting, options); });
-  }
+  std::vector<std::jthread> threads;
+  threads.reserve(options.ranks);
+  for (int number = 0; number < options.ranks; ++number)
+    threads.emplace_back([&, number] { join_and_run(copies[number], number, meeting, options); });
 }
 
 // The plugin then sees each rank's own NCCL_HOSTID, as it must for the topology that it gives NCCL before 2.27.
@@ -266,15 +235,18 @@ int main(int argc, char** argv) try {
       ->check(CLI::PositiveNumber);
   CLI::Option* timed = app.add_flag("--time", options.timed, "Time all-reduce, all-gather and all-to-all");
   app.add_flag("--perf", options.perf, "Time all-reduce, and print as nccl-tests does")->excludes(timed);
-  app.add_option("--under", options.settings, "Run once for each \"NAME=VALUE ...\", with a new communicator");
+  app.add_option("--compare", options.compared_rounds, "Time all-reduce untuned, tuned and forced, this many times")
+      ->check(CLI::PositiveNumber)
+      ->excludes("--time", "--perf");
   app.add_flag("--processes", options.in_processes, "Make each rank a process. They then take turns on the GPU")
-      ->excludes("--restarts", "--busy-for", "--time", "--perf", "--under");
+      ->excludes("--restarts", "--busy-for", "--time", "--perf", "--compare");
   for (const auto& [name, size, help] : {std::tuple{"-b", &options.least, "The first size to time (default: 8)"},
                                          {"-e", &options.most, "The last size (default: 64m)"}}) {
     app.add_option(name, *size, help)->transform(CLI::AsSizeValue(false))->check(CLI::Range(4, 1 << 30));
   }
   app.add_option("-f", options.factor, "The factor between sizes (default: 2)")->check(CLI::Range(2, 1024));
   CLI11_PARSE(app, argc, argv);
+  if (options.least > options.most) throw std::runtime_error("-b is above -e");
   if (options.library.empty()) options.library = installed_nccl();
   run(options);
   return 0;
