@@ -94,6 +94,7 @@ int repeats_for(GpuRank& rank, std::size_t bytes) {
 void compare_choices(GpuRank& rank, const std::vector<std::size_t>& sizes, int rounds) {
   repeats_for(rank, sizes.back());  // The first use of a connection is slow.
   std::vector<int> repeats;
+  repeats.reserve(sizes.size());
   for (const std::size_t bytes : sizes) repeats.push_back(repeats_for(rank, bytes));
   if (offered == 0) throw std::runtime_error("NCCL asks no tuner. --compare needs NCCL 2.28 or later");
   std::vector<std::size_t> contenders{no_tuner, no_tuner_again, tuned};

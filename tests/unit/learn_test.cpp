@@ -79,13 +79,13 @@ TEST(Logs, GiveTheSameWithAMessageAfterAnyColumnWhateverItsHostsName) {
   const std::string row = "8388608 2097152 float sum -1 200.00 41.94 62.91 0 210.0 39.95 59.92 0";
   for (const char* host : {"06f00ba5e0001", "7e1", "10-0-0-1", "maxwell", "[2026-01-02 03:04:05] 9a"}) {
     const std::string message = fmt::format("{}:7:7 [0] NCCL INFO x\n", host);
-    for (std::size_t at = row.find(" -1"); at <= row.size();
-         at = std::min(row.find(' ', at + 1), std::max(row.size(), at + 1))) {
+    for (std::size_t at = row.find(" -1"); at <= row.size(); ++at) {
+      if (at < row.size() && row[at] != ' ') continue;
       for (const char* space : {"", " "}) {
         const std::string broken =
             fmt::format("{}{}{}{}{}\n", row.substr(0, at), space, message, message, row.substr(at));
-        EXPECT_EQ(read(kRanks + kHeader + broken + kSmall), kCleanResult) << broken;
-        EXPECT_EQ(read(each_line(kRanks + kHeader + kSmall + broken, "0: ")), kCleanResult) << broken;
+        EXPECT_EQ(read(join({kRanks, kHeader, broken, kSmall}, "")), kCleanResult) << broken;
+        EXPECT_EQ(read(each_line(join({kRanks, kHeader, kSmall, broken}, ""), "0: ")), kCleanResult) << broken;
       }
     }
   }
@@ -129,7 +129,8 @@ TEST(Logs, WithWrongResultsAreRefusedByName) {
   EXPECT_THAT(read(start + "3 21.0 39.95 59.92 0"), is_named) << "in a damaged row";
   EXPECT_THAT(read(start + "306f00ba5e0001:7:7 [0] NCCL INFO x\n 210.0 39.95 59.92 0"), is_named);
   for (const std::string& before : {kClean, kRanks + kHeader})
-    EXPECT_THAT(read(before + "# Out of bounds values : 2 FAILED\n" + kClean), HasSubstr("the run had wrong results"));
+    EXPECT_THAT(read(join({before, "# Out of bounds values : 2 FAILED\n", kClean}, "")),
+                HasSubstr("the run had wrong results"));
 }
 
 std::string info(const std::string& message) { return "a:1:2 [0] NCCL INFO " + message + "\n"; }
@@ -160,8 +161,10 @@ TEST(Logs, OfASweepMustShowTheVariablesThatItSet) {
   const std::string both = had("NCCL_ALGO", "tree") + had("NCCL_PROTO", "^LL128,Simple");
   EXPECT_THAT(read(kSweptTree + both + had("NCCL_MAX_NCHANNELS", "2.") + kClean), HasSubstr("Tree LL: 1024=51"));
   EXPECT_THAT(read(kSweptTree + had("NCCL_NET_PLUGIN", "railyard") + kClean), HasSubstr("Tree LL: 1024=51"));
-  for (const std::string& text : {both + had("NCCL_ALGO", "Ring") + kClean, both + kClean + had("NCCL_ALGO", "Ring")})
-    EXPECT_THAT(read(kSweptTree + text), HasSubstr("the sweep set NCCL_ALGO=Tree, but NCCL had Ring"));
+  const std::string ring = had("NCCL_ALGO", "Ring");
+  const auto is_overridden = HasSubstr("the sweep set NCCL_ALGO=Tree, but NCCL had Ring");
+  EXPECT_THAT(read(kSweptTree + both + ring + kClean), is_overridden);
+  EXPECT_THAT(read(kSweptTree + both + kClean + ring), is_overridden);
   EXPECT_THAT(read(kSweptTree + had("NCCL_ALGO", "Tree") + kClean),
               HasSubstr("set NCCL_PROTO, but NCCL does not list"));
   EXPECT_THAT(read("# railyard sweep: NCCL_MAX_NCHANNELS=1\n" + had("NCCL_MAX_NCHANNELS", "8.") + kClean),
@@ -199,8 +202,8 @@ TEST(Logs, OfSeveralRunsGiveTheMedianOfEachKind) {
 TEST(Logs, OfARunThatFellBackToAnotherTransportAreRefused) {
   EXPECT_THAT(read("railyard: cannot start: no\n" + kClean), HasSubstr("line 1: the plugin did not start"));
   const std::string sockets = info("Using network Socket");
-  for (const std::string& text : {sockets + kClean, info("Using network Libfabric") + kClean + sockets})
-    EXPECT_THAT(read(text), HasSubstr("NCCL used the network Socket"));
+  EXPECT_THAT(read(sockets + kClean), HasSubstr("NCCL used the network Socket"));
+  EXPECT_THAT(read(info("Using network Libfabric") + kClean + sockets), HasSubstr("NCCL used the network Socket"));
   EXPECT_EQ(read(info("Using network AWS Libfabric") + kClean), kCleanResult);
   EXPECT_EQ(read(sockets + kClean, "x", {{}, {}, {}, 0, 0, "socket"}), kCleanResult);
 }
@@ -218,8 +221,10 @@ TEST(Logs, OfHostsThatRanAloneAreRefused) {
   const std::string a = rank_lines(4, 4, "a");
   const std::string b = rank_lines(4, 4, "b");
   for (const Hints& hints : {Hints{}, Hints{{}, {}, {}, 2, 0}, Hints{{}, {}, {}, 0, 2}}) {
-    EXPECT_THAT(read(a + b + kLarge + kLarge, "x", hints), HasSubstr("both a0 and b0 have a rank 0, so each host ran"));
-    EXPECT_THAT(read(a + kLarge + b + kLarge, "x", hints), AllOf(HasSubstr("on one node"), HasSubstr("MPI=1")));
+    EXPECT_THAT(read(join({a, b, kLarge, kLarge}, ""), "x", hints),
+                HasSubstr("both a0 and b0 have a rank 0, so each host ran"));
+    EXPECT_THAT(read(join({a, kLarge, b, kLarge}, ""), "x", hints),
+                AllOf(HasSubstr("on one node"), HasSubstr("MPI=1")));
   }
 }
 
@@ -306,9 +311,9 @@ TEST(Update, KeepsEveryLineOfAProfileButTheTimesThatItReplaces) {
   learnt.measured[1].job = {4, 4};
   for (const char* line_end : {"", "\r"}) {
     const auto saved = [&](const std::string& text) { return each_line(text, "", line_end); };
-    const std::string text = updated_profile(saved(head + table + times + tail), learnt);
+    const std::string text = updated_profile(saved(join({head, table, times, tail}, "")), learnt);
     EXPECT_THAT(text,
-                AllOf(testing::StartsWith(saved(head.substr(0, head.find("\n")))), HasSubstr("  # of the format"),
+                AllOf(testing::StartsWith(saved(head.substr(0, head.find('\n')))), HasSubstr("  # of the format"),
                       HasSubstr(saved(head.substr(head.find("product")) + "[[ Measured ]] # May\n# slow\n# noisy")),
                       HasSubstr(saved(tail))));
     const auto profile = tuner::parse_profile(text, "");

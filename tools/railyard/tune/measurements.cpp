@@ -125,7 +125,7 @@ Result<Job> job_in(const Run& run) {
 
 Result<Job> job_of(const Run& run, Collective collective, const Hints& hints) {
   const Result<Job> logged = job_in(run);
-  if (!logged) return logged;
+  if (!logged) return logged.error();
   const auto [least, most] = ranks_shown(run, collective);
   Job job = *logged;
   if (job.ranks == 0) job.ranks = hints.nodes * hints.ranks_per_node;
