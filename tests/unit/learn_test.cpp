@@ -325,6 +325,22 @@ TEST(Update, KeepsEveryLineOfAProfileButTheTimesThatItReplaces) {
   }
 }
 
+TEST(Update, AddsToTablesThatAreWrittenAsValues) {
+  tuner::Profile learnt;
+  learnt.rails = tuner::Rails{25, 1, 1};
+  learnt.measured = {{tuner::Collective::reduce, {tuner::Algorithm::ring, tuner::Protocol::ll}, {4, 4}, 0, {{8, 5}}}};
+  const std::string text = updated_profile(
+      "version = 1\nrails.gbits = 25\nrails.per_rank = 1\nrails.per_node = 1\nmeasured = [  # May\n"
+      "{collective='Reduce', algorithm='Ring', protocol='LL', nodes=2, ranks=2, bytes_and_us=[[8, 70]]},\n"
+      "]\npin = [{channels = 2}]\n",
+      learnt);
+  EXPECT_THAT(text, HasSubstr("# May\npin = [{channels = 2}]\n"));
+  const auto profile = tuner::parse_profile(text, "");
+  ASSERT_TRUE(profile) << profile.error().text;
+  ASSERT_EQ(profile->measured.size(), 2);
+  EXPECT_EQ(profile->measured[0].points[0].us, 70);
+}
+
 TEST(Fit, RecoversACurveAndPredictsAJobThatItNeverSaw) {
   // 20 seeds in either tier: the bound on a job that it never saw is exceeded within the first 50.
   test::for_each_seed(test::by_tier(20, 2), [](std::uint64_t seed) {

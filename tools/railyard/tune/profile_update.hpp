@@ -8,7 +8,7 @@
 namespace railyard::cli::tune {
 
 // Each table and key of `learnt` replaces its like, or is added. Everything else stays as it is, and so does every
-// comment. `text` is a valid profile.
+// comment. `text` is a valid profile, or has only comments.
 std::string updated_profile(const std::string& text, const tuner::Profile& learnt);
 
 }  // namespace railyard::cli::tune
