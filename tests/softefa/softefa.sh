@@ -16,7 +16,12 @@ device() { LD_LIBRARY_PATH=$RAILYARD_OTHER_LIBFABRIC ./softefa "$@"; }
 if [ -n "$no_other" ]; then
   skip "$no_other" "the device's rules and faults"
 else
-  subtests device p6-b200 $tests
+  subtests device p6-b200 $tests --gtest_filter=-Gpu.*
+  subtests device --gpu --gdrcopy p6-b200 env LD_AUDIT="$PWD/softefa-audit.so" $tests --gtest_filter=Gpu.*
+  check "the device cannot map GPU memory that is not shareable" fails_with "cannot register" \
+    device --gpu p6-b200 $tests --gtest_filter=Gpu.*NotShareable
+  check "GDRCopy is there only if asked for" fails_with "libgdrapi.so.2: cannot open" \
+    device --gpu p6-b200 $tests --gtest_filter=Gpu.GdrCopy*
   check "a fault from the command line strikes" fails_with "Device.MovesBytesByEachVerb" \
     device --fault dead:1 p6-b200 timeout 2 $tests --gtest_filter=Device.Moves*
   check "a fault can kill a process" passes_with "status 137" device --fault silent:all p6-b200 sh -c \

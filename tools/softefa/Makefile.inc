@@ -38,16 +38,26 @@ libsoftefa_la_LIBADD = -ldl
 
 # Its file name does not start with "lib", or ldconfig would offer it to every program as CUDA's driver.
 execsoftefa_LTLIBRARIES += softefa-gpu.la
-softefa_gpu_la_SOURCES = tools/softefa/gpu/driver.cpp tools/softefa/gpu/fabric_shim.cpp
+softefa_gpu_la_SOURCES = \
+  tools/softefa/gpu/driver.cpp tools/softefa/gpu/driver.hpp \
+  tools/softefa/gpu/fabric_shim.cpp \
+  tools/softefa/gpu/gdrcopy.cpp \
+  tools/softefa/gpu/runtime.cpp
 softefa_gpu_la_CXXFLAGS = $(libsoftefa_la_CXXFLAGS)
 softefa_gpu_la_LDFLAGS = -module $(MODULE_FLAGS) -Wc,-fno-sanitize=all -Wl,-soname,libcuda.so.1
 softefa_gpu_la_LIBADD = -ldl
+
+execsoftefa_LTLIBRARIES += softefa-audit.la
+softefa_audit_la_SOURCES = tools/softefa/audit.cpp
+softefa_audit_la_CXXFLAGS = $(libsoftefa_la_CXXFLAGS)
+softefa_audit_la_LDFLAGS = -module $(MODULE_FLAGS) -Wc,-fno-sanitize=all
 
 if HAVE_GTEST
 check_PROGRAMS += tests/softefa/device_tests
 tests_softefa_device_tests_SOURCES = \
   tests/softefa/command_test.cpp \
   tests/softefa/device_test.cpp \
+  tests/softefa/gpu_test.cpp \
   tests/softefa/port.hpp \
   tools/softefa/client.cpp
 tests_softefa_device_tests_LDADD = tests/libcheck.a $(SUPPORT_LIBS) $(GTEST_LIBS) $(VERBS_LIBS)

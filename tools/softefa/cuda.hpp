@@ -20,6 +20,8 @@ inline constexpr int kHasIpcHandle = 10;
 inline constexpr int kHostMemory = 1;
 inline constexpr int kDeviceMemory = 2;
 inline constexpr int kByDescriptor = 1;
+inline constexpr int kOnDevice = 1;
+inline constexpr int kNotSupported = 801;
 inline constexpr std::size_t kGranule = 2 << 20;
 
 struct IpcHandle {
@@ -41,12 +43,12 @@ struct Copy2D {
 
 // Both are for GPU 0.
 struct AllocationProperties {
-  int pinned = 1, handle_types = kByDescriptor, on_device = 1, device = 0;
+  int pinned = 1, handle_types = kByDescriptor, location = kOnDevice, device = 0;
   void* unused = nullptr;
   std::array<std::uint8_t, 8> flags{0, 1};  // GPUDirect RDMA may use it.
 };
 struct Access {
-  int on_device = 1, device = 0, read_write = 3;
+  int location = kOnDevice, device = 0, read_write = 3;
 };
 
 inline constexpr const char* kLibrary = "libcuda.so.1";

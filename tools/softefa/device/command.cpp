@@ -125,7 +125,7 @@ Reply add_gpu_allocation(const Command& command) try {
   const auto shared = command.request.core.as<SharedAllocation>();
   auto& all = command.objects.gpu_allocations;
   std::erase_if(all, [](const auto& entry) { return entry.second.expired(); });
-  std::weak_ptr<GpuAllocation>& known = all[{registration.process, shared.buffer_id}];
+  std::weak_ptr<GpuAllocation>& known = all[{registration.process, shared.buffer_id, shared.address}];
   known = registration.gpu.emplace_back(
       known.expired() ? std::make_shared<GpuAllocation>(shared, command.attached.get()) : known.lock());
   return {};

@@ -40,6 +40,7 @@ unmodified rdma-core and libfabric. SOFTEFA_HOST=1 to 7 puts a process on anothe
   --unsolicited 0|1      Whether immediate data needs no posted receive (default: as the platform)
   --topology FILE        An hwloc file, whose PCI tree and EFA devices replace the platform's
   --gpu                  A stand-in for a GPU, for a machine and a libfabric without CUDA
+  --gdrcopy              With --gpu, a stand-in for GDRCopy too
   --no-dmi               The machine does not tell its product name
   --counters             Print what the device did, at the end
 
@@ -53,6 +54,7 @@ struct Options {
   unsigned threads = 0;
   bool has_dmi = true;
   bool stands_in_for_gpu = false;
+  bool has_gdrcopy = false;
   bool prints_counters = false;
 };
 
@@ -62,11 +64,19 @@ std::uint64_t number_in(const char* text) {
 }
 
 Options read_options(int argc, char** argv) {
-  constexpr option kOptions[] = {
-      {"seed", 1, nullptr, 's'},     {"fast", 0, nullptr, 'q'},    {"threads", 1, nullptr, 'n'},
-      {"fault", 1, nullptr, 'f'},    {"timeout", 1, nullptr, 't'}, {"unsolicited", 1, nullptr, 'u'},
-      {"topology", 1, nullptr, 'x'}, {"no-dmi", 0, nullptr, 'd'},  {"counters", 0, nullptr, 'c'},
-      {"gpu", 0, nullptr, 'g'},      {"help", 0, nullptr, 'h'},    {}};
+  constexpr option kOptions[] = {{"seed", 1, nullptr, 's'},
+                                 {"fast", 0, nullptr, 'q'},
+                                 {"threads", 1, nullptr, 'n'},
+                                 {"fault", 1, nullptr, 'f'},
+                                 {"timeout", 1, nullptr, 't'},
+                                 {"unsolicited", 1, nullptr, 'u'},
+                                 {"topology", 1, nullptr, 'x'},
+                                 {"no-dmi", 0, nullptr, 'd'},
+                                 {"counters", 0, nullptr, 'c'},
+                                 {"gpu", 0, nullptr, 'g'},
+                                 {"gdrcopy", 0, nullptr, 'r'},
+                                 {"help", 0, nullptr, 'h'},
+                                 {}};
   Options options;
   for (int letter = 0; (letter = getopt_long(argc, argv, "+h", kOptions, nullptr)) != -1;) {
     switch (letter) {
@@ -79,6 +89,7 @@ Options read_options(int argc, char** argv) {
       case 'x': options.topology = fs::absolute(optarg); break;
       case 'd': options.has_dmi = false; break;
       case 'g': options.stands_in_for_gpu = true; break;
+      case 'r': options.has_gdrcopy = true; break;
       case 'c': options.prints_counters = true; break;
       case 'h': std::printf("%s%s\nPlatforms: %s\n", kUsage, kFaultHelp, model_names().c_str()); std::exit(0);
       default: throw std::invalid_argument("see softefa --help");
@@ -86,6 +97,7 @@ Options read_options(int argc, char** argv) {
   }
   if (options.threads > 64 || (options.threads > 0 && (options.prints_counters || options.stands_in_for_gpu)))
     throw std::invalid_argument("--threads takes up to 64, and goes with neither --counters nor --gpu");
+  if (options.has_gdrcopy && !options.stands_in_for_gpu) throw std::invalid_argument("--gdrcopy needs --gpu");
   if (argc - optind < 2) throw std::invalid_argument("give a platform and a command. See softefa --help");
   return options;
 }
@@ -164,16 +176,25 @@ void set_environment(const std::string& folder, const Options& options) {
   setenv("SYSFS_PATH", (folder + "/sys").c_str(), 1);
   setenv("HWLOC_XMLFILE", options.topology.c_str(), 1);
   // Through a link, as LD_PRELOAD cannot hold a path with a space.
-  const auto preload = [&](const char* name) {
+  const auto add_library = [&](const char* variable, const char* name) {
     std::string link = fmt::format("{}/{}", folder, name);
     fs::create_symlink(find_library(name), link);
-    prepend("LD_PRELOAD", link);
+    prepend(variable, link);
     return link;
   };
-  preload("libsoftefa.so");
-  // The device loads it too, and then finds it under the driver's name.
-  if (options.stands_in_for_gpu && dlopen(preload("softefa-gpu.so").c_str(), RTLD_LAZY) == nullptr)
-    throw std::runtime_error(dlerror());
+  add_library("LD_PRELOAD", "libsoftefa.so");
+  if (options.stands_in_for_gpu) {
+    // The device loads it too, and then finds it under the driver's name.
+    const std::string gpu = add_library("LD_PRELOAD", "softefa-gpu.so");
+    if (dlopen(gpu.c_str(), RTLD_LAZY) == nullptr) throw std::runtime_error(dlerror());
+    fs::create_symlink(gpu, folder + "/libcudart.so");
+    if (options.has_gdrcopy) {
+      for (const char* name : {"/libgdrapi.so", "/libgdrapi.so.2"}) fs::create_symlink(gpu, folder + name);
+    }
+    prepend("LD_LIBRARY_PATH", folder);
+  } else if (fs::exists("/dev/nvidiactl")) {
+    add_library("LD_AUDIT", "softefa-audit.so");
+  }
   prepend("ASAN_OPTIONS", "verify_asan_link_order=0");
 }
 

@@ -150,7 +150,8 @@ class Objects {
   Limits limits;
   Clock::duration time_for_handle{};  // To create an address handle.
   std::map<pid_t, std::uint64_t> locked_bytes;
-  std::map<std::pair<pid_t, std::uint64_t>, std::weak_ptr<GpuAllocation>> gpu_allocations;  // By CUDA's id.
+  // By CUDA's id and the address, as one allocation may be mapped at several.
+  std::map<std::tuple<pid_t, std::uint64_t, std::uint64_t>, std::weak_ptr<GpuAllocation>> gpu_allocations;
   std::map<Id, Context> contexts;
   std::map<Id, Domain> domains;
   std::map<Id, Registration> registrations;

@@ -12,6 +12,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
+constexpr std::uint32_t kWord = 8;
 constexpr std::uint32_t kOrderedLine = 128;
 constexpr std::uint32_t kLargestPart = 256 << 10;
 constexpr std::uint32_t kRouteHeaderBytes = 40;  // A UD receive starts with room for one.
@@ -42,6 +43,10 @@ std::uint64_t Wire::Transfer::length() const {
   std::uint64_t total = entry.is_inline() ? entry.count : 0;
   for (const Segment& segment : local()) total += segment.length;
   return total;
+}
+
+bool Wire::Transfer::reads_one_word() const {
+  return entry.verb() == Verb::read && length() == kWord && local()[0].address % kWord == 0;
 }
 
 bool Wire::work() {
@@ -263,8 +268,8 @@ Status Wire::move_part(Transfer& transfer, Route route) {
   if (!load(is_write ? local : remote, offset, bytes)) return is_write ? Status::bad_local_key : Status::bad_remote_key;
   // Ordering costs several times the copy, and NCCL watches no buffer as large as this while it fills.
   constexpr std::uint64_t kLargestWatched = 2 << 20;
-  store(is_write ? remote : local, offset, bytes,
-        behaviour_.reorders && behaviour_.keeps_lines_in_order && local.length <= kLargestWatched);
+  const bool in_order = behaviour_.reorders && behaviour_.keeps_lines_in_order && local.length <= kLargestWatched;
+  store(is_write ? remote : local, offset, bytes, in_order || transfer.reads_one_word());
   return Status::ok;
 }
 
@@ -272,6 +277,7 @@ Status Wire::move_part(Transfer& transfer, Route route) {
 std::vector<Wire::Part> Wire::cut(const Transfer& transfer, bool twice) {
   const Segment& target = transfer.entry.verb() == Verb::write ? transfer.remote() : transfer.local()[0];
   const std::uint32_t size = target.length;
+  if (transfer.reads_one_word()) return {{0, size}};
   const std::uint32_t even_part = size == 0 ? 0 : (size - 1) / ((size - 1) / kLargestPart + 1) + 1;
   std::vector<Part> parts;
   for (std::uint32_t offset = 0; offset < size; offset += parts.back().length) {
@@ -308,7 +314,8 @@ void Wire::store(const Segment& segment, std::uint32_t offset, std::span<const s
   const std::uint64_t address = region.place_of(segment) + offset;
   if (region.gpu.empty()) return (in_order ? write_in_order : write_to)(region.process, address, bytes);
   refuse_if_shared();
-  if (region.nic->lags) return lagging_[region.nic].push_back({segment.key, address, {bytes.begin(), bytes.end()}});
+  if (region.nic->lags)
+    return lagging_[region.nic].push_back({segment.key, address, {bytes.begin(), bytes.end()}, in_order});
   write_gpu(region.gpu, address, bytes, in_order);
 }
 
@@ -316,7 +323,8 @@ void Wire::store(const Segment& segment, std::uint32_t offset, std::span<const s
 void Wire::release_lagging(const Nic& nic) {
   for (const Lagging& write : std::exchange(lagging_[&nic], {})) {
     const auto region = objects_.registrations.find(write.key);
-    if (region != objects_.registrations.end()) write_gpu(region->second.gpu, write.address, write.bytes, false);
+    if (region != objects_.registrations.end())
+      write_gpu(region->second.gpu, write.address, write.bytes, write.in_order);
   }
 }
 

@@ -58,6 +58,7 @@ class Wire {
     std::span<const Segment> local() const;
     const Segment& remote() const { return entry.segments[0]; }
     std::uint64_t length() const;
+    bool reads_one_word() const;  // It lands whole, as PCIe splits no aligned 8 bytes.
 
     Id owner;
     unsigned owner_resets;
@@ -81,6 +82,7 @@ class Wire {
     Id key;
     std::uint64_t address;
     std::vector<std::byte> bytes;
+    bool in_order;
   };
   // It is over, or it goes on after a delay.
   using Outcome = std::optional<Clock::duration>;

@@ -1,8 +1,11 @@
 // A CUDA driver for machines with no GPU. Its memory is mapped with no access, so a CPU that touches it crashes, and
 // only its own copies reach the bytes. It has what softefa, the plugin and the tests call, and runs no kernel.
 // NOLINTBEGIN(readability-identifier-naming): CUDA chooses these names.
+#include "softefa/gpu/driver.hpp"
+
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <bit>
@@ -23,7 +26,7 @@ using Handle = std::uint64_t;  // Of an allocation: a descriptor of its file.
 
 constexpr int kInvalidValue = 1;
 constexpr int kNoContext = 201;
-constexpr int kNotSupported = 801;
+constexpr mode_t kUnshared = 0600;  // The mode of the file of an allocation that cannot be exported.
 
 struct Mapping {
   Address address;
@@ -58,8 +61,15 @@ int make_file(std::size_t size) {
   return ftruncate(file, static_cast<off_t>(size)) == 0 ? file : -1;
 }
 
+// At the start of a GPU's page.
 Address reserve_addresses(std::size_t size) {
-  return std::bit_cast<Address>(mmap(nullptr, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
+  size += -size % getpagesize();
+  auto* const more = static_cast<std::byte*>(
+      mmap(nullptr, size + kPage, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
+  const std::size_t before = -std::bit_cast<Address>(more) % kPage;
+  munmap(more, before);
+  munmap(more + before + size, kPage - before);
+  return std::bit_cast<Address>(more + before);
 }
 
 // Takes over the file.
@@ -96,6 +106,15 @@ int give(T* out, std::type_identity_t<T> value) {
 
 }  // namespace
 
+void* map_for_cpu(Address address, std::size_t size) {
+  const auto mapping = mapping_at(address);
+  if (!mapping || address % kPage != 0) return nullptr;
+  const std::size_t offset = address - mapping->address;
+  if (offset + size > mapping->size + -mapping->size % kPage) return nullptr;
+  void* bytes = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, mapping->file, static_cast<off_t>(offset));
+  return bytes == MAP_FAILED ? nullptr : bytes;
+}
+
 extern "C" {
 
 int cuInit(unsigned /*flags*/) { return 0; }
@@ -112,11 +131,13 @@ int cuDeviceGetAttribute(int* value, int /*attribute*/, int /*device*/) { return
 int cuDevicePrimaryCtxRetain(void** context, int /*device*/) { return give(context, &last_id); }
 int cuDevicePrimaryCtxRelease_v2(int /*device*/) { return 0; }
 int cuCtxSetCurrent(void* context) { return give(&current_context, context); }
+int cuCtxGetCurrent(void** context) { return give(context, current_context); }
 int cuCtxGetDevice(int* device) { return current_context == nullptr ? kNoContext : give(device, 0); }
 int cuThreadExchangeStreamCaptureMode(int* mode) { return give(mode, 0); }
 int cuFlushGPUDirectRDMAWrites(int /*target*/, int /*scope*/) { return current_context == nullptr ? kNoContext : 0; }
 int cuStreamCreate(void** stream, unsigned /*flags*/) { return give(stream, nullptr); }
 int cuStreamSynchronize(void* /*stream*/) { return 0; }
+int cuStreamDestroy_v2(void* /*stream*/) { return 0; }
 int cuMemAllocHost_v2(void** data, std::size_t size) { return give(data, std::malloc(size)); }
 
 int cuMemAlloc_v2(Address* address, std::size_t size) {
@@ -130,8 +151,10 @@ int cuMemAddressReserve(Address* address, std::size_t size, std::size_t /*alignm
   return give(address, reserve_addresses(size));
 }
 int cuMemAddressFree(Address address, std::size_t size) { return munmap(std::bit_cast<void*>(address), size); }
-int cuMemCreate(Handle* handle, std::size_t size, const void* /*properties*/, Handle /*flags*/) {
-  return give(handle, make_file(size));
+int cuMemCreate(Handle* handle, std::size_t size, const AllocationProperties* properties, Handle /*flags*/) {
+  const int file = make_file(size);
+  if ((properties->handle_types & kByDescriptor) == 0) fchmod(file, kUnshared);
+  return give(handle, file);
 }
 int cuMemRelease(Handle handle) { return close(static_cast<int>(handle)); }
 int cuMemMap(Address address, std::size_t size, std::size_t /*offset*/, Handle handle, Handle /*flags*/) {
@@ -147,6 +170,9 @@ int cuMemRetainAllocationHandle(Handle* handle, Address address) {
   return mapping ? give(handle, dup(mapping->file)) : kInvalidValue;
 }
 int cuMemExportToShareableHandle(int* file, Handle handle, int /*type*/, Handle /*flags*/) {
+  struct stat status {};
+  if (fstat(static_cast<int>(handle), &status) != 0 || (status.st_mode & ACCESSPERMS) == kUnshared)
+    return kInvalidValue;
   return give(file, dup(static_cast<int>(handle)));
 }
 int cuMemImportFromShareableHandle(Handle* handle, std::intptr_t file, int /*type*/) {
@@ -204,6 +230,11 @@ int cuMemcpy2DAsync_v2(const Copy2D* copy, void* /*stream*/) {
   for (std::size_t line = 0; line < copy->height; ++line)
     std::memcpy(to + line * copy->to.pitch, from + line * copy->from.pitch, copy->width);
   return 0;
+}
+int cuMemcpyHtoDAsync_v2(Address address, const void* host, std::size_t size, void* stream) {
+  const Copy2D copy{
+      {0, 0, kHostMemory, host, 0, nullptr, size}, {0, 0, kDeviceMemory, nullptr, address, nullptr, size}, size, 1};
+  return cuMemcpy2DAsync_v2(&copy, stream);
 }
 }
 

@@ -65,11 +65,15 @@ using namespace softefa;
 int fi_getinfo(std::uint32_t version, const char* node, const char* service, std::uint64_t flags, const fi_info* hints,
                fi_info** info) {
   const auto real = libfabrics(fi_getinfo, "fi_getinfo");
-  if (hints == nullptr || (hints->caps & FI_HMEM) == 0 || !is_direct(hints->fabric_attr))
+  if (hints == nullptr || (hints->caps & FI_HMEM) == 0 || hints->fabric_attr == nullptr ||
+      (hints->fabric_attr->name != nullptr && !is_direct(hints->fabric_attr)))
     return real(version, node, service, flags, hints, info);
   if ((hints->domain_attr->mr_mode & FI_MR_HMEM) == 0) return -FI_ENODATA;
   fi_info plain = *hints;
   plain.caps &= ~FI_HMEM;
+  fi_fabric_attr fabric = *hints->fabric_attr;
+  fabric.name = const_cast<char*>("efa-direct");
+  plain.fabric_attr = &fabric;
   return real(version, node, service, flags, &plain, info);
 }
 
