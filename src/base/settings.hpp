@@ -45,6 +45,7 @@ struct Settings {
   std::int64_t engines_per_device{};
   std::string tuner_type;
   std::string tuner_profile;
+  std::string tuner_profile_hash;
   std::string force_product_name;
 };
 

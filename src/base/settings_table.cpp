@@ -45,7 +45,10 @@ constexpr Setting kOwn[] = {
     {"NVTX", Flag{&Settings::nvtx}, "0",
      "Marks each send, receive and flush as an [NVTX range](monitoring.md#nsight-systems) for Nsight Systems."},
     {"TUNER_PROFILE", Text{&Settings::tuner_profile}, "",
-     "A [tuner profile](tuner.md) to use instead of the built-in one. It must be the same on every host."},
+     "A [tuner profile](tuner.md) to lay over the built-in one. It must be the same on every host."},
+    {"TUNER_PROFILE_HASH", Text{&Settings::tuner_profile_hash}, "",
+     "The hash that the tuner's profile must have, or `init` fails. The tuner [needs it](tuner.md#ranks-must-agree) "
+     "beside another network."},
 };
 
 // All those of aws-ofi-nccl 1.21.

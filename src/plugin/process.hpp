@@ -12,6 +12,9 @@ namespace railyard::plugin {
 // Without `wants_context`, opens kNoContext, which lasts as long as the process. A failure has been logged.
 Result<ContextId> open_context(nccl::Logger logger, bool wants_context);
 
+// Whether NCCL has called the network's `init` in this process, with whatever result.
+bool was_network_tried();
+
 // A context that is not open is no error: NCCL finalizes after a failed `init` too.
 Status close_context(ContextId context);
 
