@@ -52,7 +52,10 @@ src_libcore_la_SOURCES = \
   src/transport/transport.hpp \
   src/transport/writer.hpp \
   src/tuner/builtin.cpp src/tuner/builtin.hpp \
+  src/tuner/choices.cpp src/tuner/choices.hpp \
+  src/tuner/costs.cpp src/tuner/costs.hpp \
   src/tuner/model.cpp src/tuner/model.hpp \
+  src/tuner/plan.cpp src/tuner/plan.hpp \
   src/tuner/profile.hpp \
   src/tuner/profile_file.cpp src/tuner/profile_file.hpp \
   src/tuner/profile_text.cpp src/tuner/profile_text.hpp \
@@ -62,6 +65,19 @@ src_libcore_la_SOURCES = \
   src/wire/handle.cpp src/wire/handle.hpp \
   src/wire/immediate.hpp \
   src/wire/packet.hpp
+
+# Ranks must choose alike on any processor, and a fused multiply-add rounds differently.
+src/tuner/%.lo: private AM_CXXFLAGS += -ffp-contract=off
+
+# The library holds the text of each built-in profile. `make profiles` remakes those that are imported.
+IMPORTED_PROFILES = profiles/p5.toml profiles/p5en.toml profiles/p6-b200.toml profiles/p6-b300.toml
+PROFILES = $(IMPORTED_PROFILES) profiles/generic.toml profiles/p4d.toml profiles/p4de.toml profiles/p5e.toml profiles/tcp.toml
+EXTRA_DIST += $(PROFILES) profiles/sources
+CLEANFILES += src/tuner/builtin_files.inc
+src/tuner/builtin.lo tidy/src/tuner/UnifiedSource.cpp: src/tuner/builtin_files.inc
+src/tuner/builtin_files.inc: $(PROFILES)
+	$(AM_V_GEN)$(MKDIR_P) $(@D) && for name in $(sort $(notdir $(basename $(PROFILES)))); do \
+	  printf '{"%s", R"toml(' $$name && cat $(srcdir)/profiles/$$name.toml && echo ')toml"},' || exit; done >$@.part && mv $@.part $@
 
 noinst_LTLIBRARIES += src/libofi.la
 src_libofi_la_SOURCES = \

@@ -36,7 +36,9 @@ endif
 check_PROGRAMS += tests/unit/unit_tests
 tests_unit_unit_tests_SOURCES = tools/softefa/device/model.cpp
 UNIT_TEST_FILES = \
+  tests/unit/choices_test.cpp \
   tests/unit/counters_test.cpp \
+  tests/unit/data.hpp \
   tests/unit/defect_test.cpp \
   tests/unit/failover_test.cpp \
   tests/unit/handshake_test.cpp \
@@ -108,6 +110,11 @@ SHELL_TESTS = tests/functional/efa.sh tests/functional/failover.sh tests/functio
 TESTS += $(SHELL_TESTS)
 EXTRA_DIST += $(SHELL_TESTS) tests/functional/fake_all_reduce_perf tests/support/lsan.supp tests/support/setup.sh tests/support/tap.sh
 CLEANFILES += tests/functional/selftest.json
+check_PROGRAMS += tests/functional/decisions
+tests_functional_decisions_SOURCES = tests/functional/decisions.cpp
+tests_functional_decisions_LDADD = src/libcore.la
+TESTS += tests/functional/choices.sh
+EXTRA_DIST += tests/functional/choices.sh tests/unit/data
 FUZZ_TARGETS = tests/fuzz/handle_fuzz.cpp tests/fuzz/packet_fuzz.cpp
 EXTRA_DIST += $(FUZZ_TARGETS) tests/model/credits.pml tests/model/recovery.pml
 LOG_DRIVER = env AM_TAP_AWK='$(AWK)' $(SHELL) $(top_srcdir)/build-aux/tap-driver.sh

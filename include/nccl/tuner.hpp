@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <limits>
 
 #include "nccl/common.hpp"
 
@@ -13,6 +14,8 @@ struct TunerConstants;
 
 // In a table of costs: a pair of algorithm and protocol that NCCL has ruled out.
 inline constexpr float kRuledOut = -1;
+// How a tuner rules one out. NCCL 2.32 would take a -1 of the tuner's for the lowest cost, and no release takes this.
+inline constexpr float kNeverChosen = std::numeric_limits<float>::infinity();
 
 struct TunerV1 {
   const char* name;

@@ -1,8 +1,7 @@
 // The tuner tables that NCCL looks up, one for each ABI version. They only adapt arguments.
 #include <cstdio>
-#include <mutex>
-#include <utility>
 
+#include "plugin/process.hpp"
 #include "plugin/tuning.hpp"
 
 namespace railyard::plugin {
@@ -12,12 +11,12 @@ using Code = nccl::Result;
 
 constexpr const char* kName = "Railyard";
 
-const TunerContext* as_tuner(void* context) { return static_cast<const TunerContext*>(context); }
+TunerContext* as_tuner(void* context) { return static_cast<TunerContext*>(context); }
 
 Code open_tuner(std::size_t ranks, std::size_t nodes, nccl::Logger logger, void** context) noexcept try {
   if (context == nullptr) return Code::invalid_argument;
   *context = nullptr;
-  *context = TunerContext::open({nodes, ranks}, logger).release();
+  *context = TunerContext::open({nodes, ranks}, logger, was_network_tried()).release();
   return *context != nullptr ? Code::success : Code::invalid_usage;
 } catch (const std::exception& exception) {
   std::fprintf(stderr, "railyard: the tuner cannot start: %s\n", exception.what());
@@ -60,46 +59,22 @@ Code choose_chunk(void* context, int collective, std::size_t bytes, int algorith
   return Code::success;
 }
 
-// Version 1 has no context, so a query does not say which communicator asks. One context serves them all while they
-// have one size. From the first that differs until the last has gone, every choice is left to NCCL.
-struct Shared {
-  std::mutex mutex;
-  std::unique_ptr<TunerContext> context;
-  std::size_t communicators = 0;
-};
-
-Shared& shared() {
-  static Shared& one = *new Shared;  // NCCL's threads can outlive the destructors of static objects.
-  return one;
-}
-
+// A query of version 1 does not say which communicator asks, and ranks may belong to different ones. Any answer that
+// depends on the job could then differ between the ranks of one communicator, which would hang.
 Code init_v1(std::size_t ranks, std::size_t nodes, nccl::Logger logger) {
-  void* opened = nullptr;
-  if (const Code result = open_tuner(ranks, nodes, logger, &opened); result != Code::success) return result;
-  std::unique_ptr<TunerContext> context(static_cast<TunerContext*>(opened));
-  Shared& all = shared();
-  const std::lock_guard lock(all.mutex);
-  if (all.communicators++ == 0) {
-    all.context = std::move(context);
-  } else if (all.context && all.context->job() != context->job()) {
-    std::exchange(all.context, nullptr)->warn_of_mixed_sizes();
+  void* context = nullptr;
+  const Code result = open_tuner(ranks, nodes, logger, &context);
+  destroy(context);
+  if (result == Code::success && logger != nullptr) {
+    logger(nccl::LogLevel::info, nccl::kLogInit | nccl::kLogTuning, __FILE__, __LINE__,
+           "TUNER/Railyard: every choice is left to NCCL, which before 2.21 does not say which communicator asks");
   }
-  return Code::success;
+  return result;
 }
 
-Code choose_v1(int collective, std::size_t bytes, int has_collnet, int has_nvls, int pipelined, int* algorithm,
-               int* protocol, int* channels) {
-  const std::lock_guard lock(shared().mutex);
-  return choose_v2(shared().context.get(), collective, bytes, has_collnet, has_nvls, pipelined, algorithm, protocol,
-                   channels);
-}
+Code choose_v1(int, std::size_t, int, int, int, int*, int*, int*) { return Code::success; }
 
-Code destroy_v1() {
-  Shared& all = shared();
-  const std::lock_guard lock(all.mutex);
-  if (all.communicators > 0 && --all.communicators == 0) all.context.reset();
-  return Code::success;
-}
+Code destroy_v1() { return Code::success; }
 
 }  // namespace
 

@@ -6,6 +6,7 @@
 #include <mutex>
 
 #include "base/environment.hpp"
+#include "base/log.hpp"
 #include "platform/instances.hpp"
 #include "platform/sysfs.hpp"
 #include "plugin/nccl_settings.hpp"
@@ -51,7 +52,7 @@ int lowest_cell(const Table& table) {
     found = bits[cell] < lowest ? cell : found;
     lowest = std::min(lowest, bits[cell]);
   }
-  return std::bit_cast<float>(lowest) >= 0 ? found : -1;
+  return lowest < std::bit_cast<std::uint32_t>(nccl::kNeverChosen) ? found : -1;
 }
 
 Offer offer_by_table(const Table& table, int lowest) {
@@ -77,18 +78,27 @@ Offer offer_by_variables(Collective collective, tuner::Job job, const platform::
   Offer offer;
   for (std::size_t at = 0; at < kCandidates.size(); ++at) {
     const auto [algorithm, protocol] = kCandidates[at];
-    const bool enabled =
-        algorithm != Algorithm::pat && suits(kCandidates[at], job) &&
-        platform::enables(algorithms, name(collective), name(algorithm)).value_or(true) &&
-        platform::enables(protocols, name(collective), name(protocol)).value_or(protocol != Protocol::ll128);
+    const std::optional<bool> has_protocol = platform::enables(protocols, name(collective), name(protocol));
+    const bool enabled = algorithm != Algorithm::pat && suits(kCandidates[at], job) && has_protocol.value_or(true) &&
+                         platform::enables(algorithms, name(collective), name(algorithm)).value_or(true);
     offer.allowed |= (enabled ? 1U : 0U) << at;
+    offer.uncertain |= (protocol == Protocol::ll128 && !has_protocol ? 1U : 0U) << at;
   }
   return offer;
 }
 
+// NCCL finds a tuner through NCCL_TUNER_PLUGIN, or in a network plugin that it has tried. After neither, the caller is
+// a program that asks the tuner itself, such as a benchmark, and has no network.
+bool has_other_network(bool was_network_tried) {
+  const platform::Lookup variable = platform::nccl_variables();
+  const auto network = variable("NCCL_NET");
+  if (network && !is_one_of(*network, "Libfabric,AWS Libfabric,OFI")) return true;
+  return !network_ordering() && (was_network_tried || variable("NCCL_TUNER_PLUGIN"));
+}
+
 }  // namespace
 
-Result<std::shared_ptr<const tuner::Selection>> current_selection() {
+Result<std::shared_ptr<const tuner::Selection>> current_selection(bool is_compared) {
   struct Cache {
     std::mutex mutex;
     std::string machine = platform::product_name();
@@ -97,8 +107,9 @@ Result<std::shared_ptr<const tuner::Selection>> current_selection() {
   };
   static Cache& cache = *new Cache;  // NCCL's threads can outlive the destructors of static objects.
 
-  const auto inputs = tuner::read_inputs(environment::entries(), cache.machine);
+  auto inputs = tuner::read_inputs(environment::entries(), cache.machine);
   if (!inputs) return inputs.error();
+  inputs->is_compared = is_compared;
   const std::lock_guard lock(cache.mutex);
   if (auto held = cache.selection.lock(); held && cache.inputs == *inputs) return held;
   auto selected = tuner::select_profile(*inputs);
@@ -109,13 +120,14 @@ Result<std::shared_ptr<const tuner::Selection>> current_selection() {
   return selection;
 }
 
-std::unique_ptr<TunerContext> TunerContext::open(tuner::Job job, nccl::Logger logger) {
+std::unique_ptr<TunerContext> TunerContext::open(tuner::Job job, nccl::Logger logger, bool was_network_tried) {
   if (logger == nullptr) logger = discard;
-  auto selection = current_selection();
+  auto selection = current_selection(!has_other_network(was_network_tried));
   if (!selection) {
     alert(logger, "the tuner cannot start: " + selection.error().text);
     return nullptr;
   }
+  if (job.nodes > 1 && !(*selection)->warning.empty()) log::alert((*selection)->warning);
   logger(nccl::LogLevel::info, nccl::kLogInit | nccl::kLogTuning, __FILE__, __LINE__,
          "TUNER/Railyard: %s, profile %s (%s)", job.text().c_str(), hash_text((*selection)->hash).c_str(),
          (*selection)->source.c_str());
@@ -124,10 +136,10 @@ std::unique_ptr<TunerContext> TunerContext::open(tuner::Job job, nccl::Logger lo
 
 TunerContext::TunerContext(std::shared_ptr<const tuner::Selection> selection, tuner::Job job, nccl::Logger logger)
     : selection_(std::move(selection)),
-      job_(job),
-      tuner_(selection_->profile ? &*selection_->profile : nullptr, job,
+      tuner_(selection_->layers, job,
              std::min(selection_->ordering, network_ordering().value_or(platform::Ordering::lines))),
-      logger_(logger) {
+      logger_(logger),
+      ranks_share_nodes_(job.ranks > job.nodes) {
   const platform::Lookup variable = platform::nccl_variables();
   nvls_slot_bytes_ = platform::nvls_slot_bytes(variable);
   for (const Protocol protocol : {Protocol::ll, Protocol::ll128}) {
@@ -163,22 +175,28 @@ void TunerContext::log_choice(const tuner::Query& query, const tuner::Decision& 
           decision.channels == 0 ? "TUNER/Railyard: %s %zu B: %s %s, predicted %.1f us (%s)"
                                  : "TUNER/Railyard: %s %zu B: %s %s, predicted %.1f us (%s), at most %d channels",
           name(query.collective), query.bytes, name(choice.algorithm), name(choice.protocol), us,
-          decision.explanation(), decision.channels);
+          tuner_.explanation(query.collective, decision.reason), decision.channels);
 }
 
 [[gnu::flatten]] void TunerContext::choose(int collective, std::size_t bytes, int pipelined, float* table,
-                                           int algorithms, int protocols, int* channels) const {
+                                           int algorithms, int protocols, int* channels) {
   if (table == nullptr) [[unlikely]] {
     return;
   }
   // NCCL_PROTO has ruled these out already, unless NCCL took it from elsewhere or another thread changed it.
   for (const int protocol : unsafe_) {
-    for (int algorithm = 0; algorithm < algorithms && protocol < protocols; ++algorithm)
-      table[algorithm * protocols + protocol] = nccl::kRuledOut;
+    for (int algorithm = 0; algorithm < algorithms && protocol < protocols; ++algorithm) {
+      float& cost = table[algorithm * protocols + protocol];
+      if (cost >= 0) cost = nccl::kNeverChosen;
+    }
   }
+  if (!has_name(collective)) [[unlikely]] {
+    return;
+  }
+  last_bytes_[collective].store(bytes, std::memory_order_relaxed);
   // A later NCCL with more algorithms or protocols has choices that no profile knows.
   const auto count = static_cast<std::size_t>(algorithms) * kProtocols;
-  if (!has_name(collective) || protocols != kProtocols || count > kCells) [[unlikely]] {
+  if (protocols != kProtocols || count > kCells) [[unlikely]] {
     return;
   }
   Table cells;
@@ -204,10 +222,11 @@ void TunerContext::log_choice(const tuner::Query& query, const tuner::Decision& 
   }
 
   const float us = (tuner::has(costs.known, decision.choice) ? costs.us : offer.us)[decision.choice];
-  if (decision.choice != offer.choice) {
-    // The lowest cost is also what ncclGroupSimulateEnd reports, so it stays a time. Nothing can undercut a 0.
+  if (decision.overrides()) {
+    // The lowest cost is also what ncclGroupSimulateEnd reports, so it stays a time. It must be the only lowest, as
+    // NCCL 2.32 takes the last of equals and earlier ones the first. Nothing can undercut a 0.
     if (lowest_us == 0) [[unlikely]] {
-      std::replace(table, table + cell_of(kCandidates[decision.choice]), 0.0F, std::numeric_limits<float>::min());
+      std::replace(table, table + count, 0.0F, std::numeric_limits<float>::min());
     }
     table[cell_of(kCandidates[decision.choice])] = std::min(us, lowest_us * 0.99F);
   }
@@ -230,7 +249,7 @@ void TunerContext::choose(int collective, std::size_t bytes, int pipelined, bool
   if (!decision.overrides()) {
     return logger_(nccl::LogLevel::info, nccl::kLogTuning, __FILE__, __LINE__,
                    "TUNER/Railyard: %s %zu B: %s. This release of NCCL does not tell its choice",
-                   name(query.collective), query.bytes, decision.explanation());
+                   name(query.collective), query.bytes, tuner_.explanation(query.collective, decision.reason));
   }
   const Candidate choice = kCandidates[decision.choice];
   *algorithm = static_cast<int>(choice.algorithm);
@@ -238,25 +257,22 @@ void TunerContext::choose(int collective, std::size_t bytes, int pipelined, bool
   log_choice(query, decision, choice, costs.us[decision.choice]);
 }
 
-void TunerContext::choose_chunk(int collective, std::size_t bytes, int algorithm, int protocol,
+void TunerContext::choose_chunk(int collective, std::size_t channel_bytes, int algorithm, int protocol,
                                 std::size_t* chunk_bytes) const {
   if (chunk_bytes == nullptr || !has_name(collective)) [[unlikely]] {
     return;
   }
+  // A group's queries all come first, so its last stands for every operation that is not plainly larger.
+  const std::uint64_t bytes =
+      std::max<std::uint64_t>(last_bytes_[collective].load(std::memory_order_relaxed), channel_bytes);
   const Candidate candidate{static_cast<Algorithm>(algorithm), static_cast<Protocol>(protocol)};
-  const tuner::Pin* pin = tuner_.pin_for(static_cast<Collective>(collective), bytes);
-  if (pin == nullptr || pin->chunk_bytes == 0 || !pin->allows(candidate)) return;
-  // NCCL caps the answer by its other buffers, but not by this one.
-  const bool uses_nvls = candidate.algorithm == Algorithm::nvls || candidate.algorithm == Algorithm::nvls_tree;
-  *chunk_bytes = uses_nvls ? std::min<std::size_t>(pin->chunk_bytes, nvls_slot_bytes_) : pin->chunk_bytes;
-}
-
-void TunerContext::warn_of_mixed_sizes() const {
-  if (!selection_->profile) return;
-  alert(logger_,
-        "this release of NCCL cannot tune communicators of different sizes, so it makes all choices from now on. Ranks "
-        "that keep to one size go on tuning and would hang the others: if there are any, set "
-        "OFI_NCCL_TUNER_TYPE=INTERNAL, or use NCCL 2.21 or later");
+  const std::uint64_t chunk =
+      tuner_.chunk_bytes({static_cast<Collective>(collective), bytes}, candidate, channel_bytes);
+  if (chunk == 0) return;
+  // NCCL caps the answer by its other buffers, but not by this one. PAT uses it where ranks share a node.
+  const bool uses_nvls = candidate.algorithm == Algorithm::nvls || candidate.algorithm == Algorithm::nvls_tree ||
+                         (candidate.algorithm == Algorithm::pat && ranks_share_nodes_);
+  *chunk_bytes = uses_nvls ? std::min<std::size_t>(chunk, nvls_slot_bytes_) : chunk;
 }
 
 }  // namespace railyard::plugin

@@ -1,6 +1,7 @@
-// The profiles of EC2's GPU instances.
+// The profiles of the folder profiles/, whose text the build puts into the library.
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -9,14 +10,23 @@
 
 namespace railyard::tuner {
 
-// `product` is an instance type such as p5.48xlarge, or a family such as p5.
+// Each is parsed at its first use, and then lasts as long as the process.
+struct Builtin {
+  Profile profile;
+  std::uint64_t hash = 0;
+};
+
+// `product` is an instance type such as p5.48xlarge, or a family such as p5. Null, nothing or empty if it has none.
+const Builtin* find_builtin(std::string_view product);
 std::optional<Profile> builtin_profile(std::string_view product);
+std::string builtin_family(std::string_view product);
 
 // The families that have one, for messages.
 std::string builtin_families();
-Profile tcp_profile();
+
+const Builtin& tcp_builtin();
 
 // A place for a fit to start from, on a cluster of which nothing is known.
-Profile generic_profile();
+const Profile& generic_profile();
 
 }  // namespace railyard::tuner

@@ -12,8 +12,14 @@
 
 namespace railyard::tuner {
 
+inline constexpr int kProfileVersion = 2;
 inline constexpr std::uint64_t kNoLimit = std::numeric_limits<std::int64_t>::max();
 inline constexpr int kMostChannels = 64;
+// NCCL rounds a chunk down to whole grains, of which LL128's is the largest, and divides by the result.
+inline constexpr std::uint64_t kLeastChunk = 2048;
+inline constexpr std::uint64_t kLargestChunk = 1 << 30;
+inline constexpr std::size_t kMostNodes = 1 << 20;
+inline constexpr std::size_t kMostRanges = 64;  // In one table.
 
 struct Rails {
   double gbits = 100;  // Of each, in a second.
@@ -69,11 +75,47 @@ struct Pin {
   }
 };
 
+// What holds from the end of the range before, up to and including `last_bytes`.
+struct Range {
+  std::uint64_t last_bytes = 0;
+  std::optional<Candidate> candidate;  // None where nothing was chosen, and in a table of chunks.
+  std::uint64_t amount = 0;            // Channels, or the bytes of a chunk. 0 leaves that to NCCL.
+
+  bool is_like(const Range& other) const { return candidate == other.candidate && amount == other.amount; }
+  bool operator==(const Range&) const = default;
+};
+
+using Ranges = std::vector<Range>;  // By rising size.
+
+// What another tuner chose for one job: algorithms and protocols, or the chunk sizes of one candidate.
+struct RangeTable {
+  Collective collective{};
+  std::optional<Candidate> chunks_of;
+  std::size_t ranks_per_node = 0;
+  std::size_t nodes = 0;
+  Ranges ranges;
+
+  auto key() const { return std::tuple(collective, chunks_of, ranks_per_node, nodes); }
+};
+
+// The contents of one file.
 struct Profile {
-  Rails rails;
+  int version = kProfileVersion;
+  std::string product;    // The built-in profile to lie underneath, in place of the machine's.
+  std::string source;     // Where the choices and chunks are from,
+  std::string chosen_by;  // and whose the log calls them.
+  std::vector<Pin> pins;
+  std::optional<Rails> rails;
   std::vector<Curve> curves;
   std::vector<Series> measured;
-  std::vector<Pin> pins;
+  std::vector<RangeTable> choices;
+  std::vector<RangeTable> chunks;
+};
+
+// A user's profile over a built-in one. Either may be absent.
+struct Layers {
+  Profile own;
+  const Profile* built_in = nullptr;
 };
 
 }  // namespace railyard::tuner

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <set>
 
 #include "base/files.hpp"
 #include "tuner/builtin.hpp"
@@ -35,6 +36,12 @@ std::uint64_t count_of(const toml::node& node, std::string_view key, std::uint64
   if (value && *value >= static_cast<std::int64_t>(least) && *value <= static_cast<std::int64_t>(most)) return *value;
   refuse(node.source(), "{} must be a whole number from {}{}, or one with a unit in quotes, such as \"64k\"", key,
          least, most == kNoLimit ? " up" : fmt::format(" to {}", most));
+}
+
+template <class Term>
+Term term_of(const toml::node& node, std::string_view key) {
+  if (const auto term = parse<Term>(node.value_or(std::string()))) return *term;
+  refuse(node.source(), "{} must be one of {}", key, names_of<Term>());
 }
 
 // One table. Keys may have any letter case. One that nobody has asked for by the end is an error.
@@ -70,9 +77,13 @@ class Fields {
   template <class Term>
   std::optional<Term> term(const char* key, bool needed = false) {
     const toml::node* node = needed ? &get(key) : find(key);
-    if (node == nullptr) return std::nullopt;
-    if (const auto term = parse<Term>(node->value_or(std::string()))) return term;
-    refuse(node->source(), "{} must be one of {}", key, names_of<Term>());
+    return node == nullptr ? std::nullopt : std::optional(term_of<Term>(*node, key));
+  }
+
+  std::string text(const char* key) {
+    const toml::node* node = find(key);
+    if (node != nullptr && !node->is_string()) refuse(node->source(), "{} must be text in quotes", key);
+    return node == nullptr ? "" : node->value_or(std::string());
   }
 
   // The tables of each [[key]].
@@ -125,6 +136,10 @@ Curve read_curve(Fields& fields) {
   return curve;
 }
 
+std::uint64_t size_after(const toml::node& node, std::uint64_t previous) {
+  return count_of(node, "sizes must rise, so this one", std::min(previous, kNoLimit - 1) + 1, kNoLimit);
+}
+
 Series read_series(Fields& fields) {
   Series series;
   read_choice(fields, series.collective, series.candidate);
@@ -136,16 +151,13 @@ Series read_series(Fields& fields) {
   for (const toml::node& row : *rows) {
     const toml::array* pair = row.as_array();
     if (pair == nullptr || pair->size() != 2) refuse(row.source(), "a pair is expected here, such as [8, 70.5]");
-    const std::uint64_t least = series.points.empty() ? 1 : std::min(series.points.back().bytes, kNoLimit - 1) + 1;
-    series.points.push_back({count_of(*pair->get(0), "sizes must rise, so this one", least, kNoLimit),
+    series.points.push_back({size_after(*pair->get(0), series.points.empty() ? 0 : series.points.back().bytes),
                              real_of(*pair->get(1), "a time", kSmallest)});
   }
   return series;
 }
 
 Pin read_pin(Fields& fields) {
-  // NCCL rounds a chunk down to whole grains, of which LL128's is the largest, and divides by the result.
-  constexpr std::uint64_t kLeastChunk = 2048;
   Pin pin;
   pin.collective = fields.term<Collective>("collective");
   fields.count("min_bytes", pin.min_bytes);
@@ -156,7 +168,7 @@ Pin read_pin(Fields& fields) {
   pin.algorithm = fields.term<Algorithm>("algorithm");
   pin.protocol = fields.term<Protocol>("protocol");
   fields.count("channels", pin.channels, 1, kMostChannels);
-  fields.count("chunk_bytes", pin.chunk_bytes, kLeastChunk, 1 << 30);
+  fields.count("chunk_bytes", pin.chunk_bytes, kLeastChunk, kLargestChunk);
   fields.finish();
   fields.require(pin.algorithm || pin.protocol || pin.channels != 0 || pin.chunk_bytes != 0,
                  "this pin chooses nothing. Give it an algorithm, a protocol, channels or chunk_bytes");
@@ -170,45 +182,82 @@ Pin read_pin(Fields& fields) {
   return pin;
 }
 
+Range read_range(const toml::node& node, const RangeTable& table) {
+  const toml::array* row = node.as_array();
+  const std::size_t size = row == nullptr ? 0 : row->size();
+  if (table.chunks_of ? size != 1 && size != 2 : size != 1 && size != 3 && size != 4) {
+    refuse(node.source(), "a range is expected here, such as {}",
+           table.chunks_of ? "[65536, 32768]" : R"([65536, "Ring", "LL"])");
+  }
+  Range range{size_after(*row->get(0), table.ranges.empty() ? 0 : table.ranges.back().last_bytes), {}, 0};
+  if (size == 2) range.amount = count_of(*row->get(1), "a chunk", kLeastChunk, kLargestChunk);
+  if (size < 3) return range;
+  range.candidate = {term_of<Algorithm>(*row->get(1), "algorithm"), term_of<Protocol>(*row->get(2), "protocol")};
+  if (!implements(*range.candidate, table.collective))
+    refuse(node.source(), "NCCL has no {} for {}", range.candidate->text(), name(table.collective));
+  if (size == 4) range.amount = count_of(*row->get(3), "channels", 1, kMostChannels);
+  return range;
+}
+
+RangeTable read_ranges(Fields& fields, bool of_chunks) {
+  RangeTable table;
+  if (of_chunks) {
+    read_choice(fields, table.collective, table.chunks_of.emplace());
+  } else {
+    table.collective = *fields.term<Collective>("collective", true);
+  }
+  table.ranks_per_node = count_of(fields.get("ranks_per_node"), "ranks_per_node", 1, kMostNodes);
+  table.nodes = count_of(fields.get("nodes"), "nodes", 2, kMostNodes);
+  const toml::array* rows = fields.get("ranges").as_array();
+  fields.require(rows != nullptr && rows->size() <= kMostRanges, "ranges must be a list of at most {}", kMostRanges);
+  for (const toml::node& row : *rows) table.ranges.push_back(read_range(row, table));
+  return table;
+}
+
+// The tables of each [[key]], no two of which may be about the same thing.
+template <class Read>
+auto read_distinct(Fields& root, const char* key, const char* if_repeated, Read read) {
+  std::vector<decltype(read(root))> all;
+  std::set<decltype(read(root).key())> keys;
+  root.each(key, [&](Fields& table) {
+    table.require(keys.insert(all.emplace_back(read(table)).key()).second, "{}", if_repeated);
+  });
+  return all;
+}
+
 Profile read_root(const toml::table& root) {
   Fields fields(root);
   const toml::node* version = fields.find("version");
   fields.require(version != nullptr, "a profile starts with version = {}", kProfileVersion);
-  if (const std::uint64_t number = count_of(*version, "version", 1, kNoLimit); number > kProfileVersion) {
+  const std::uint64_t number = count_of(*version, "version", 1, kNoLimit);
+  if (number > kProfileVersion) {
     refuse(version->source(),
            "it has version {}, and this release reads up to {}. Upgrade Railyard, or fit the profile again", number,
            kProfileVersion);
   }
 
   Profile profile;
+  profile.version = static_cast<int>(number);
   if (const toml::node* product = fields.find("product")) {
-    const auto builtin = builtin_profile(product->value_or(std::string()));
-    if (!builtin) refuse(product->source(), "product must be one of {}", builtin_families());
-    profile = *builtin;
+    profile.product = builtin_family(product->value_or(std::string()));
+    if (profile.product.empty()) refuse(product->source(), "product must be one of {}", builtin_families());
   }
+  profile.source = fields.text("source");
+  profile.chosen_by = fields.text("chosen_by");
   if (const toml::node* node = fields.find("rails")) {
     Fields rails(*node);
-    profile.rails = {rails.real("gbits", kSmallest), rails.real("per_rank", kSmallest),
-                     rails.real("per_node", kSmallest)};
+    profile.rails =
+        Rails{rails.real("gbits", kSmallest), rails.real("per_rank", kSmallest), rails.real("per_node", kSmallest)};
     rails.finish();
   }
 
-  std::vector<Curve> curves;
-  const auto has_like = [](const auto& all, const auto& one) {
-    return std::ranges::any_of(all, [&](const auto& other) { return other.key() == one.key(); });
-  };
-  fields.each("model", [&](Fields& table) {
-    const Curve curve = read_curve(table);
-    table.require(!has_like(curves, curve), "an earlier model is of the same collective, algorithm and protocol");
-    curves.push_back(curve);
-  });
-  std::erase_if(profile.curves, [&](const Curve& builtin) { return has_like(curves, builtin); });
-  profile.curves.insert(profile.curves.end(), curves.begin(), curves.end());
-  fields.each("measured", [&](Fields& table) {
-    Series series = read_series(table);
-    table.require(!has_like(profile.measured, series), "an earlier table has the times of the same run");
-    profile.measured.push_back(std::move(series));
-  });
+  profile.curves =
+      read_distinct(fields, "model", "an earlier model is of the same collective, algorithm and protocol", read_curve);
+  profile.measured = read_distinct(fields, "measured", "an earlier table has the times of the same run", read_series);
+  profile.choices = read_distinct(fields, "choices", "an earlier table has the choices for the same job",
+                                  [](Fields& table) { return read_ranges(table, false); });
+  profile.chunks = read_distinct(fields, "chunks", "an earlier table has the same chunks for the same job",
+                                 [](Fields& table) { return read_ranges(table, true); });
   fields.each("pin", [&](Fields& table) {
     table.require(profile.pins.size() < kMostPins, "a profile holds at most {} pins", kMostPins);
     profile.pins.push_back(read_pin(table));

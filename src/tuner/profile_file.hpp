@@ -9,9 +9,7 @@
 
 namespace railyard::tuner {
 
-inline constexpr int kProfileVersion = 1;
-
-// An error names `file`, the line and the cause.
+// The file alone, with nothing built in. An error names `file`, the line and the cause.
 Result<Profile> parse_profile(std::string_view text, const std::string& file);
 Result<Profile> read_profile(const std::string& file);
 

@@ -4,15 +4,12 @@
 #include <charconv>
 #include <string_view>
 
-#include "tuner/profile_file.hpp"
-
 namespace railyard::tuner {
 namespace {
 
 // Raise it when the same profile would give another choice, so that such releases refuse to connect and do not hang.
-constexpr std::uint64_t kModelRevision = 1;
+constexpr std::uint64_t kModelRevision = 2;
 
-// Every value is a number or one of NCCL's names, so nothing needs escaping.
 class Text {
  public:
   void table(std::string_view heading) { text.append("\n").append(heading).append("\n"); }
@@ -44,13 +41,38 @@ class Text {
   void append(const std::optional<Value>& value) {
     append(*value);
   }
-  void append(const std::vector<Point>& points) {
+  void append(const std::string& words) {
+    text += '"';
+    for (const char letter : words) {
+      const bool is_special =
+          static_cast<unsigned char>(letter) < ' ' || letter == '"' || letter == '\\' || letter == 0x7f;
+      text += is_special ? fmt::format("\\u{:04X}", +letter) : std::string(1, letter);
+    }
+    text += '"';
+  }
+  template <class Value>
+  void append_next(const Value& value) {
+    text += ", ";
+    append(value);
+  }
+  void append(const Point& point) {
+    append(point.bytes);
+    append_next(point.us);
+  }
+  void append(const Range& range) {
+    append(range.last_bytes);
+    if (range.candidate) {
+      append_next(range.candidate->algorithm);
+      append_next(range.candidate->protocol);
+    }
+    if (range.amount != 0) append_next(range.amount);
+  }
+  template <class Row>
+  void append(const std::vector<Row>& rows) {
     text += "[\n";
-    for (const Point& point : points) {
+    for (const Row& row : rows) {
       text += "  [";
-      append(point.bytes);
-      text += ", ";
-      append(point.us);
+      append(row);
       text += "],\n";
     }
     text += "]";
@@ -98,26 +120,49 @@ void write(Text& out, const Series& series) {
   out.set("bytes_and_us", series.points);
 }
 
+void write(Text& out, const RangeTable& table) {
+  out.table(table.chunks_of ? "[[chunks]]" : "[[choices]]");
+  if (table.chunks_of) {
+    write_choice(out, table.collective, *table.chunks_of);
+  } else {
+    out.set("collective", table.collective);
+  }
+  out.set("ranks_per_node", table.ranks_per_node);
+  out.set("nodes", table.nodes);
+  out.set("ranges", table.ranges);
+}
+
 }  // namespace
 
 std::string profile_text(const Profile& profile) {
   Text out;
-  out.set("version", kProfileVersion);
+  out.set("version", profile.version);
+  out.set_unless("product", profile.product, {});
+  out.set_unless("source", profile.source, {});
+  out.set_unless("chosen_by", profile.chosen_by, {});
   for (const Pin& pin : profile.pins) write(out, pin);
-  out.table("[rails]");
-  out.set("gbits", profile.rails.gbits);
-  out.set("per_rank", profile.rails.per_rank);
-  out.set("per_node", profile.rails.per_node);
+  if (profile.rails) {
+    out.table("[rails]");
+    out.set("gbits", profile.rails->gbits);
+    out.set("per_rank", profile.rails->per_rank);
+    out.set("per_node", profile.rails->per_node);
+  }
   for (const Curve& curve : profile.curves) write(out, curve);
   for (const Series& series : profile.measured) write(out, series);
+  for (const RangeTable& table : profile.choices) write(out, table);
+  for (const RangeTable& table : profile.chunks) write(out, table);
   return out.text;
 }
 
 // FNV-1a.
-std::uint64_t profile_hash(const Profile& profile) {
-  std::uint64_t hash = 0xcbf29ce484222325 ^ kModelRevision;
-  for (const char letter : profile_text(profile)) hash = (hash ^ static_cast<unsigned char>(letter)) * 0x100000001b3;
+std::uint64_t text_hash(std::string_view text, std::uint64_t seed) {
+  std::uint64_t hash = 0xcbf29ce484222325 ^ seed;
+  for (const char letter : text) hash = (hash ^ static_cast<unsigned char>(letter)) * 0x100000001b3;
   return hash == 0 ? 1 : hash;
+}
+
+std::uint64_t profile_hash(const Profile& profile, std::uint64_t underneath) {
+  return text_hash(profile_text(profile), kModelRevision ^ underneath);
 }
 
 }  // namespace railyard::tuner

@@ -21,6 +21,8 @@ struct Inputs {
   // What the variables of NCCL and libfabric show the network to keep, if they show that it is not EFA.
   std::optional<platform::Ordering> other_network;
   bool is_tcp = false;  // That network is this plugin's, on libfabric's `tcp`.
+  std::string stated_hash;
+  bool is_compared = true;  // The ranks' profiles are, as this plugin's connections do and no other network's.
 
   bool operator==(const Inputs&) const = default;
 };
@@ -29,9 +31,10 @@ struct Inputs {
 Result<Inputs> read_inputs(const std::vector<std::string>& environment, const std::string& machine);
 
 struct Selection {
-  std::optional<Profile> profile;
-  std::string source;  // Where it is from, or why there is none.
-  std::uint64_t hash = 0;
+  Layers layers;
+  std::string source;      // Where they are from, or why there are none.
+  std::uint64_t hash = 0;  // Of both. 0 if there is neither.
+  std::string warning;     // If a profile is left out because it might differ between ranks.
   platform::Ordering ordering = platform::Ordering::lines;  // Where nothing is known, NCCL's own rules stand.
 };
 

@@ -1,8 +1,6 @@
 #include "tuner/tuner.hpp"
 
-#include <algorithm>
-#include <bit>
-#include <set>
+#include "tuner/choices.hpp"
 
 namespace railyard::tuner {
 namespace {
@@ -29,156 +27,31 @@ constexpr auto kImplemented = [] {
   return sets;
 }();
 
-// The first among equals, or kNone. Times that are not negative have their bits in the same order, and taking the
-// least of integers needs no branch, which queries of varying sizes would mispredict.
-std::size_t cheapest(Set set, const Times& us) {
-  std::uint64_t lowest = std::uint64_t{UINT32_MAX} << 32 | kNone;
-  for (; set != 0; set &= set - 1) {
-    const auto at = static_cast<unsigned>(std::countr_zero(set));
-    lowest = std::min(lowest, std::uint64_t{std::bit_cast<std::uint32_t>(us[at])} << 32 | at);
-  }
-  return lowest & UINT32_MAX;
-}
-
 // Where any was measured, the model has no say.
 std::size_t winner(Set set, const Costs& costs) {
   return cheapest(set & ((set & costs.measured) != 0 ? costs.measured : costs.known), costs.us);
 }
 
-// The position of the last size that is not above `bytes`. The first one is 0.
-std::size_t last_up_to(const std::vector<std::uint64_t>& sizes, std::uint64_t bytes) {
-  std::size_t last = 0;
-  for (std::size_t count = sizes.size(); count > 1; count -= count / 2) {
-    last = sizes[last + count / 2] <= bytes ? last + count / 2 : last;
-  }
-  return last;
-}
-
-// Between two sizes a time is close to a straight line: a latency, and a cost for each byte.
-std::optional<double> time_at(const std::vector<Point>& points, std::uint64_t bytes) {
-  const auto high = std::ranges::lower_bound(points, bytes, {}, &Point::bytes);
-  if (high == points.end() || bytes < points.front().bytes) return std::nullopt;
-  if (high->bytes == bytes) return high->us;
-  const Point& low = high[-1];
-  return low.us +
-         (high->us - low.us) * static_cast<double>(bytes - low.bytes) / static_cast<double>(high->bytes - low.bytes);
-}
-
-// NCCL's own number of channels comes first among `runs`, and stays unless another is clearly faster.
-Costs measured_at(const std::vector<const Series*>& runs, std::uint64_t bytes) {
-  Costs best;
-  for (const Series* series : runs) {
-    const std::optional<double> us = time_at(series->points, bytes);
-    const std::size_t at = position_of(series->candidate);
-    if (!us || (has(best.measured, at) && *us * kMeasuredMargin >= best.us[at])) continue;
-    best.measured |= 1U << at;
-    best.us[at] = static_cast<float>(*us);
-    best.channels[at] = static_cast<std::uint8_t>(series->channels);
-  }
-  return best;
-}
-
-bool is_clearly_faster(const Query& query, const Costs& costs, std::size_t one, std::size_t rival) {
-  const bool measured = has(costs.measured, one) && has(costs.measured, rival) && query.pipelined <= 1;
-  return costs.us[one] * (measured ? kMeasuredMargin : kEstimatedMargin) < costs.us[rival];
+// What a pin leaves open is chosen by the same order of evidence.
+std::size_t best_of_pinned(Set pinned, const Costs& costs, const Offer& offer, const Rule& rule) {
+  if ((pinned & costs.measured) == 0 && has(pinned, rule.recorded)) return rule.recorded;
+  const std::size_t ours = winner(pinned, costs);
+  return ours != kNone ? ours : cheapest(pinned, offer.us);
 }
 
 }  // namespace
 
-Tuner::Tuner(const Profile* profile, Job job, platform::Ordering ordering) : job_(job), ordering_(ordering) {
+Tuner::Tuner(const Layers& layers, Job job, platform::Ordering ordering) : job_(job), ordering_(ordering) {
   safe_ = set_of([&](std::size_t at) { return is_safe(kCandidates[at]); });
-  const Profile empty;
-  if (profile == nullptr || job.nodes < 2 || job.ranks < job.nodes) profile = &empty;
-  for (const Curve& curve : profile->curves) {
-    Plan& plan = plans_[static_cast<std::size_t>(curve.collective)];
-    plan.modelled |= 1U << position_of(curve.candidate);
-    plan.timings[position_of(curve.candidate)] = timing_of(curve, profile->rails, job);
-  }
-  for (std::size_t number = 0; number < kCollectives; ++number) {
-    const auto collective = static_cast<Collective>(number);
-    std::vector<const Series*> runs;
-    for (const Series& series : profile->measured) {
-      if (series.collective == collective && series.job == job) runs.push_back(&series);
-    }
-    add_stretches(plans_[number], std::move(runs));
-    std::ranges::copy_if(profile->pins, std::back_inserter(plans_[number].pins), [&](const Pin& pin) {
-      return pin.collective.value_or(collective) == collective && job.nodes >= pin.min_nodes &&
-             job.nodes <= pin.max_nodes && (pin.ranks_per_node == 0 || pin.ranks_per_node * job.nodes == job.ranks) &&
-             (kImplemented[number] & set_of([&](std::size_t at) { return pin.allows(kCandidates[at]); })) != 0;
-    });
-  }
-}
-
-Tuner::Stretch& Tuner::add_stretch(Plan& plan, std::uint64_t first_size) {
-  plan.first_sizes.push_back(first_size);
-  Stretch& stretch = plan.stretches.emplace_back();
-  stretch.start.known = plan.modelled;
-  for (std::size_t at = 0; at < kNone; ++at) {
-    const Timing& timing = plan.timings[at];
-    const double start = timing.latency_us + timing.byte_us * static_cast<double>(first_size);
-    stretch.start.us[at] = has(plan.modelled, at) ? static_cast<float>(start) : -1;
-    stretch.root[at] = static_cast<float>(timing.fill_us);
-    stretch.slope[at] = static_cast<float>(timing.byte_us);
-  }
-  return stretch;
-}
-
-// Each measured size is a stretch, and so are the sizes up to the next. The model fills in what was not measured.
-void Tuner::add_stretches(Plan& plan, std::vector<const Series*> runs) {
-  std::ranges::sort(runs, {}, &Series::channels);
-  std::set<std::uint64_t> sizes;
-  for (const Series* series : runs)
-    std::ranges::transform(series->points, std::inserter(sizes, sizes.end()), &Point::bytes);
-
-  const auto add_line = [&](std::uint64_t first_size, std::uint64_t low, std::uint64_t high) {
-    const Costs below = measured_at(runs, low);
-    const Costs above = measured_at(runs, high);
-    Stretch& stretch = add_stretch(plan, first_size);
-    stretch.start.known |= stretch.start.measured = below.measured & above.measured;
-    for (std::size_t at = 0; at < kNone; ++at) {
-      if (!has(stretch.start.measured, at)) continue;
-      stretch.root[at] = 0;
-      stretch.slope[at] = high == low ? 0 : (above.us[at] - below.us[at]) / static_cast<float>(high - low);
-      stretch.start.us[at] = below.us[at] + stretch.slope[at] * static_cast<float>(first_size - low);
-      stretch.start.channels[at] = below.channels[at] == above.channels[at] ? below.channels[at] : 0;
-    }
-  };
-  add_stretch(plan, 0);
-  for (auto size = sizes.begin(); size != sizes.end(); ++size) {
-    add_line(*size, *size, *size);
-    add_line(*size + 1, *size, std::next(size) == sizes.end() ? UINT64_MAX : *std::next(size));
-  }
+  if (job.nodes < 2 || job.ranks < job.nodes) return;
+  for (std::size_t number = 0; number < kCollectives; ++number)
+    plans_[number] = make_plan(layers, static_cast<Collective>(number), job);
 }
 
 bool Tuner::is_safe(Candidate candidate) const {
   using platform::Ordering;
   return candidate.protocol == Protocol::simple ||
          ordering_ >= (candidate.protocol == Protocol::ll ? Ordering::words : Ordering::lines);
-}
-
-const Pin* Tuner::pin_for(Collective collective, std::uint64_t bytes) const {
-  for (const Pin& pin : plans_[static_cast<std::size_t>(collective)].pins) {
-    if (bytes >= pin.min_bytes && bytes <= pin.max_bytes) return &pin;
-  }
-  return nullptr;
-}
-
-Costs Tuner::costs(const Query& query) const {
-  const Plan& plan = plans_[static_cast<std::size_t>(query.collective)];
-  const std::size_t number = last_up_to(plan.first_sizes, query.bytes);
-  const Stretch& stretch = plan.stretches[number];
-  const auto beyond = static_cast<float>(query.bytes - plan.first_sizes[number]);
-  const float root = std::sqrt(static_cast<float>(query.bytes));
-  Times us;
-  for (std::size_t at = 0; at < kNone; ++at)
-    us[at] = stretch.start.us[at] + stretch.root[at] * root + stretch.slope[at] * beyond;
-  Costs costs = stretch.start;
-  costs.us = us;
-  for (std::size_t at = 0; query.pipelined > 1 && at < kNone; ++at) {
-    const int more = latencies_paid(kCandidates[at].algorithm, query.pipelined) - 1;
-    costs.us[at] += static_cast<float>(more * plan.timings[at].latency_us);
-  }
-  return costs;
 }
 
 Set Tuner::usable(const Query& query, const Offer& offer) const {
@@ -190,35 +63,83 @@ Set Tuner::usable(const Query& query, const Offer& offer) const {
   return ring != kNone && offer.us[ring] > kPenaltyShows * offer.us[offer.choice] ? set & ~kRings : set;
 }
 
-[[gnu::flatten]] Decision Tuner::decide(const Query& query, const Costs& costs, const Offer& offer) const {
-  const Set set = usable(query, offer);
-  const Pin* pin = pin_for(query.collective, query.bytes);
+// Whether measurements or the model find a candidate of `set` that is clearly faster than NCCL's choice.
+Decision Tuner::by_times(const Query& query, const Costs& costs, const Offer& offer, Set set, const Rule& rule) const {
+  const Plan& plan = plan_for(query.collective);
   const std::size_t best = winner(set, costs);
+  if (best == kNone || offer.choice == Offer::kOther) return {Reason::no_evidence, offer.choice};
+  if (best == offer.choice) return {Reason::agreed, best};
+
+  // Not knowing NCCL's choice, the winner has to beat whichever that may be.
+  Set rivals = offer.choice == Offer::kUnknown ? set & ~(1U << best) : offer.choice < kNone ? 1U << offer.choice : 0;
+  if ((rivals & ~safe_) != 0) return {Reason::safer, best};
+  const bool is_measured = has(costs.measured, best);
+  if (is_measured && plan.counts_beaten) rivals &= ~costs.beaten;
+  if ((rivals & ~costs.known) != 0) return {Reason::no_evidence, offer.choice};
+
+  const std::size_t rival = cheapest(rivals, costs.us);
+  double margin = kEstimatedMargin;
+  if (is_measured) {
+    if (has(costs.measured, rival) && query.pipelined <= 1) margin = kMeasuredMargin;
+  } else if (((rivals | 1U << best) & plan.needs_support) != 0) {
+    // One side must have chosen the winner, and neither what NCCL would.
+    if (!has(rule.neighbours, best) || (rule.neighbours & rivals) != 0) return {Reason::no_evidence, offer.choice};
+    if (!plan.is_below) margin = kSupportedMargin;
+  }
+  if (rival != kNone && costs.us[best] * margin >= costs.us[rival]) return {Reason::too_close, offer.choice};
+  return {is_measured ? Reason::measured : Reason::modelled, best};
+}
+
+[[gnu::flatten]] Decision Tuner::decide(const Query& query, const Costs& costs, const Offer& offer) const {
+  const Plan& plan = plan_for(query.collective);
+  const Rule& rule = plan.rule_at(query.bytes);
+  const Set set = usable(query, offer);
+  const bool is_measured = (set & costs.measured) != 0;
+  const Pin* pin = plan.pin_of(rule, is_measured);
   const auto decided = [&](Reason reason, std::size_t choice) {
-    const bool pins_channels = pin != nullptr && pin->channels != 0;
-    return Decision{reason, choice, pins_channels ? pin->channels : choice < kNone ? costs.channels[choice] : 0, best};
+    if (has(offer.uncertain, choice))
+      return Decision{Reason::uncertain, offer.choice, pin != nullptr ? pin->channels : 0};
+    const int usual = choice >= kNone                                           ? 0
+                      : choice == rule.recorded && !has(costs.measured, choice) ? rule.channels
+                                                                                : costs.channels[choice];
+    return Decision{reason, choice, pin != nullptr && pin->channels != 0 ? pin->channels : usual};
   };
 
   if (pin != nullptr && (pin->algorithm || pin->protocol)) {
-    if (const Set pinned = set & set_of([&](std::size_t at) { return pin->allows(kCandidates[at]); }); pinned != 0) {
-      const std::size_t ours = winner(pinned, costs);
-      return decided(Reason::pinned, ours != kNone ? ours : cheapest(pinned, offer.us));
-    }
+    const Set pinned = set & ~offer.uncertain & set_of([&](std::size_t at) { return pin->allows(kCandidates[at]); });
+    if (pinned != 0) return decided(Reason::pinned, best_of_pinned(pinned, costs, offer, rule));
     pin = nullptr;
   }
 
-  if (best == kNone || offer.choice == Offer::kOther) return decided(Reason::no_evidence, offer.choice);
-  if (best == offer.choice) return decided(Reason::agreed, best);
+  const bool has_recorded = has(is_measured ? set & ~costs.beaten : set, rule.recorded);
+  if (has_recorded && !is_measured) return decided(Reason::recorded, rule.recorded);
+  const Decision timed = by_times(query, costs, offer, set, rule);
+  // Measurements that leave out NCCL's choice say nothing for it.
+  const bool is_open = !timed.overrides() && offer.choice <= kNone && !has(costs.measured, offer.choice);
+  return has_recorded && is_open ? decided(Reason::recorded, rule.recorded) : decided(timed.reason, timed.choice);
+}
 
-  // Not knowing NCCL's choice, the winner has to beat whichever that may be.
-  const Set rivals = offer.choice == Offer::kUnknown ? set & ~(1U << best) : 1U << offer.choice;
-  if ((rivals & ~safe_) != 0) return decided(Reason::safer, best);
-  if ((rivals & ~costs.known) != 0) return decided(Reason::no_evidence, offer.choice);
-  const std::size_t rival = cheapest(rivals, costs.us);
-  if (rival != kNone && !is_clearly_faster(query, costs, best, rival)) {
-    return decided(Reason::too_close, offer.choice);
-  }
-  return decided(has(costs.measured, best) ? Reason::measured : Reason::modelled, best);
+const char* Tuner::explanation(Collective collective, Reason reason) const {
+  static constexpr std::array kTexts{"left to NCCL, for lack of evidence",
+                                     "left to NCCL, which agrees",
+                                     "left to NCCL, as no other is clearly faster",
+                                     "left to NCCL, which may have ruled out the best",
+                                     "pinned",
+                                     "measured to be faster",
+                                     "",
+                                     "modelled to be faster",
+                                     "NCCL's choice is unsafe on this network"};
+  return reason == Reason::recorded ? plan_for(collective).recorded_name.c_str()
+                                    : kTexts[static_cast<std::size_t>(reason)];
+}
+
+std::uint64_t Tuner::chunk_bytes(const Query& query, Candidate candidate, std::uint64_t channel_bytes) const {
+  const Plan& plan = plan_for(query.collective);
+  const bool is_measured = costs(query).measured != 0;
+  const Pin* pin = plan.pin_of(plan.rule_at(query.bytes), is_measured);
+  if (pin != nullptr && pin->chunk_bytes != 0 && pin->allows(candidate)) return pin->chunk_bytes;
+  const std::size_t at = position_of(candidate);
+  return at == kNone || is_measured ? 0 : range_at(plan.chunks[at], channel_bytes).amount;
 }
 
 }  // namespace railyard::tuner

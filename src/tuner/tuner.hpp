@@ -4,15 +4,15 @@
 
 #include <array>
 #include <cstdint>
-#include <vector>
 
 #include "platform/protocols.hpp"
-#include "tuner/model.hpp"
+#include "tuner/plan.hpp"
 
 namespace railyard::tuner {
 
-// How many times faster than NCCL's own choice another must be, to replace it.
-inline constexpr double kMeasuredMargin = 1.03;
+// How many times faster than NCCL's own choice the model must find another, to replace it. The narrower margin holds
+// between recorded choices, which support the model from both sides.
+inline constexpr double kSupportedMargin = 1.1;
 inline constexpr double kEstimatedMargin = 1.3;
 
 struct Query {
@@ -21,83 +21,59 @@ struct Query {
   int pipelined = 1;
 };
 
-// Candidates are known by their position in kCandidates.
-using Set = unsigned;  // A bit for each.
-using Times = std::array<float, kCandidates.size()>;
-
-constexpr bool has(Set set, std::size_t candidate) { return (set >> candidate & 1) != 0; }
-
-struct Costs {
-  Times us{};  // -1 if it is not known.
-  Set known = 0;
-  Set measured = 0;                                         // The other known ones are modelled.
-  std::array<std::uint8_t, kCandidates.size()> channels{};  // With which each was measured, or 0.
-};
-
 // What NCCL has to say.
 struct Offer {
   static constexpr std::size_t kOther = kCandidates.size();        // Its choice is none of the candidates.
   static constexpr std::size_t kUnknown = kCandidates.size() + 1;  // The old interfaces do not tell.
+  static constexpr std::size_t kWorst = kCandidates.size() + 2;    // Asks what would replace a choice that is far off.
 
   Set allowed = 0;
   Times us{};  // Its own estimates of those.
   std::size_t choice = kUnknown;
+  Set uncertain = 0;  // Those of the allowed that it may have ruled out without telling. Only NCCL can choose them.
 };
 
 struct Decision {
-  enum class Reason : std::uint8_t { no_evidence, agreed, too_close, pinned, measured, modelled, safer };
+  enum class Reason : std::uint8_t {
+    no_evidence,
+    agreed,
+    too_close,
+    uncertain,
+    pinned,
+    measured,
+    recorded,
+    modelled,
+    safer
+  };
 
   Reason reason = Reason::no_evidence;
   std::size_t choice = Offer::kUnknown;
   int channels = 0;
-  std::size_t winner = Offer::kOther;  // The fastest, by whatever margin.
 
   bool overrides() const { return reason >= Reason::pinned; }
-  const char* explanation() const { return kExplanations[static_cast<std::size_t>(reason)]; }
-
-  static constexpr std::array kExplanations{"left to NCCL, for lack of evidence",
-                                            "left to NCCL, which agrees",
-                                            "left to NCCL, as no other is clearly faster",
-                                            "pinned",
-                                            "measured to be faster",
-                                            "modelled to be faster",
-                                            "NCCL's choice is unsafe on this network"};
 };
 
 class Tuner {
  public:
   // With no profile, or on one node, it has no evidence for anything.
-  Tuner(const Profile* profile, Job job, platform::Ordering ordering);
+  Tuner(const Layers& layers, Job job, platform::Ordering ordering);
 
   // None of these allocates. The collective is one that has a name.
-  Costs costs(const Query& query) const;
+  Costs costs(const Query& query) const { return plan_for(query.collective).costs.at(query.bytes, query.pipelined); }
   Decision decide(const Query& query, const Costs& costs, const Offer& offer) const;
-  const Pin* pin_for(Collective collective, std::uint64_t bytes) const;
+  const char* explanation(Collective collective, Decision::Reason reason) const;
+  // For a channel that carries `channel_bytes` of the query's, or 0 to leave it to NCCL.
+  std::uint64_t chunk_bytes(const Query& query, Candidate candidate, std::uint64_t channel_bytes) const;
 
   bool is_safe(Candidate candidate) const;
   Timing timing(Collective collective, std::size_t candidate) const {
-    return plans_[static_cast<std::size_t>(collective)].timings[candidate];
+    return plan_for(collective).costs.timing(candidate);
   }
 
  private:
-  // A range of sizes in which every cost is start + root * sqrt(size) + slope * (size - the range's first size).
-  struct Stretch {
-    Costs start;
-    Times root{};
-    Times slope{};
-  };
-  // All that bears on one collective in this job.
-  struct Plan {
-    std::array<Timing, kCandidates.size()> timings;
-    Set modelled = 0;
-    std::vector<std::uint64_t> first_sizes;  // Of each stretch, from 0 up.
-    std::vector<Stretch> stretches;
-    std::vector<Pin> pins;
-  };
-
-  static void add_stretches(Plan& plan, std::vector<const Series*> runs);
-  static Stretch& add_stretch(Plan& plan, std::uint64_t first_size);
+  const Plan& plan_for(Collective collective) const { return plans_[static_cast<std::size_t>(collective)]; }
   Set usable(const Query& query, const Offer& offer) const;
+  Decision by_times(const Query& query, const Costs& costs, const Offer& offer, Set set, const Rule& rule) const;
 
   Job job_;
   platform::Ordering ordering_;

@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 
+#include <cfloat>
 #include <stdexcept>
 
 #include "base/environment.hpp"
@@ -12,7 +13,7 @@ namespace railyard::test {
 int lowest_cell(const CostTable& table) {
   int lowest = -1;
   for (int cell = 0; cell < std::ssize(table); ++cell) {
-    if (table[cell] >= 0 && (lowest < 0 || table[cell] < table[lowest])) lowest = cell;
+    if (table[cell] >= 0 && table[cell] < FLT_MAX && (lowest < 0 || table[cell] < table[lowest])) lowest = cell;
   }
   return lowest;
 }
@@ -63,7 +64,7 @@ TunerAnswer Tuner::ask(const TunerQuery& query, CostTable& table) const {
 
 std::size_t Tuner::chunk(const TunerQuery& query, int cell, std::size_t bytes) const {
   const nccl::Result result = as<nccl::TunerV6>().choose_chunk(context_, query.collective, query.bytes,
-                                                               cell / kProtocols, cell % kProtocols, 4, &bytes);
+                                                               cell / kProtocols, cell % kProtocols, 1, &bytes);
   if (result != nccl::Result::success) throw std::runtime_error("the chunk callback failed");
   return bytes;
 }

@@ -42,6 +42,7 @@ class Tuner {
   // Only the call itself.
   nccl::Result call(const TunerQuery& query, CostTable& table, int& algorithm, int& protocol, int& channels) const;
   TunerAnswer ask(const TunerQuery& query, CostTable& table) const;
+  // `query` has the bytes of one channel, and `bytes` is NCCL's own chunk.
   std::size_t chunk(const TunerQuery& query, int cell, std::size_t bytes) const;
 
   nccl::Result started = nccl::Result::internal_error;

@@ -342,8 +342,7 @@ TEST(Update, AddsToTablesThatAreWrittenAsValues) {
 }
 
 TEST(Fit, RecoversACurveAndPredictsAJobThatItNeverSaw) {
-  // 20 seeds in either tier: the bound on a job that it never saw is exceeded within the first 50.
-  test::for_each_seed(test::by_tier(20, 2), [](std::uint64_t seed) {
+  test::for_each_seed(50, [](std::uint64_t seed) {
     sim::Random random(seed);
     const tuner::Profile start = tuner::generic_profile();
     tuner::Curve truth = start.curves[random.below(start.curves.size())];
@@ -356,7 +355,7 @@ TEST(Fit, RecoversACurveAndPredictsAJobThatItNeverSaw) {
     const auto times = [&](std::size_t nodes, std::size_t noise) {
       Series series{truth.collective, truth.candidate, {nodes, nodes * 4}, 0, {}};
       for (std::uint64_t bytes = 8; bytes <= 8ULL << 30; bytes *= 4) {
-        const double us = timing_of(truth, start.rails, series.job).at(static_cast<double>(bytes));
+        const double us = timing_of(truth, *start.rails, series.job).at(static_cast<double>(bytes));
         series.points.push_back({bytes, us * factor(100 - noise, 100 + noise)});
       }
       return series;

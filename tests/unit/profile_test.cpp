@@ -8,6 +8,7 @@
 #include "tuner/profile_file.hpp"
 #include "tuner/profile_text.hpp"
 #include "tuner/selection.hpp"
+#include "unit/data.hpp"
 
 namespace railyard::tuner {
 namespace {
@@ -70,6 +71,38 @@ bytes_and_us = [
   EXPECT_EQ(profile_text(*profile), text);
 }
 
+TEST(Profiles, OfVersion2AreReadWhole) {
+  const std::string text = R"(version = 2
+product = "p5en"
+source = "\u0022Mün\u005Cchen\u0022\u000A"
+chosen_by = "Ann"
+
+[[choices]]
+collective = "AllReduce"
+ranks_per_node = 8
+nodes = 4
+ranges = [
+  [8, "Tree", "LL", 2],
+  [16],
+  [32, "Ring", "Simple"],
+]
+
+[[chunks]]
+collective = "AllGather"
+algorithm = "PAT"
+protocol = "Simple"
+ranks_per_node = 1
+nodes = 2
+ranges = [
+  [8],
+  [16, 4096],
+]
+)";
+  const auto profile = parse_profile(text, "my.toml");
+  ASSERT_TRUE(profile) << profile.error().text;
+  EXPECT_EQ(profile_text(*profile), text);
+}
+
 TEST(Profiles, HaveOneHashHoweverTheyAreTypedAndAnotherIfTheyDiffer) {
   const std::string hash = hash_or_error("version = 1\n[[pin]]\nmax_bytes = 65536\nalgorithm = \"NVLSTree\"\n");
   EXPECT_EQ(hash.size(), 16);
@@ -81,6 +114,7 @@ TEST(Profiles, HaveOneHashHoweverTheyAreTypedAndAnotherIfTheyDiffer) {
 
 TEST(Profiles, ThatAreBrokenNameTheFileTheLineAndTheCause) {
   const std::string series = "[[measured]]\ncollective='Reduce'\nalgorithm='Ring'\nprotocol='LL'\nnodes=2\nranks=2\n";
+  const std::string choices = "[[choices]]\ncollective='Reduce'\nnodes=2\nranks_per_node=1\n";
   const std::vector<std::tuple<std::string, int, std::string>> cases{
       {"\n[[pin]\n", 3, "expected ']'"},
       {"[[pin]]\nalgoritm = 'Ring'", 3, "\"algoritm\" is not a key here. The nearest one is algorithm"},
@@ -94,6 +128,12 @@ TEST(Profiles, ThatAreBrokenNameTheFileTheLineAndTheCause) {
       {"[[pin]]\nchunk_bytes = 100", 3, "from 2048"},
       {"[[pin]]\nmax_bytes = 8", 2, "this pin chooses nothing"},
       {"[[pin]]\ncollective = 'Broadcast'\nalgorithm = 'Tree'", 2, "no such algorithm and protocol for Broadcast"},
+      {choices + "ranges = [[8], [8, 'Ring', 'LL']]", 6, "sizes must rise"},
+      {choices + "ranges = [[8, 'Tree', 'LL']]", 6, "NCCL has no Tree LL for Reduce"},
+      {choices + "ranges = [[8, 'Ring']]", 6, "a range is expected here"},
+      {choices + "ranges = [[8, 'Ring', 'LL', 65]]", 6, "channels must be a whole number from 1 to 64"},
+      {choices + "ranges = []\n" + choices + "ranges = []", 7, "the same job"},
+      {"source = 1", 2, "source must be text"},
       {"product = 'p9'", 2, "product must be one of p4d"},
       {"[rails]\ngbits = nan", 3, "gbits must be a number"},
       {"[rails]\ngbits = 100", 2, "per_rank is missing"},
@@ -104,8 +144,8 @@ TEST(Profiles, ThatAreBrokenNameTheFileTheLineAndTheCause) {
     EXPECT_THAT(hash_or_error("version = 1\n" + text),
                 AllOf(StartsWith(fmt::format("tuner profile my.toml, line {}: ", line)), HasSubstr(cause)));
   }
-  EXPECT_THAT(hash_or_error(""), HasSubstr("line 1: a profile starts with version = 1"));
-  EXPECT_THAT(hash_or_error("version = 2"), HasSubstr("it has version 2, and this release reads up to 1"));
+  EXPECT_THAT(hash_or_error(""), HasSubstr("line 1: a profile starts with version = 2"));
+  EXPECT_THAT(hash_or_error("version = 3"), HasSubstr("it has version 3, and this release reads up to 2"));
   EXPECT_THAT(read_profile("/nowhere").error().text, HasSubstr("/nowhere: cannot read it: No such file"));
   EXPECT_THAT(read_profile("/").error().text, HasSubstr("Is a directory"));
   EXPECT_THAT(read_profile("/dev/zero").error().text, HasSubstr("larger than the limit of 4 MiB"));
@@ -135,15 +175,38 @@ TEST(Selection, TakesTheMachinesProfileOnlyOnEfa) {
   for (const char* variable :
        {"FI_PROVIDER=verbs", "FI_PROVIDER=^efa", "NCCL_NET=Socket", "OFI_NCCL_TUNER_TYPE=internal",
         "NCCL_TUNER_PLUGIN=none", "OFI_NCCL_FORCE_PRODUCT_NAME=g5.48xlarge"}) {
-    EXPECT_FALSE(selection_on_p5({variable}).profile) << variable;
+    EXPECT_EQ(selection_on_p5({variable}).hash, 0) << variable;
   }
   EXPECT_FALSE(read_inputs({"OFI_NCCL_TUNER_TYPE=best"}, ""));
 }
 
 TEST(Selection, TakesTheOneForTcpOnlyWhereThisPluginCarriesTheTraffic) {
-  EXPECT_EQ(selection_on_p5({"FI_PROVIDER=TCP;ofi_rxm"}).hash, profile_hash(tcp_profile()));
-  EXPECT_FALSE(selection_on_p5({"FI_PROVIDER=tcp", "NCCL_NET=Socket"}).profile);
-  EXPECT_FALSE(selection_on_p5({"FI_PROVIDER=tcp", "OFI_NCCL_TUNER_TYPE=internal"}).profile);
+  EXPECT_EQ(selection_on_p5({"FI_PROVIDER=TCP;ofi_rxm"}).hash, tcp_builtin().hash);
+  EXPECT_EQ(selection_on_p5({"FI_PROVIDER=tcp", "NCCL_NET=Socket"}).hash, 0);
+  EXPECT_EQ(selection_on_p5({"FI_PROVIDER=tcp", "OFI_NCCL_TUNER_TYPE=internal"}).hash, 0);
+}
+
+TEST(Selection, HashesTheBuiltInProfileUnderAFileToo) {
+  const std::string file = "OFI_NCCL_TUNER_PROFILE=" + test::data_file("version1.toml");
+  const Selection on_p5 = selection_on_p5({file});
+  EXPECT_THAT(on_p5.source, HasSubstr("version1.toml, over the one built in for \"p5.48xlarge\""));
+  EXPECT_NE(selection_on_p5({file, "OFI_NCCL_FORCE_PRODUCT_NAME=p5en"}).hash, on_p5.hash);
+  EXPECT_EQ(selection_on_p5({file, "OFI_NCCL_FORCE_PRODUCT_NAME=p5e"}).hash, on_p5.hash);
+}
+
+TEST(Selection, LeavesOutTheMachinesProfileWhereNothingComparesRanks) {
+  const auto uncompared = [](const std::vector<std::string>& environment) {
+    Inputs inputs = *read_inputs(environment, "p5.48xlarge");
+    inputs.is_compared = false;
+    return *select_profile(inputs);
+  };
+  const std::uint64_t p5 = find_builtin("p5")->hash;
+  const std::string stated = "OFI_NCCL_TUNER_PROFILE_HASH=" + hash_text(p5);
+  EXPECT_EQ(uncompared({}).hash, 0);
+  EXPECT_THAT(uncompared({}).warning, HasSubstr(stated));
+  EXPECT_EQ(uncompared({stated}).hash, p5);
+  EXPECT_EQ(uncompared({"OFI_NCCL_FORCE_PRODUCT_NAME=p5"}).hash, p5);
+  EXPECT_EQ(uncompared({"OFI_NCCL_FORCE_PRODUCT_NAME=p5"}).warning, "");
 }
 
 TEST(Selection, KnowsWhereProtocolsCouldTear) {

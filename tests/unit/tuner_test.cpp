@@ -2,8 +2,10 @@
 
 #include <gmock/gmock.h>
 
+#include "base/files.hpp"
 #include "tuner/builtin.hpp"
 #include "tuner/profile_file.hpp"
+#include "unit/data.hpp"
 
 namespace railyard::tuner {
 namespace {
@@ -29,17 +31,29 @@ Decision decision_of(const Tuner& tuner, std::uint64_t bytes, const Offer& offer
 }
 
 MATCHER_P2(Is, reason, choice, "") {  // NOLINT(readability-identifier-naming): as GoogleMock names matchers.
-  *result_listener << arg.explanation() << ": " << arg.choice;
+  *result_listener << static_cast<int>(arg.reason) << ": " << arg.choice;
   return arg.reason == reason && arg.choice == std::size_t{choice};
 }
 
+std::size_t fastest(const Tuner& tuner, std::uint64_t bytes, Collective collective = Collective::all_reduce) {
+  const Costs costs = tuner.costs({collective, bytes});
+  return cheapest(costs.known, costs.us);
+}
+
+// Over the built-in profile that it names.
 Tuner tuner_of(const std::string& text, Job job = {2, 16}, Ordering ordering = Ordering::lines) {
-  const Result<Profile> profile = parse_profile("version = 1\n" + text, "test");
+  const Result<Profile> profile = parse_profile("version = 2\n" + text, "test");
   if (!profile) throw std::runtime_error(profile.error().text);
-  return {&*profile, job, ordering};
+  return {{*profile, profile->product.empty() ? nullptr : &find_builtin(profile->product)->profile}, job, ordering};
+}
+
+// Over a model with no recorded choices.
+Tuner modelled_tuner(const std::string& text = "", Job job = {2, 16}, Ordering ordering = Ordering::lines) {
+  return {{*parse_profile("version = 2\n" + text, "test"), &generic_profile()}, job, ordering};
 }
 
 const std::string kP5 = "product = 'p5'\n";
+const std::string kP5en = "product = 'p5en'\n";
 
 std::string measured(const char* algorithm, const char* protocol, const char* points, int channels = 0) {
   return fmt::format(
@@ -64,9 +78,9 @@ TEST(Model, CountsTheHopsAndBytesOfEachAlgorithm) {
 
 TEST(Model, PrefersWhatIsKnownToWinOnP5) {
   const auto best = [](Job job, std::uint64_t bytes, Collective collective = Collective::all_reduce) {
-    return decision_of(tuner_of(kP5, job), bytes, offer_of(Offer::kUnknown), collective).winner;
+    return fastest(tuner_of(kP5, job), bytes, collective);
   };
-  EXPECT_EQ(best({2, 16}, 8), tree_ll);
+  EXPECT_EQ(best({8, 64}, 8), tree_ll128);
   EXPECT_EQ(best({2, 16}, 8ULL << 30), nvls_tree);
   EXPECT_EQ(best({4, 32}, 16ULL << 30), ring_simple);
   EXPECT_EQ(best({256, 2048}, 8 << 20), tree_ll128);
@@ -80,7 +94,7 @@ TEST(Model, KeepsPatWhereItIsKnownToWinOnP5en) {
     const Tuner tuner = tuner_of("product = 'p5en'", {nodes, nodes});
     for (std::uint64_t bytes = most_mib << 20; bytes > 0; bytes /= 2)
       EXPECT_EQ(decision_of(tuner, bytes, offer_of(pat), Collective::all_gather).choice, pat) << nodes << ' ' << bytes;
-    EXPECT_NE(decision_of(tuner, most_mib << 22, offer_of(pat), Collective::all_gather).winner, pat) << nodes;
+    EXPECT_NE(fastest(tuner, most_mib << 22, Collective::all_gather), pat) << nodes;
   }
 }
 
@@ -92,18 +106,16 @@ TEST(Model, LeavesRingLlNearWhereItIsKnownToLose) {
                                             {"p6-b200", 16, 768},
                                             {"p6-b300", 16, 1664}}) {
     const Tuner tuner = tuner_of(fmt::format("product = '{}'", product), {2, ranks});
-    const auto winner = [&](std::uint64_t bytes) {
-      return decision_of(tuner, bytes, offer_of(ring_ll), Collective::all_gather).winner;
-    };
-    EXPECT_EQ(winner((kib << 10) / 2), ring_ll) << product << ' ' << ranks;
-    EXPECT_EQ(winner((kib << 10) * 4), ring_ll128) << product << ' ' << ranks;
+    EXPECT_EQ(decision_of(tuner, (kib << 10) / 2, offer_of(ring_ll), Collective::all_gather).choice, ring_ll)
+        << product;
+    const Times us = tuner.costs({Collective::all_gather, (kib << 10) * 4}).us;
+    EXPECT_LT(us[ring_ll128], us[ring_ll]) << product << ' ' << ranks;
   }
 }
 
-TEST(Model, TakesRingLlForPatOnTwoNodesOnlyWhileLatencyRules) {
+TEST(Model, KeepsPatOnTwoNodesWhereAwsTakesItOnThree) {
   const Tuner tuner = tuner_of("product = 'p5en'", {2, 2});
-  EXPECT_EQ(decision_of(tuner, 8 << 10, offer_of(pat), Collective::all_gather).choice, ring_ll);
-  for (std::uint64_t bytes = 64 << 10; bytes <= 1 << 20; bytes *= 2)
+  for (std::uint64_t bytes = 8 << 10; bytes <= 1 << 20; bytes *= 2)
     EXPECT_EQ(decision_of(tuner, bytes, offer_of(pat), Collective::all_gather).choice, pat) << bytes;
 }
 
@@ -116,7 +128,7 @@ TEST(Model, ChargesRingItsLatencyForEachPipelinedOperation) {
 }
 
 TEST(Decisions, AreLeftToNcclWithoutEvidence) {
-  EXPECT_THAT(decision_of(Tuner(nullptr, {8, 64}, Ordering::lines), 8, offer_of(ring_simple)),
+  EXPECT_THAT(decision_of(Tuner({}, {8, 64}, Ordering::lines), 8, offer_of(ring_simple)),
               Is(Reason::no_evidence, ring_simple));
   const Tuner one_node = tuner_of(kP5 + "[[pin]]\nalgorithm = 'Tree'", {1, 8});
   EXPECT_THAT(decision_of(one_node, 8, offer_of(ring_simple)), Is(Reason::no_evidence, ring_simple));
@@ -126,7 +138,7 @@ TEST(Decisions, AreLeftToNcclWithoutEvidence) {
 }
 
 TEST(Decisions, OnAnEstimateNeedAClearMargin) {
-  const Tuner tuner = tuner_of(kP5);
+  const Tuner tuner = modelled_tuner();
   EXPECT_THAT(decision_of(tuner, 8, offer_of(tree_ll)), Is(Reason::agreed, tree_ll));
   EXPECT_THAT(decision_of(tuner, 8, offer_of(ring_ll)), Is(Reason::too_close, ring_ll));
   EXPECT_THAT(decision_of(tuner, 8, offer_of(ring_simple)), Is(Reason::modelled, tree_ll));
@@ -134,20 +146,21 @@ TEST(Decisions, OnAnEstimateNeedAClearMargin) {
 }
 
 TEST(Decisions, ThatCannotSeeNcclsChoiceMustBeatEveryOther) {
-  EXPECT_FALSE(decision_of(tuner_of(kP5), 8, offer_of(Offer::kUnknown)).overrides());
-  EXPECT_THAT(decision_of(tuner_of(kP5), 64ULL << 30, offer_of(Offer::kUnknown)), Is(Reason::modelled, nvls_tree));
+  EXPECT_FALSE(decision_of(modelled_tuner(), 8, offer_of(Offer::kUnknown)).overrides());
+  EXPECT_THAT(decision_of(modelled_tuner(), 64ULL << 30, offer_of(Offer::kUnknown, {tree_ll128, tree_simple})),
+              Is(Reason::modelled, nvls_tree));
 }
 
 TEST(Decisions, FollowMeasurementsOverTheModelWhereThereAreAny) {
-  const std::string text = kP5 + measured("Ring", "Simple", "[[1000, 500], [3000, 700]]") +
-                           measured("Tree", "LL", "[[1000, 550], [3000, 600]]");
-  const Tuner tuner = tuner_of(text);
+  const std::string text =
+      measured("Ring", "Simple", "[[1000, 500], [3000, 700]]") + measured("Tree", "LL", "[[1000, 550], [3000, 600]]");
+  const Tuner tuner = modelled_tuner(text);
   EXPECT_FLOAT_EQ(tuner.costs({Collective::all_reduce, 1500}).us[ring_simple], 550);
   EXPECT_THAT(decision_of(tuner, 1000, offer_of(tree_ll)), Is(Reason::measured, ring_simple));
   EXPECT_THAT(decision_of(tuner, 1600, offer_of(tree_ll)), Is(Reason::too_close, tree_ll));
   EXPECT_THAT(decision_of(tuner, 3000, offer_of(ring_simple)), Is(Reason::measured, tree_ll));
   EXPECT_THAT(decision_of(tuner, 999, offer_of(tree_ll)), Is(Reason::agreed, tree_ll));
-  EXPECT_THAT(decision_of(tuner_of(text, {4, 32}), 1000, offer_of(tree_ll)), Is(Reason::agreed, tree_ll));
+  EXPECT_THAT(decision_of(modelled_tuner(text, {4, 32}), 1000, offer_of(tree_ll)), Is(Reason::agreed, tree_ll));
 }
 
 TEST(Decisions, LimitChannelsOnlyBetweenSizesWhereThatWasFaster) {
@@ -158,7 +171,7 @@ TEST(Decisions, LimitChannelsOnlyBetweenSizesWhereThatWasFaster) {
 }
 
 TEST(Decisions, TakeTheFirstPinThatCoversTheQuery) {
-  const Tuner tuner = tuner_of(kP5 + R"(
+  const Tuner tuner = modelled_tuner(R"(
     [[pin]]
     min_nodes = 3
     algorithm = "NVLSTree"
@@ -184,19 +197,100 @@ TEST(Decisions, TakeTheFirstPinThatCoversTheQuery) {
 }
 
 TEST(Decisions, NeverTakeAProtocolThatCouldTearNotEvenPinned) {
-  const std::string pinned = kP5 + "[[pin]]\nprotocol = 'LL128'";
-  EXPECT_THAT(decision_of(tuner_of(pinned, {2, 16}, Ordering::words), 8, offer_of(tree_ll128)),
+  const std::string pinned = "[[pin]]\nprotocol = 'LL128'";
+  EXPECT_THAT(decision_of(modelled_tuner(pinned, {2, 16}, Ordering::words), 8, offer_of(tree_ll128)),
               Is(Reason::safer, tree_ll));
-  EXPECT_EQ(kCandidates[decision_of(tuner_of(pinned, {2, 16}, Ordering::none), 8, offer_of(tree_ll)).choice].protocol,
-            Protocol::simple);
+  EXPECT_EQ(
+      kCandidates[decision_of(modelled_tuner(pinned, {2, 16}, Ordering::none), 8, offer_of(tree_ll)).choice].protocol,
+      Protocol::simple);
 }
 
 TEST(Decisions, KeepNcclsPenaltyOnLongRingsOfFp8) {
   const Tuner tuner = tuner_of(kP5, {4, 32});
   Offer offer = offer_of(tree_simple, {nvls_tree});
-  EXPECT_EQ(decision_of(tuner, 16ULL << 30, offer).winner, ring_simple);
+  EXPECT_EQ(decision_of(tuner, 16ULL << 30, offer).choice, ring_simple);
   for (const Position ring : {ring_ll, ring_ll128, ring_simple}) offer.us[ring] = 25 * 1024;
-  EXPECT_EQ(decision_of(tuner, 16ULL << 30, offer).winner, tree_simple);
+  EXPECT_EQ(decision_of(tuner, 16ULL << 30, offer).choice, tree_simple);
+}
+
+TEST(Evidence, CountsInTheOrderPinMeasuredRecordedModel) {
+  const std::string recorded =
+      "[[choices]]\ncollective = 'AllReduce'\nranks_per_node = 8\nnodes = 2\n"
+      "ranges = [[4000, 'Tree', 'Simple', 4]]\n";
+  const std::string times =
+      measured("Ring", "LL", "[[2000, 10], [3000, 10]]") + measured("Ring", "Simple", "[[2000, 20], [3000, 10]]");
+  const Tuner tuner =
+      modelled_tuner(recorded + times + "[[pin]]\nmin_bytes = 2500\nmax_bytes = 2500\nalgorithm = 'NVLSTree'");
+  EXPECT_THAT(decision_of(tuner, 2500, offer_of(ring_simple)), Is(Reason::pinned, nvls_tree));
+  EXPECT_THAT(decision_of(tuner, 2000, offer_of(ring_simple)), Is(Reason::measured, ring_ll));
+  EXPECT_THAT(decision_of(tuner, 3000, offer_of(ring_simple)), Is(Reason::too_close, ring_simple));
+  EXPECT_THAT(decision_of(tuner, 4000, offer_of(ring_simple)), Is(Reason::recorded, tree_simple));
+  EXPECT_EQ(decision_of(tuner, 4000, offer_of(ring_simple)).channels, 4);
+  EXPECT_THAT(decision_of(tuner, 4000, offer_of(ring_simple, {tree_simple})), Is(Reason::no_evidence, ring_simple));
+  EXPECT_THAT(decision_of(tuner, 4001, offer_of(ring_simple)), Is(Reason::no_evidence, ring_simple));
+  EXPECT_THAT(decision_of(tuner, 8, offer_of(ring_simple), Collective::all_gather), Is(Reason::modelled, ring_ll));
+}
+
+TEST(Evidence, OfARunThatWasStoppedHoldsOnlyIfItHadLost) {
+  const auto beyond = [](const char* stopped) {
+    const Tuner tuner =
+        tuner_of(measured("Ring", "Simple", "[[10, 50], [20, 50], [30, 50]]") + measured("Ring", "LL", stopped));
+    return decision_of(tuner, 25, offer_of(ring_ll));
+  };
+  EXPECT_THAT(beyond("[[10, 40], [20, 55]]"), Is(Reason::measured, ring_simple));
+  EXPECT_THAT(beyond("[[10, 60], [20, 50]]"), Is(Reason::no_evidence, ring_ll));
+}
+
+TEST(Evidence, OfTheModelNeedsRecordedChoicesOnBothSides) {
+  // AWS's tuner leaves 2 to 2.5 GiB open here, between Ring LL128 and Ring Simple.
+  const Tuner gap = tuner_of(kP5, {8, 64});
+  EXPECT_THAT(decision_of(gap, 2200ULL << 20, offer_of(tree_simple)), Is(Reason::modelled, ring_simple));
+  EXPECT_FALSE(decision_of(gap, 2200ULL << 20, offer_of(ring_ll128)).overrides());
+  for (const Job job : {Job{2, 2}, {2, 8}, {16, 32}, {16, 64}, {16, 70}, {512, 512}})
+    EXPECT_EQ(decision_of(tuner_of(kP5en, job), 16ULL << 30, offer_of(tree_ll)).reason, Reason::modelled) << job.text();
+  // Nothing is recorded for more than 8 ranks on a node, nor for all-gather on 8 of p5.
+  EXPECT_FALSE(decision_of(tuner_of(kP5en, {16, 256}), 16ULL << 30, offer_of(tree_ll)).overrides());
+  for (const Job job : {Job{16, 64}, {16, 128}})
+    EXPECT_FALSE(decision_of(tuner_of(kP5, job), 16ULL << 30, offer_of(ring_ll), Collective::all_gather).overrides());
+}
+
+TEST(Evidence, OfTheUsersOwnModelComesAfterRecordedChoicesAndNeedsNone) {
+  const Profile& own = generic_profile();
+  const Profile& p5 = find_builtin("p5")->profile;
+  const Tuner tuner({own, &p5}, {16, 128}, Ordering::lines);
+  EXPECT_THAT(decision_of(tuner, 8, offer_of(ring_simple)), Is(Reason::recorded, tree_ll128));
+  EXPECT_THAT(decision_of(tuner, 8, offer_of(ring_simple), Collective::all_gather), Is(Reason::modelled, ring_ll));
+}
+
+TEST(Evidence, OfTheProfileForTcpYieldsToMeasurements) {
+  Profile own;
+  own.measured.push_back({Collective::all_gather, kCandidates[pat], {2, 2}, 0, {{100, 5}}});
+  const Tuner tuner({own, &tcp_builtin().profile}, {2, 2}, Ordering::words);
+  EXPECT_THAT(decision_of(tuner, 99, offer_of(pat), Collective::all_gather), Is(Reason::pinned, ring_ll));
+  EXPECT_THAT(decision_of(tuner, 100, offer_of(pat), Collective::all_gather), Is(Reason::agreed, pat));
+}
+
+TEST(Evidence, OfVersion1DecidesAsItDidOverAnyBuiltInProfile) {
+  const auto profile = read_profile(test::data_file("version1.toml"));
+  ASSERT_TRUE(profile) << profile.error().text;
+  std::vector<std::string> lines = split(*read_file(test::data_file("version1.decisions"), 1 << 20), '\n');
+  std::erase_if(lines, [](const std::string& line) { return line.empty() || line[0] == '#'; });
+  ASSERT_EQ(lines.size(), 40);
+  for (const Builtin* under : {find_builtin("p6-b200"), &tcp_builtin()}) {
+    for (const std::string& line : lines) {
+      const std::vector<std::string> words = split(line, ' ');
+      const Collective collective = *parse<Collective>(words[0]);
+      const Job job{std::stoul(words[1]), std::stoul(words[2])};
+      const Tuner tuner({*profile, &under->profile}, job, Ordering::lines);
+      const Offer offer = offer_of(std::stoul(words[3]), {job.ranks == job.nodes ? nvls_tree : pat});
+      std::string decided = join({words.begin(), words.begin() + 4}, " ");
+      for (std::uint64_t bytes = 96; bytes < 8ULL << 30; bytes *= 2) {
+        const Decision decision = decision_of(tuner, bytes, offer, collective);
+        decided += fmt::format(" {}{}", decision.choice, decision.channels);
+      }
+      EXPECT_EQ(decided, line);
+    }
+  }
 }
 
 }  // namespace

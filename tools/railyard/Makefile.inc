@@ -4,6 +4,8 @@
 noinst_LIBRARIES += tools/railyard/libfit.a
 tools_railyard_libfit_a_SOURCES = \
   tools/railyard/tune/best_times.cpp tools/railyard/tune/best_times.hpp \
+  tools/railyard/tune/choice_fit.cpp tools/railyard/tune/choice_fit.hpp \
+  tools/railyard/tune/choice_table.cpp tools/railyard/tune/choice_table.hpp \
   tools/railyard/tune/measurements.cpp tools/railyard/tune/measurements.hpp \
   tools/railyard/tune/model_fit.cpp tools/railyard/tune/model_fit.hpp \
   tools/railyard/tune/profile_update.cpp tools/railyard/tune/profile_update.hpp \
@@ -38,6 +40,7 @@ COMMAND_FILES = \
   tools/railyard/topo/topo.cpp tools/railyard/topo/topo.hpp \
   tools/railyard/tune/explain.cpp \
   tools/railyard/tune/fit.cpp \
+  tools/railyard/tune/import.cpp \
   tools/railyard/tune/launch.cpp tools/railyard/tune/launch.hpp \
   tools/railyard/tune/log_files.cpp tools/railyard/tune/log_files.hpp \
   tools/railyard/tune/sweep.cpp \
@@ -56,6 +59,12 @@ else
 railyard_SOURCES = $(COMMAND_FILES)
 endif
 railyard_LDADD = tools/railyard/libfit.a src/libcore.la $(SODIUM_LIBS) -ldl
+
+# The same tables must give the same profiles on any processor.
+tools/railyard/tune/choice_fit.o: private AM_CXXFLAGS += -ffp-contract=off
+PHONY_TARGETS += profiles
+profiles: railyard
+	./railyard tune import $(srcdir)/profiles/sources/*.csv --start $(srcdir)/profiles/sources -o $(srcdir)/profiles
 
 # All that needs libfabric or hwloc: see common/probe.hpp.
 execplugin_LTLIBRARIES += railyard-probe.la

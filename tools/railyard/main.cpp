@@ -18,8 +18,6 @@
 namespace railyard::cli {
 namespace {
 
-constexpr std::int64_t kMostNodes = 1 << 20;
-
 // Hands the option what `read` makes of the text. CLI11 itself reads 064 as octal, and lets "nan" through.
 template <class Read>
 CLI::Validator read_by(Read read) {
@@ -52,7 +50,7 @@ void add_term(CLI::App& app, const char* option, Target& target, const std::stri
 }
 
 void add_job(CLI::App& app, std::size_t& nodes, std::size_t& ranks_per_node, const std::string& when) {
-  app.add_option("--nodes", nodes, "Nodes of the job" + when)->transform(integer(1, kMostNodes));
+  app.add_option("--nodes", nodes, "Nodes of the job" + when)->transform(integer(1, tuner::kMostNodes));
   app.add_option("--ranks-per-node", ranks_per_node, "Ranks on each" + when)->transform(integer(1, 1024));
 }
 
@@ -146,6 +144,17 @@ CLI::App& add_explain(CLI::App& tune, tune::ExplainOptions& options) {
   app.add_option("--pipelined", options.pipelined, "Operations in one launch, for each channel")
       ->transform(integer(1, 1 << 20));
   app.add_option("--svg", options.svg, "Draw the winners over size and node count")->type_name("FILE");
+  return app;
+}
+
+CLI::App& add_import(CLI::App& tune, tune::ImportOptions& options) {
+  CLI::App& app = add_tool(tune, "import", "Make profiles from tables of another tuner's choices", options.json,
+                           "Example: railyard tune import choices.csv -o profiles\n"
+                           "The exit status is 1 if a table cannot be read, or a profile cannot be written.");
+  app.add_option("tables", options.tables, "CSV files of ranges")->required();
+  app.add_option("-o,--output", options.folder, "The folder to write PLATFORM.toml in")->required();
+  app.add_option("--start", options.starts, "A folder whose PLATFORM.toml gives the source, rails and a first model")
+      ->type_name("FOLDER");
   return app;
 }
 
@@ -256,11 +265,13 @@ int run(int argc, char** argv) {
   tune::SweepOptions sweep;
   tune::FitOptions fit;
   tune::ExplainOptions explain;
+  tune::ImportOptions imported;
   CLI::App& tune = *app.add_subcommand("tune", "Measure a cluster for the tuner, and see what it chooses");
   tune.require_subcommand(1)->footer("Example: railyard tune explain --product p5");
   on(add_sweep(tune, sweep), sweep.json, [&] { return tune::run_sweep(sweep); });
   on(add_fit(tune, fit), fit.json, [&] { return tune::run_fit(fit); });
   on(add_explain(tune, explain), explain.json, [&] { return tune::run_explain(explain); });
+  on(add_import(tune, imported), imported.json, [&] { return tune::run_import(imported); });
 
   try {
     app.parse(argc, argv);

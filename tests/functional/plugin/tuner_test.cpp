@@ -3,32 +3,55 @@
 
 #include <unistd.h>
 
+#include <cfloat>
 #include <fstream>
-#include <thread>
 
 #include "fixture.hpp"
 #include "platform/protocols.hpp"
 #include "sim/network.hpp"
 #include "support/seeds.hpp"
 #include "support/usage.hpp"
+#include "tuner/selection.hpp"
 
 namespace railyard::test {
 namespace {
 
 constexpr int kAllReduce = 4;
-enum Cell { tree_ll = 0, tree_simple = 2, ring_ll = 3, ring_ll128 = 4, ring_simple = 5, nvls_tree = 17, pat = 20 };
+constexpr int kAllGather = 2;
+enum Cell {
+  tree_ll = 0,
+  tree_ll128 = 1,
+  tree_simple = 2,
+  ring_ll = 3,
+  ring_ll128 = 4,
+  ring_simple = 5,
+  nvls_tree = 17,
+  pat = 20
+};
 
 class ProfileFile {
  public:
-  explicit ProfileFile(const std::string& text) { std::ofstream(path) << text; }
+  // Its hash is stated, as an earlier test may have started the network and stopped it again.
+  explicit ProfileFile(const std::string& text, bool states_hash = true) {
+    std::ofstream(path) << text;
+    if (states_hash) stated_.emplace("OFI_NCCL_TUNER_PROFILE_HASH", hash().c_str());
+  }
   ProfileFile(const ProfileFile&) = delete;
   ProfileFile& operator=(const ProfileFile&) = delete;
   ~ProfileFile() { std::remove(path.c_str()); }
+
+  static std::string hash() {
+    auto inputs = tuner::read_inputs(environment::entries(), "");
+    inputs->stated_hash.clear();
+    const auto selection = tuner::select_profile(*inputs);
+    return selection ? hash_text(selection->hash) : "";
+  }
 
   const std::string path = fmt::format("{}railyard-{}.toml", testing::TempDir(), getpid());
 
  private:
   Variable variable_{"OFI_NCCL_TUNER_PROFILE", path.c_str()};
+  std::optional<Variable> stated_;
 };
 
 // No libfabric call is made under this, so the provider can be whatever the test is about.
@@ -61,7 +84,7 @@ INSTANTIATE_TEST_SUITE_P(Tuning, TunerAbi, testing::Range(1, 7));
 // `safe_protocols` has a bit for each.
 CostTable without_unsafe(CostTable table, int safe_protocols) {
   for (std::size_t cell = 0; cell < table.size(); ++cell) {
-    if ((safe_protocols >> cell % kProtocols & 1) == 0) table[cell] = nccl::kRuledOut;
+    if ((safe_protocols >> cell % kProtocols & 1) == 0 && table[cell] >= 0) table[cell] = nccl::kNeverChosen;
   }
   return table;
 }
@@ -115,7 +138,7 @@ TEST_P(TunerAbi, AnswersAnyQuerySafelyAndAlikeOnEveryRank) {
       EXPECT_NE(safe_protocols >> answer.cell % kProtocols & 1, 0) << "it is unsafe";
     }
   });
-  EXPECT_TRUE(overrides > 50 || environment::get("RAILYARD_SEED"));
+  EXPECT_TRUE(GetParam() == 1 ? overrides == 0 : overrides > 50 || environment::get("RAILYARD_SEED"));
 }
 
 TEST_P(TunerAbi, FollowsAPinAndAllocatesNothing) {
@@ -126,7 +149,8 @@ TEST_P(TunerAbi, FollowsAPinAndAllocatesNothing) {
   const std::size_t allocations = allocations_so_far();
   const TunerAnswer answer = tuner.ask({kAllReduce, 64}, table);
   EXPECT_EQ(allocations_so_far(), allocations);
-  EXPECT_TRUE(answer == (TunerAnswer{Result::success, ring_simple, 2}));
+  EXPECT_TRUE(answer ==
+              (GetParam() == 1 ? TunerAnswer{Result::success, -1, 0} : TunerAnswer{Result::success, ring_simple, 2}));
 }
 
 TEST_P(TunerAbi, FailsInitAloudForABrokenProfile) {
@@ -138,16 +162,18 @@ TEST_P(TunerAbi, FailsInitAloudForABrokenProfile) {
   EXPECT_THAT(take_log(), names_all);
 }
 
-TEST(Tuning, LogsTheHashEachCostAndTheChoice) {
-  const Platform platform("p5.48xlarge");
+TEST(Tuning, LogsTheHashEachCostAndTheChoiceWithItsEvidence) {
+  const Platform platform("p5en.48xlarge");
   take_log();
   const Tuner tuner(5, 2, 16, record_log);
   EXPECT_THAT(take_log(), testing::ContainsRegex("16 ranks on 2 nodes, profile [0-9a-f]{16} .built in for"));
   cell_for(tuner, 8, ring_simple);
   EXPECT_THAT(
       take_log(),
-      AllOf(testing::ContainsRegex("TRACE [^\n]*AllReduce 8 B costs.* Tree LL 69.*Ring Simple 175.*PAT Simple -1"),
-            testing::ContainsRegex("INFO [^\n]*AllReduce 8 B: Tree LL, predicted 69.. us .modelled")));
+      AllOf(testing::ContainsRegex("TRACE [^\n]*AllReduce 8 B costs.* Tree LL [0-9].*Ring Simple [0-9].*PAT Simple -1"),
+            testing::ContainsRegex("INFO [^\n]*AllReduce 8 B: Tree LL, predicted [0-9.]+ us .modelled")));
+  cell_for(Tuner(5, 4, 32, record_log), 8, ring_simple);
+  EXPECT_THAT(take_log(), testing::ContainsRegex("AllReduce 8 B: Tree LL, predicted [0-9.]+ us .AWS's choice."));
   const Tuner one_node(5, 1, 8, record_log);
   cell_for(one_node, 8, ring_simple);
   EXPECT_THAT(take_log(), HasSubstr("AllReduce 8 B: Ring Simple, predicted 500.0 us (left to NCCL"));
@@ -164,35 +190,94 @@ TEST(Tuning, ReadsItsProfileOnceForAllCommunicators) {
 
 TEST(Tuning, KeepsCommunicatorsOfDifferentSizesApart) {
   const Platform platform("p5");
-  const Tuner small(6, 2, 16, ignore);
-  const Tuner large(6, 4, 32, ignore);
-  EXPECT_EQ(cell_for(small, 16ULL << 30, tree_ll), nvls_tree);
-  EXPECT_EQ(cell_for(large, 16ULL << 30, tree_ll), ring_simple);
+  const Tuner small(6, 4, 32, ignore);
+  const Tuner large(6, 64, 512, ignore);
+  EXPECT_EQ(cell_for(small, 16ULL << 30, tree_ll), ring_simple);
+  EXPECT_EQ(cell_for(large, 16ULL << 30, tree_ll), nvls_tree);
 }
 
-TEST(Tuning, Version1StopsAtASecondSizeAndSurvivesAnyOrderOfCalls) {
+TEST(Tuning, Version1AnswersAlikeWhateverOtherCommunicatorsARankHas) {
   const Platform platform("p5");
-  const auto answer_of = [](const Tuner& tuner) { return cell_for(tuner, 16ULL << 30, tree_ll); };
-  {
-    const Tuner first(1, 2, 16, ignore);
-    std::jthread other([&] {
-      for (int count = 0; count < 50; ++count) EXPECT_EQ(answer_of(Tuner(1, 2, 16, ignore)), nvls_tree);
-    });
-    for (int count = 0; count < 1000; ++count) EXPECT_EQ(answer_of(first), nvls_tree);
-    other.join();
-    testing::internal::CaptureStderr();
-    EXPECT_EQ(answer_of(Tuner(1, 1, 8, ignore)), -1);
-    EXPECT_THAT(testing::internal::GetCapturedStderr(), HasSubstr("communicators of different sizes"));
-    EXPECT_EQ(answer_of(first), -1);
+  const Tuner shared(1, 2, 16, ignore);
+  const int alone = cell_for(shared, 16ULL << 30, tree_ll);
+  const Tuner of_this_rank(1, 1, 8, ignore);
+  EXPECT_EQ(cell_for(shared, 16ULL << 30, tree_ll), alone);
+}
+
+TEST(Tuning, Version2LeavesLl128ToNcclAndTakesItOnlyIfEnabled) {
+  const Platform platform("p5en");
+  const Tuner tuner(2, 4, 32, ignore);
+  for (std::size_t bytes = 256 << 10; bytes <= 256 << 20; bytes *= 2)
+    EXPECT_EQ(cell_for(tuner, bytes, tree_ll), -1) << bytes;
+  EXPECT_EQ(cell_for(tuner, 1 << 30, tree_ll), ring_simple);
+  const Variable protocols("NCCL_PROTO", "LL,LL128,Simple");
+  EXPECT_EQ(cell_for(Tuner(2, 4, 32, ignore), 1 << 20, tree_ll), tree_ll128);
+}
+
+// NCCL 2.32 takes the last of the lowest costs among the cells that it offered, even if that is negative.
+int cell_of_nccl_2_32(const Tuner& tuner, const TunerQuery& query, const CostTable& offered) {
+  CostTable table = offered;
+  tuner.ask(query, table);
+  int best = -1;
+  for (int cell = 0; cell < std::ssize(table); ++cell) {
+    if (offered[cell] >= 0 && table[cell] < FLT_MAX && (best < 0 || table[cell] <= table[best])) best = cell;
   }
-  EXPECT_EQ(answer_of(Tuner(1, 2, 16, ignore)), nvls_tree);
+  return best;
+}
+
+TEST(Tuning, NeverTakesPatWhereNccl232OnlyOffersItOnRequest) {
+  const Platform platform("p5en");
+  CostTable table;
+  table.fill(nccl::kRuledOut);
+  for (const int cell : {ring_ll, ring_ll128, ring_simple}) table[cell] = 1000;
+  table[pat] = FLT_MAX / 2;
+  for (const auto& [nodes, ranks] : {std::pair{2, 4}, {16, 32}, {64, 256}, {64, 512}, {512, 4096}}) {
+    const Tuner tuner(6, nodes, ranks, ignore);
+    for (std::size_t bytes = 1024; bytes < 1 << 30; bytes *= 16)
+      EXPECT_NE(cell_of_nccl_2_32(tuner, {kAllGather, bytes}, table), pat) << ranks << " ranks, " << bytes;
+  }
+}
+
+TEST(Tuning, RulesOutAndChoosesInAWayThatNccl232Follows) {
+  const Platform platform("p4d");
+  const CostTable table = table_choosing(ring_ll128);
+  EXPECT_EQ(cell_of_nccl_2_32(Tuner(6, 2, 16, ignore), {kAllReduce, 8}, table) % kProtocols, 2);
+  const ProfileFile file("version = 1\n[[pin]]\nalgorithm = 'Tree'");
+  EXPECT_EQ(cell_of_nccl_2_32(Tuner(6, 2, 16, ignore), {kAllReduce, 8}, table), tree_simple);
+}
+
+TEST(Tuning, LaysAFileOverTheBuiltInProfile) {
+  const Platform platform("p6-b200");
+  const ProfileFile file("version = 1\n[[pin]]\ncollective = 'AllReduce'\nalgorithm = 'Ring'\nprotocol = 'Simple'");
+  const Tuner tuner(6, 8, 8, ignore);
+  EXPECT_EQ(cell_for(tuner, 8, tree_ll), ring_simple);
+  CostTable table = table_choosing(ring_ll);
+  table[pat] = 1000;
+  EXPECT_TRUE(tuner.ask({kAllGather, 1 << 20}, table) == (TunerAnswer{Result::success, pat, 2}));
+}
+
+TEST(Tuning, UsesAFileBesideAnotherNetworkOnlyByItsHash) {
+  const Platform platform("p5");
+  const ProfileFile file("version = 1\n[[pin]]\nalgorithm = 'Ring'\nprotocol = 'Simple'", false);
+  for (const auto& [name, value] : {std::pair{"NCCL_NET", "IB"}, {"NCCL_TUNER_PLUGIN", "railyard"}}) {
+    const Variable network(name, value);
+    EXPECT_EQ(cell_for(Tuner(6, 4, 32, ignore), 8, tree_ll), tree_ll128) << name;
+    const Variable stated("OFI_NCCL_TUNER_PROFILE_HASH", upper(ProfileFile::hash()).c_str());
+    EXPECT_EQ(cell_for(Tuner(6, 4, 32, ignore), 8, tree_ll), ring_simple) << name;
+  }
+  const Variable stated("OFI_NCCL_TUNER_PROFILE_HASH", "0123456789abcdef");
+  EXPECT_THAT(stderr_of([] { EXPECT_EQ(Tuner(6, 4, 32, ignore).started, Result::invalid_usage); }),
+              HasSubstr("but this host has the tuner profile " + ProfileFile::hash()));
 }
 
 TEST(Tuning, ObeysNcclsVariablesWhereThereIsNoTable) {
   const Platform platform("p5");
+  const ProfileFile file("version = 1\n[[pin]]\nprotocol = 'LL'");
   const Variable algorithms("NCCL_ALGO", "^nvlstree,Tree");
   const Variable protocols("NCCL_PROTO", "ll");
-  EXPECT_EQ(cell_for(Tuner(2, 2, 16, ignore), 16ULL << 30, tree_ll), ring_ll);
+  EXPECT_EQ(cell_for(Tuner(2, 64, 512, ignore), 8, tree_ll), ring_ll);
+  const Variable others("NCCL_PROTO", "simple");
+  EXPECT_EQ(cell_for(Tuner(2, 64, 512, ignore), 8, tree_ll), -1);
 }
 
 TEST(Tuning, KeepsAPinnedChunkWithinTheNvlsSlot) {
@@ -205,8 +290,32 @@ TEST(Tuning, KeepsAPinnedChunkWithinTheNvlsSlot) {
   EXPECT_EQ(tuner.chunk({kAllReduce, 1000}, nvls_tree, 4096), 4096);
 }
 
-TEST(Tuning, WorksAfterTheNetHalfHasFailed) {
-  const Platform platform("p5", "tcp");
+TEST(Tuning, MatchesAPinnedChunkWithTheWholeOperation) {
+  const Platform platform("p5");
+  const ProfileFile file("version = 1\n[[pin]]\nmin_bytes = '8m'\nmax_bytes = '16m'\nchunk_bytes = '64k'");
+  const Tuner tuner(6, 2, 16, ignore);
+  const auto chunk_on_16_channels = [&](std::size_t bytes) {
+    return tuner.chunk({kAllReduce, bytes / 16}, cell_for(tuner, bytes, ring_simple), 4096);
+  };
+  EXPECT_EQ(chunk_on_16_channels(128 << 20), 4096);
+  EXPECT_EQ(chunk_on_16_channels(8 << 20), 64 << 10);
+  EXPECT_EQ(chunk_on_16_channels(4 << 20), 4096);
+}
+
+TEST(Tuning, GivesTheChunkSizesOfAwsOnP5en) {
+  const Platform platform("p5en");
+  const Tuner tuner(6, 8, 8, ignore);
+  const std::size_t allocations = allocations_so_far();
+  const std::array chunks{tuner.chunk({kAllReduce, 1 << 20}, tree_ll128, 4096),
+                          tuner.chunk({kAllGather, 3 << 20}, pat, 4096),
+                          tuner.chunk({kAllReduce, 1 << 20}, ring_ll128, 4096)};
+  EXPECT_EQ(allocations_so_far(), allocations);
+  EXPECT_THAT(chunks, testing::ElementsAre(144000, 262144, 4096));
+}
+
+TEST(Tuning, WorksAfterTheNetHalfHasFailedButTrustsNoFile) {
+  const Platform platform("p5en", "tcp");
+  const ProfileFile file("version = 1\n[[pin]]\nalgorithm = 'Ring'\nprotocol = 'Simple'", false);
   const Variable bad("OFI_NCCL_CQ_SIZE", "many");
   testing::internal::CaptureStderr();
   EXPECT_NE(Net::load()->init(), Result::success);

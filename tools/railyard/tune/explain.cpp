@@ -1,5 +1,6 @@
 // `railyard tune explain`.
 #include <algorithm>
+#include <filesystem>
 #include <nlohmann/json.hpp>
 
 #include "base/environment.hpp"
@@ -14,15 +15,38 @@ namespace railyard::cli::tune {
 namespace {
 
 using tuner::kCandidates;
+using Reason = tuner::Decision::Reason;
+
+// Only an earlier picture is replaced. Any other file, such as the profile, may be the user's only copy.
+Status write_picture(const std::string& file, const std::string& svg) {
+  constexpr std::size_t kLargestPicture = 16 << 20;
+  std::error_code ignored;
+  if (std::filesystem::is_regular_file(file, ignored) && !std::filesystem::is_empty(file, ignored)) {
+    const auto earlier = read_file(file, kLargestPicture);
+    if (!earlier || !earlier->starts_with("<svg xmlns='")) {
+      return make_error(Fault::usage,
+                        "{} is no picture of this command's, so it is not overwritten. Give --svg another name",
+                        printable(file));
+    }
+  }
+  return replace_file(file, svg);
+}
 
 Result<tuner::Selection> select(const ExplainOptions& options) {
   auto inputs = tuner::read_inputs(environment::entries(), platform::product_name());
   if (!inputs) return inputs.error();
-  if (!options.product.empty()) *inputs = {false, "", options.product, true, {}};
-  if (!options.profile.empty()) inputs->file = options.profile;
-  inputs->turned_off &= options.profile.empty();
+  if (!options.product.empty()) {
+    *inputs = {};
+    inputs->product = options.product;
+    inputs->product_is_forced = true;
+  }
+  if (!options.profile.empty()) {
+    inputs->file = options.profile;
+    inputs->turned_off = false;
+    inputs->stated_hash.clear();
+  }
   auto selection = tuner::select_profile(*inputs);
-  if (!selection || selection->profile) return selection;
+  if (!selection || selection->hash != 0) return selection;
   return make_error(Fault::usage, "a job here has no profile ({}). Give --profile or --product", selection->source);
 }
 
@@ -34,11 +58,21 @@ tuner::Job job_for(const ExplainOptions& options, const tuner::Profile& profile)
   return {nodes, nodes * (options.ranks_per_node != 0 ? options.ranks_per_node : usual.ranks / usual.nodes)};
 }
 
-std::string outcome(const tuner::Decision& decision) {
-  if (decision.choice >= kCandidates.size()) return decision.explanation();
-  return fmt::format("{}{}{}", kCandidates[decision.choice].text(),
-                     decision.reason == tuner::Decision::Reason::pinned ? ", pinned" : "",
-                     decision.channels == 0 ? "" : fmt::format(", channel limit {}", decision.channels));
+std::string evidence_of(const tuner::Tuner& tuner, tuner::Collective collective, Reason reason) {
+  switch (reason) {
+    case Reason::pinned: return "pin";
+    case Reason::measured: return "measured";
+    case Reason::recorded: return tuner.explanation(collective, reason);
+    case Reason::modelled: return "model";
+    default: return "NCCL's choice";
+  }
+}
+
+std::string outcome(const tuner::Tuner& tuner, tuner::Job job, const tuner::Query& query) {
+  const tuner::Decision best = best_of_all(tuner, job, query);
+  return fmt::format("{}{}{}", best.overrides() ? kCandidates[best.choice].text() + ", " : "",
+                     best.reason == Reason::pinned ? "pinned" : evidence_of(tuner, query.collective, best.reason),
+                     best.channels == 0 ? "" : fmt::format(", channel limit {}", best.channels));
 }
 
 void print_one_size(const tuner::Tuner& tuner, tuner::Job job, const tuner::Query& query) {
@@ -63,7 +97,7 @@ void print_one_size(const tuner::Tuner& tuner, tuner::Job job, const tuner::Quer
                  costs.us[at], latency, timing.fill_us * std::sqrt(bytes), timing.byte_us * bytes);
     }
   }
-  fmt::print("  Best: {}\n", outcome(best_of_all(tuner, job, query)));
+  fmt::print("  Best: {}\n", outcome(tuner, job, query));
 }
 
 std::vector<std::uint64_t> many_sizes() {
@@ -96,10 +130,11 @@ Json size_as_json(const tuner::Tuner& tuner, tuner::Job job, const tuner::Query&
           with_names(at, {{"us", double{costs.us[at]}}, {"measured", tuner::has(costs.measured, at)}}));
   }
   const tuner::Decision best = best_of_all(tuner, job, query);
-  const Json how{{"pinned", best.reason == tuner::Decision::Reason::pinned},
+  const Json how{{"pinned", best.reason == Reason::pinned},
                  {"channels", best.channels == 0 ? Json() : Json(best.channels)}};
   return {{"bytes", query.bytes},
           {"candidates", candidates},
+          {"evidence", evidence_of(tuner, query.collective, best.reason)},
           {"best", best.choice < kCandidates.size() ? with_names(best.choice, how) : Json()}};
 }
 
@@ -120,7 +155,7 @@ void print_many_sizes(const tuner::Tuner& tuner, tuner::Job job, tuner::Query qu
         fmt::print(" {:{}.1f}{}", costs.us[at], width, tuner::has(costs.measured, at) ? '*' : ' ');
       }
     }
-    fmt::print(" {}\n", outcome(best_of_all(tuner, job, query)));
+    fmt::print(" {}\n", outcome(tuner, job, query));
   }
 }
 
@@ -129,12 +164,12 @@ void print_many_sizes(const tuner::Tuner& tuner, tuner::Job job, tuner::Query qu
 Status run_explain(const ExplainOptions& options) {
   const auto selection = select(options);
   if (!selection) return selection.error();
-  const tuner::Job job = job_for(options, *selection->profile);
-  const tuner::Tuner tuner(&*selection->profile, job, selection->ordering);
+  const tuner::Job job = job_for(options, selection->layers.own);
+  const tuner::Tuner tuner(selection->layers, job, selection->ordering);
   const std::string source = fmt::format("{} ({})", hash_text(selection->hash), selection->source);
   if (!options.svg.empty()) {
-    const WinnerMap map{*selection->profile, selection->ordering, source, job, options.collective, options.pipelined};
-    if (Status written = replace_file(options.svg, map.svg()); !written) return written;
+    const WinnerMap map{selection->layers, selection->ordering, source, job, options.collective, options.pipelined};
+    if (Status written = write_picture(options.svg, map.svg()); !written) return written;
   }
   if (options.json) {
     Json sizes = Json::array();
@@ -158,9 +193,10 @@ Status run_explain(const ExplainOptions& options) {
     for (const std::uint64_t bytes : options.sizes)
       print_one_size(tuner, job, {options.collective, bytes, options.pipelined});
     fmt::print(
-        "\nUnless it is pinned, the best replaces NCCL's own choice only if it is {:.2f} times as fast where both "
-        "are\nmeasured, and otherwise {:.1f} times. NCCL may also have ruled it out.\n",
-        tuner::kMeasuredMargin, tuner::kEstimatedMargin);
+        "\nA measured best replaces NCCL's own choice only if it is {:.2f} times as fast, and the model's only if it "
+        "is\n"
+        "{:.1f} to {:.1f} times and no recorded choice nearby is NCCL's. NCCL may also have ruled the best out.\n",
+        tuner::kMeasuredMargin, tuner::kSupportedMargin, tuner::kEstimatedMargin);
   }
   return {};
 }

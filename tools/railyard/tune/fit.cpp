@@ -95,11 +95,13 @@ Status run_fit(const FitOptions& options) {
   if (!measurements) return measurements.error();
   for (const std::string& warning : measurements->warnings) print_warning(warning);
 
-  auto start = tuner::builtin_profile(options.product);
+  const std::string product =
+      options.product.empty() ? earlier->profile.product : tuner::builtin_family(options.product);
+  auto start = tuner::builtin_profile(product);
   if (!start && !earlier->profile.curves.empty()) start = earlier->profile;
   const Measurements all = with_earlier(*measurements, earlier->profile.measured);
-  tuner::Profile learnt = fit(all, start);
-  learnt.pins.clear();
+  tuner::Profile learnt = fit(all, start, earlier->profile.rails);
+  learnt.product = product;
   std::erase_if(learnt.measured, [&](const tuner::Series& series) {
     return std::ranges::count(measurements->forced, series.key(), &tuner::Series::key) == 0;
   });
@@ -109,7 +111,7 @@ Status run_fit(const FitOptions& options) {
   if (!profile) return make_error(Fault::usage, "the result cannot be written: {}", profile.error().text);
   if (Status written = replace_file(options.output, text); !written) return written;
 
-  const std::vector<Score> scores = score(all, start);
+  const std::vector<Score> scores = score(all, start, earlier->profile.rails);
   const std::string hash = hash_text(tuner::profile_hash(*profile));
   if (options.json) {
     print({{"ok", true},

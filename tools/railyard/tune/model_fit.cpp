@@ -30,13 +30,15 @@ Curve changed(Curve curve, const Change& change) {
 }
 
 // A compass search. A slight pull towards no change settles what the data leave open, such as how one job's latency
-// divides between its hops.
+// divides between its hops. It is firmer on the latencies within a node, which differ little between clusters: under
+// PAT they grow with the job almost as the network's do, so noise alone would otherwise trade one for the other.
 Change minimise(const std::function<double(const Change&)>& loss) {
-  constexpr double kRegularisation = 0.003;
+  constexpr Change kPulls{0.003, 0.1, 0.003, 0.003};
   constexpr double kFurthest = 12;
   const auto total = [&](const Change& change) {
     double sum = loss(change);
-    for (const double one : change) sum += std::abs(one) > kFurthest ? HUGE_VAL : kRegularisation * one * one;
+    for (std::size_t at = 0; at < change.size(); ++at)
+      sum += std::abs(change[at]) > kFurthest ? HUGE_VAL : kPulls[at] * change[at] * change[at];
     return sum;
   };
   Change best{};
@@ -67,7 +69,9 @@ double loss_of(const Profile& profile, const Series& series, bool forced) {
 // Changes all of `curves` alike, to fit the given series.
 void adjust(std::vector<Curve>& curves, const tuner::Rails& rails, const std::vector<const Series*>& series,
             bool forced) {
-  Profile trial{rails, curves, {}, {}};
+  Profile trial;
+  trial.rails = rails;
+  trial.curves = curves;
   const auto apply = [&](const Change& change) {
     std::ranges::transform(curves, trial.curves.begin(), [&](const Curve& curve) { return changed(curve, change); });
   };
@@ -93,14 +97,6 @@ bool is_of(const Series& series, const Curve& curve) {
   return series.collective == curve.collective && series.candidate == curve.candidate;
 }
 
-// Four digits are more than any measurement holds, and keep the file readable.
-void round_off(Curve& curve) {
-  for (double* number :
-       {&curve.base_us, &curve.hop_us, &curve.local_hop_us, &curve.ramp, &curve.efficiency, &curve.most_gbytes}) {
-    *number = *parse_number<double>(fmt::format("{:.3e}", *number));
-  }
-}
-
 Errors errors_of(std::vector<double> ratios) {
   std::ranges::sort(ratios);
   return {(ratios[(ratios.size() - 1) / 2] + ratios[ratios.size() / 2]) / 2, ratios.back()};
@@ -118,19 +114,30 @@ Measurements every_other_size(Measurements measurements, std::size_t first) {
 
 }  // namespace
 
+void round_off(Curve& curve) {
+  for (double* number :
+       {&curve.base_us, &curve.hop_us, &curve.local_hop_us, &curve.ramp, &curve.efficiency, &curve.most_gbytes}) {
+    *number = *parse_number<double>(fmt::format("{:.3e}", *number));
+  }
+}
+
 double predict(const Profile& profile, const Series& series, bool forced, std::uint64_t bytes) {
   double least = HUGE_VAL;
   for (const Curve& curve : profile.curves) {
     if (forced ? !is_of(series, curve) : curve.collective != series.collective || !suits(curve.candidate, series.job))
       continue;
-    least = std::min(least, timing_of(curve, profile.rails, series.job).at(static_cast<double>(bytes)));
+    least = std::min(
+        least, timing_of(curve, profile.rails.value_or(tuner::Rails{}), series.job).at(static_cast<double>(bytes)));
   }
   return least;
 }
 
-Profile fit(const Measurements& measurements, const std::optional<Profile>& start) {
-  const Profile generic = tuner::generic_profile();
-  Profile profile = start.value_or(generic);
+Profile fit(const Measurements& measurements, const std::optional<Profile>& start,
+            const std::optional<tuner::Rails>& rails) {
+  const Profile& generic = tuner::generic_profile();
+  Profile profile;
+  profile.rails = rails.value_or((start ? *start : generic).rails.value_or(tuner::Rails{}));
+  profile.curves = start ? start->curves : generic.curves;
   const auto runs_of = [&](const Curve& curve) {
     return those_of(measurements.forced, [&](const Series& series) { return is_of(series, curve); });
   };
@@ -143,31 +150,33 @@ Profile fit(const Measurements& measurements, const std::optional<Profile>& star
   // First the cluster as a whole, which is all that can be learnt of a candidate that was never forced.
   const auto any = [](const Series&) { return true; };
   const bool has_unforced = !those_of(measurements.unforced, any).empty();
-  adjust(profile.curves, profile.rails, those_of(has_unforced ? measurements.unforced : measurements.forced, any),
+  adjust(profile.curves, *profile.rails, those_of(has_unforced ? measurements.unforced : measurements.forced, any),
          !has_unforced);
 
   for (Curve& curve : profile.curves) {
     std::vector<Curve> alone{curve};
-    adjust(alone, profile.rails, runs_of(curve), true);
+    adjust(alone, *profile.rails, runs_of(curve), true);
     curve = alone[0];
     round_off(curve);
   }
 
   std::erase_if(profile.curves, [&](const Curve& curve) {
     const auto of_collective = [&](const Series& series) { return series.collective == curve.collective; };
-    if (start || !runs_of(curve).empty()) return false;
+    const bool is_forced = !those_of(measurements.forced, of_collective).empty();
+    if (!is_forced && those_of(measurements.unforced, of_collective).empty()) return true;
     // Beside measured candidates, a guess at another is worth less than no opinion.
-    return !those_of(measurements.forced, of_collective).empty() ||
-           those_of(measurements.unforced, of_collective).empty();
+    return !start && is_forced && runs_of(curve).empty();
   });
   profile.measured = measurements.forced;
   return profile;
 }
 
-std::vector<Score> score(const Measurements& measurements, const std::optional<Profile>& start) {
+std::vector<Score> score(const Measurements& measurements, const std::optional<Profile>& start,
+                         const std::optional<tuner::Rails>& rails) {
   constexpr std::size_t kLeastToHalve = 6;
-  const Profile whole = fit(measurements, start);
-  const std::array halves{fit(every_other_size(measurements, 0), start), fit(every_other_size(measurements, 1), start)};
+  const Profile whole = fit(measurements, start, rails);
+  const std::array halves{fit(every_other_size(measurements, 0), start, rails),
+                          fit(every_other_size(measurements, 1), start, rails)};
   std::vector<Score> scores;
   for (const bool forced : {false, true}) {
     for (const Series* series :

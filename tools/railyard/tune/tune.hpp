@@ -45,4 +45,12 @@ struct ExplainOptions {
 };
 Status run_explain(const ExplainOptions& options);
 
+struct ImportOptions {
+  bool json = false;
+  std::vector<std::string> tables;
+  std::string starts;
+  std::string folder;
+};
+Status run_import(const ImportOptions& options);
+
 }  // namespace railyard::cli::tune

@@ -3,11 +3,13 @@
 #include <set>
 
 #include "base/text.hpp"
+#include "railyard/common/output.hpp"
 
 namespace railyard::cli::tune {
 namespace {
 
 using tuner::kCandidates;
+using Reason = tuner::Decision::Reason;
 
 constexpr int kFirstPower = 3;
 constexpr int kLastPower = 34;
@@ -21,14 +23,13 @@ constexpr int kWidth = (kLastPower - kFirstPower + 1) * kCellWidth;
 constexpr std::array<const char*, kCandidates.size() + 1> kColours{
     "#bcdcf2", "#6fb1de", "#2a78b5", "#fdd9a8", "#f7a94f", "#d9700f", "#3f9e6b", "#a57fc4", "#e6e6e6"};
 
-// XML has no way to write bytes that are not valid UTF-8, so only ASCII is kept.
+// XML has no way to write control characters, bytes that are not UTF-8, U+FFFE or U+FFFF.
 std::string escaped(std::string_view text) {
   std::string out;
-  for (const char letter : text) {
-    const auto code = static_cast<unsigned char>(letter);
-    out += code < ' ' || code > '~'                          ? "?"
-           : letter == '<' || letter == '>' || letter == '&' ? fmt::format("&#{};", +code)
-                                                             : std::string(1, letter);
+  for (const char letter : plain(text)) {
+    const bool is_markup = letter == '<' || letter == '>' || letter == '&';
+    out += is_markup ? fmt::format("&#{};", +letter) : std::string(1, letter);
+    if (out.ends_with("\ufffe") || out.ends_with("\uffff")) out.back() = "\ufffd"[2];
   }
   return out;
 }
@@ -46,6 +47,10 @@ std::string name_of(std::size_t choice) {
   return choice < kCandidates.size() ? kCandidates[choice].text() : "left to NCCL";
 }
 
+const char* mark_of(Reason reason) {
+  return reason == Reason::pinned ? "p" : reason == Reason::measured ? "m" : reason == Reason::modelled ? "e" : nullptr;
+}
+
 std::string legend(const std::set<std::size_t>& choices) {
   constexpr int kX = kLeft + kWidth + 20;
   std::string out;
@@ -55,7 +60,7 @@ std::string legend(const std::set<std::size_t>& choices) {
     y += 24;
   }
   return out + label(kX, y + 20, "m  measured") + label(kX, y + 38, "p  pinned") +
-         label(kX, y + 56, "others are modelled");
+         label(kX, y + 56, "e  the model's estimate") + label(kX, y + 74, "others are recorded");
 }
 
 std::string size_axis(int y) {
@@ -73,18 +78,15 @@ tuner::Decision best_of_all(const tuner::Tuner& tuner, tuner::Job job, const tun
   tuner::Offer offer;
   for (std::size_t at = 0; at < kCandidates.size(); ++at)
     offer.allowed |= (suits(kCandidates[at], job) ? 1U : 0U) << at;
-  const tuner::Costs costs = tuner.costs(query);
-  const tuner::Decision decision = tuner.decide(query, costs, offer);
-  if (decision.overrides() || decision.winner == tuner::Offer::kOther) return decision;
-  offer.choice = decision.winner;
-  return tuner.decide(query, costs, offer);
+  offer.choice = tuner::Offer::kWorst;
+  return tuner.decide(query, tuner.costs(query), offer);
 }
 
 std::string WinnerMap::svg() const {
   const std::size_t ranks_per_node = job.ranks / job.nodes;
   std::set<std::size_t, std::greater<>> rows{std::max<std::size_t>(job.nodes, 2)};
   for (std::size_t nodes = 2; nodes <= 1024; nodes *= 2) rows.insert(nodes);
-  for (const tuner::Series& series : profile.measured) {
+  for (const tuner::Series& series : layers.own.measured) {
     if (series.collective == collective && series.job.ranks == series.job.nodes * ranks_per_node)
       rows.insert(series.job.nodes);
   }
@@ -94,7 +96,7 @@ std::string WinnerMap::svg() const {
   int y = kTop;
   for (const std::size_t nodes : rows) {
     const tuner::Job row{nodes, nodes * ranks_per_node};
-    const tuner::Tuner tuner(&profile, row, ordering);
+    const tuner::Tuner tuner(layers, row, ordering);
     body += label(kLeft - 8, y + 17, fmt::format("{}", nodes), "text-anchor='end'");
     for (int power = kFirstPower; power <= kLastPower; ++power) {
       const tuner::Query query{collective, 1ULL << power, pipelined};
@@ -106,16 +108,14 @@ std::string WinnerMap::svg() const {
           x, y, kCellWidth - 1, choice,
           fmt::format("{} nodes, {}: {}{}", nodes, size_text(query.bytes), name_of(choice),
                       tuner::has(costs.known, choice) ? fmt::format(", {} us", std::llround(costs.us[choice])) : ""));
-      const bool pinned = decision.reason == tuner::Decision::Reason::pinned;
-      if (pinned || tuner::has(costs.measured, choice)) {
-        body += label(x + kCellWidth / 2, y + 17, pinned ? "p" : "m", "text-anchor='middle' pointer-events='none'");
-      }
+      if (const char* mark = mark_of(decision.reason))
+        body += label(x + kCellWidth / 2, y + 17, mark, "text-anchor='middle' pointer-events='none'");
     }
     y += kCellHeight;
   }
 
-  const int width = kLeft + kWidth + 170;
-  const int height = y + 60;
+  const int width = kLeft + kWidth + 190;
+  const int height = y + 80;
   return fmt::format(
       "<svg xmlns='http://www.w3.org/2000/svg' width='{}' height='{}' viewBox='0 0 {} {}' font-family='sans-serif' "
       "font-size='13' xml:space='preserve'>\n<rect width='100%' height='100%' fill='white'/>\n{}{}{}{}{}{}</svg>\n",

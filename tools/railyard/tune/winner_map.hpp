@@ -9,11 +9,11 @@
 
 namespace railyard::cli::tune {
 
-// The winner if NCCL rules nothing out that suits the job. Its choice is no candidate's if there is no evidence.
+// The choice if NCCL rules nothing out that suits the job, and its own is far off. It overrides only with evidence.
 tuner::Decision best_of_all(const tuner::Tuner& tuner, tuner::Job job, const tuner::Query& query);
 
 struct WinnerMap {
-  const tuner::Profile& profile;
+  const tuner::Layers& layers;
   platform::Ordering ordering;
   std::string source;
   tuner::Job job;  // Gives the ranks of a node, and one of the rows.
