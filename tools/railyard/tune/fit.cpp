@@ -97,8 +97,7 @@ Status run_fit(const FitOptions& options) {
 
   const std::string product =
       options.product.empty() ? earlier->profile.product : tuner::builtin_family(options.product);
-  auto start = tuner::builtin_profile(product);
-  if (!start && !earlier->profile.curves.empty()) start = earlier->profile;
+  const auto start = tuner::builtin_profile(product);
   const Measurements all = with_earlier(*measurements, earlier->profile.measured);
   tuner::Profile learnt = fit(all, start, earlier->profile.rails);
   learnt.product = product;
