@@ -67,7 +67,8 @@ CLEANFILES += optimised.hpp.gch unoptimised.hpp.gch
 # A unity build: one file includes the others, which then share their instances of the engine's and JSON's templates.
 UNITY_FILES = $(filter %/unity.cpp,$(SOURCES))
 $(UNITY_FILES): Makefile
-	$(AM_V_GEN)$(MKDIR_P) $(@D) && printf '#include "$(abs_srcdir)/%s"\n' $(filter %.cpp,$(FILES)) >$@
+	@$(MKDIR_P) $(@D) && printf '#include "$(abs_srcdir)/%s"\n' $(filter %.cpp,$(FILES)) >$@.new
+	@if cmp -s $@.new $@; then rm $@.new; else mv $@.new $@; fi
 CLEANFILES += $(UNITY_FILES)
 endif
 
@@ -76,7 +77,7 @@ check-programs: all-am $(check_PROGRAMS) $(CHECK_MODULES)
 
 # For scripts/lint.sh.
 TIDY_FILES = $(sort $(filter-out %/unity.cpp,$(filter %.cpp,$(SOURCES) $(FUZZ_TARGETS) $(SIM_FILES) $(UNIT_TEST_FILES) \
-  $(PLUGIN_TEST_FILES) $(COMMAND_FILES))))
+  $(PLUGIN_TEST_FILES) $(COMMAND_FILES) $(ENGINE_USER_FILES) $(OFI_FILES) $(SUPPORT_FILES))))
 PHONY_TARGETS += tidy
 tidy: $(addprefix tidy/,$(addsuffix UnifiedSource.cpp,$(sort $(dir $(TIDY_FILES)))))
 TIDY_FLAGS = -std=c++20 -Wall -Wextra -fsized-deallocation $(DEFAULT_INCLUDES) $(AM_CPPFLAGS) $(MPI_CPPFLAGS) $(NCCL_CPPFLAGS)

@@ -35,6 +35,11 @@ src_libcore_la_SOURCES = \
   src/p2p/loopback.hpp \
   src/p2p/receiver.hpp \
   src/p2p/sender.hpp \
+  src/rma/group.hpp \
+  src/rma/groups.hpp \
+  src/rma/initiator.hpp \
+  src/rma/signals.hpp \
+  src/rma/target.hpp \
   src/transport/config.hpp \
   src/transport/connection.hpp \
   src/transport/connection_table.hpp \
@@ -64,7 +69,8 @@ src_libcore_la_SOURCES = \
   src/tuner/tuner.cpp src/tuner/tuner.hpp \
   src/wire/handle.cpp src/wire/handle.hpp \
   src/wire/immediate.hpp \
-  src/wire/packet.hpp
+  src/wire/packet.hpp \
+  src/wire/rma.hpp
 
 # Ranks must choose alike on any processor, and a fused multiply-add rounds differently.
 src/tuner/%.lo: private AM_CXXFLAGS += -ffp-contract=off
@@ -80,8 +86,10 @@ src/tuner/builtin_files.inc: $(PROFILES)
 	  printf '{"%s", R"toml(' $$name && cat $(srcdir)/profiles/$$name.toml && echo ')toml"},' || exit; done >$@.part && mv $@.part $@
 
 noinst_LTLIBRARIES += src/libofi.la
-src_libofi_la_SOURCES = \
+OFI_FILES = \
   src/gpu/cuda.cpp src/gpu/cuda.hpp \
+  src/gpu/gdrcopy.cpp src/gpu/gdrcopy.hpp \
+  src/gpu/library.hpp \
   src/gpu/nvtx.cpp src/gpu/nvtx.hpp \
   src/ofi/domain.cpp src/ofi/domain.hpp \
   src/ofi/domains.cpp src/ofi/domains.hpp \
@@ -101,6 +109,12 @@ src_libofi_la_SOURCES = \
   src/ofi/tcp/socket_addresses.hpp \
   src/ofi/tcp/writes.hpp \
   src/ofi/trial.cpp src/ofi/trial.hpp
+if FAST_BUILD
+nodist_src_libofi_la_SOURCES = src/ofi/unity.cpp
+src/ofi/unity.cpp: FILES = $(OFI_FILES)
+else
+src_libofi_la_SOURCES = $(OFI_FILES)
+endif
 
 # The plugin is never unloaded, because NCCL before 2.28 closes it with no call that could stop its thread.
 PLUGIN = libnccl-net-railyard.so
@@ -109,28 +123,39 @@ execplugin_LTLIBRARIES = libnccl-net-railyard.la
 libnccl_net_railyard_la_SOURCES = \
   src/plugin/alias.cpp src/plugin/alias.hpp \
   src/plugin/comm.hpp \
-  src/plugin/control_calls.cpp \
   src/plugin/data_calls.cpp \
   src/plugin/declining.cpp src/plugin/declining.hpp \
   src/plugin/discovery.cpp src/plugin/discovery.hpp \
-  src/plugin/engine_set.cpp src/plugin/engine_set.hpp \
   src/plugin/fork.cpp src/plugin/fork.hpp \
   src/plugin/helper.cpp src/plugin/helper.hpp \
-  src/plugin/host_export.cpp \
-  src/plugin/locked_engine.cpp src/plugin/locked_engine.hpp \
   src/plugin/nccl_settings.cpp src/plugin/nccl_settings.hpp \
   src/plugin/net_calls.hpp \
-  src/plugin/net_tables.cpp \
-  src/plugin/process.cpp src/plugin/process.hpp \
-  src/plugin/runtime.cpp src/plugin/runtime.hpp \
+  src/plugin/properties.hpp \
+  src/plugin/rma_calls.cpp src/plugin/rma_calls.hpp \
   src/plugin/tuner_tables.cpp \
   src/plugin/tuning.cpp src/plugin/tuning.hpp
+ENGINE_USER_FILES = \
+  src/plugin/control_calls.cpp \
+  src/plugin/engine_set.cpp src/plugin/engine_set.hpp \
+  src/plugin/host_export.cpp \
+  src/plugin/locked_engine.cpp src/plugin/locked_engine.hpp \
+  src/plugin/net_tables.cpp \
+  src/plugin/process.cpp src/plugin/process.hpp \
+  src/plugin/rma_comm.cpp src/plugin/rma_comm.hpp \
+  src/plugin/rma_tables.cpp \
+  src/plugin/runtime.cpp src/plugin/runtime.hpp
+if FAST_BUILD
+nodist_libnccl_net_railyard_la_SOURCES = src/plugin/unity.cpp
+src/plugin/unity.cpp: FILES = $(ENGINE_USER_FILES)
+else
+libnccl_net_railyard_la_SOURCES += $(ENGINE_USER_FILES)
+endif
 libnccl_net_railyard_la_LDFLAGS = -module $(MODULE_FLAGS) -Wl,-z,nodelete \
   -Wl,--version-script,$(srcdir)/src/plugin/exports.map
 libnccl_net_railyard_la_LIBADD = src/libofi.la src/libcore.la $(LIBFABRIC_LIBS) $(HWLOC_LIBS) -ldl
 EXTRA_libnccl_net_railyard_la_DEPENDENCIES = src/plugin/exports.map
 EXTRA_DIST += src/plugin/exports.map
-DATA_PATH_FILES = $(filter-out src/plugin/tun%,$(filter src/plugin/%.cpp,$(libnccl_net_railyard_la_SOURCES)))
+DATA_PATH_FILES = src/plugin/data_calls.cpp src/plugin/rma_calls.cpp src/plugin/unity.cpp $(filter %.cpp,$(ENGINE_USER_FILES))
 $(DATA_PATH_FILES:.cpp=.lo): private AM_CXXFLAGS += $(DATA_PATH_FLAGS)
 
 # An empty library that passes for libnccl-net.so and leads to the plugin: see src/plugin/alias.hpp. Its file name does

@@ -1,16 +1,23 @@
 # Drives any plugin. The benchmark uses it too.
 noinst_LIBRARIES += tests/libsupport.a
-tests_libsupport_a_SOURCES = \
+SUPPORT_FILES = \
   tests/support/child.cpp tests/support/child.hpp \
   tests/support/gpu.cpp tests/support/gpu.hpp \
   tests/support/net.cpp tests/support/net.hpp \
   tests/support/pattern.hpp \
   tests/support/rma.cpp tests/support/rma.hpp \
+  tests/support/rma_rank.cpp tests/support/rma_rank.hpp \
   tests/support/scale.cpp tests/support/scale.hpp \
   tests/support/scope.hpp \
   tests/support/timing.cpp tests/support/timing.hpp \
   tests/support/traffic.cpp tests/support/traffic.hpp \
   tests/support/tuner.cpp tests/support/tuner.hpp
+if FAST_BUILD
+nodist_tests_libsupport_a_SOURCES = tests/support/unity.cpp
+tests/support/unity.cpp: FILES = $(SUPPORT_FILES)
+else
+tests_libsupport_a_SOURCES = $(SUPPORT_FILES)
+endif
 SUPPORT_LIBS = tests/libsupport.a src/libcore.la -ldl
 
 if HAVE_GTEST
@@ -25,7 +32,8 @@ SIM_FILES = \
   tests/sim/job.cpp tests/sim/job.hpp \
   tests/sim/network.cpp tests/sim/network.hpp \
   tests/sim/node.cpp tests/sim/node.hpp \
-  tests/sim/pair.cpp tests/sim/pair.hpp
+  tests/sim/pair.cpp tests/sim/pair.hpp \
+  tests/sim/rma_job.cpp tests/sim/rma_job.hpp
 if FAST_BUILD
 nodist_tests_libsim_a_SOURCES = tests/sim/unity.cpp
 tests/sim/unity.cpp: FILES = $(SIM_FILES)
@@ -50,6 +58,7 @@ UNIT_TEST_FILES = \
   tests/unit/packet_test.cpp \
   tests/unit/platform_test.cpp \
   tests/unit/profile_test.cpp \
+  tests/unit/rma_test.cpp \
   tests/unit/settings_test.cpp \
   tests/unit/stripe_test.cpp \
   tests/unit/topology_test.cpp \
@@ -80,6 +89,7 @@ PLUGIN_TEST_FILES = \
   tests/functional/plugin/peer_test.cpp \
   tests/functional/plugin/resource_test.cpp \
   tests/functional/plugin/restart_test.cpp \
+  tests/functional/plugin/rma_test.cpp \
   tests/functional/plugin/scale_test.cpp \
   tests/functional/plugin/stream.hpp \
   tests/functional/plugin/tuner_test.cpp
@@ -106,7 +116,7 @@ tests_functional_fake_profiler_la_LDFLAGS = -module $(MODULE_FLAGS) -rpath $(lib
 SHELL_TESTS = tests/functional/efa.sh tests/functional/failover.sh tests/functional/plugin.sh tests/functional/mpi.sh \
   tests/functional/install.sh tests/functional/instructions.sh tests/functional/nvtx.sh tests/functional/tools.sh tests/functional/tune.sh \
   tests/functional/nccl_settings.sh tests/functional/startup.sh tests/fuzz/run.sh tests/model/run.sh \
-  tests/support/runners.sh tests/unit/run.sh tests/functional/threads.sh tests/functional/scale.sh
+  tests/support/runners.sh tests/unit/run.sh tests/functional/threads.sh tests/functional/scale.sh tests/functional/rma.sh
 TESTS += $(SHELL_TESTS)
 EXTRA_DIST += $(SHELL_TESTS) tests/functional/fake_all_reduce_perf tests/support/lsan.supp tests/support/setup.sh tests/support/tap.sh
 CLEANFILES += tests/functional/selftest.json
@@ -127,13 +137,17 @@ tests_librank_a_SOURCES = tests/support/rank.cpp tests/support/rank.hpp
 tests/support/rank.o: private AM_CPPFLAGS += $(MPI_CPPFLAGS)
 MPI_TEST_LIBS = tests/librank.a $(SUPPORT_LIBS) $(MPI_LIBS)
 
-noinst_PROGRAMS += tests/functional/nccl_connection tests/functional/nccl_message_transfer tests/functional/ring
+noinst_PROGRAMS += tests/functional/nccl_connection tests/functional/nccl_message_transfer tests/functional/ring \
+  tests/functional/rma
 tests_functional_nccl_connection_SOURCES = tests/functional/nccl_connection.cpp
 tests_functional_nccl_connection_LDADD = $(MPI_TEST_LIBS)
 tests_functional_nccl_message_transfer_SOURCES = tests/functional/nccl_message_transfer.cpp
 tests_functional_nccl_message_transfer_LDADD = $(MPI_TEST_LIBS)
 tests_functional_ring_SOURCES = tests/functional/ring.cpp
 tests_functional_ring_LDADD = $(MPI_TEST_LIBS)
+tests_functional_rma_SOURCES = tests/functional/rma.cpp
+tests/functional/rma.o: private AM_CPPFLAGS += $(MPI_CPPFLAGS)
+tests_functional_rma_LDADD = $(MPI_TEST_LIBS)
 
 check_LTLIBRARIES += tests/functional/faulty_plugin.la
 tests_functional_faulty_plugin_la_SOURCES = tests/functional/faulty_plugin.cpp

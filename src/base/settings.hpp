@@ -30,6 +30,7 @@ struct Settings {
   bool counters{};
   bool nvtx{};
   bool mr_cache_disable{};
+  bool gin{};
   bool disable_dmabuf{};
   bool flush_disable{};
   bool cuda_flush{};

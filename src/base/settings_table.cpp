@@ -12,7 +12,6 @@ using Choice = Setting::Choice;
 
 constexpr std::string_view kOnePool = "One pool of posted receives serves all packets.";
 constexpr std::string_view kInProfile = "The tuner takes its numbers from a profile.";
-constexpr std::string_view kNoGin = "GPU-initiated networking is not offered.";
 
 // `make settings-page` writes docs/settings.md from these tables.
 constexpr Setting kOwn[] = {
@@ -81,6 +80,7 @@ constexpr Setting kInherited[] = {
      "errors."},
     {"MR_CACHE_DISABLE", Flag{&Settings::mr_cache_disable}, "0",
      "Turns off the [registration cache](gpu.md#the-registration-cache)."},
+    {"GIN", Flag{&Settings::gin}, "1", "Offers NCCL [one-sided operations](gin.md), where they can work."},
     {"DISABLE_DMABUF", Flag{&Settings::disable_dmabuf}, "0", "Registers [GPU memory](gpu.md) by address only."},
     {"CUDA_FLUSH_ENABLE", Flag{&Settings::cuda_flush}, "0",
      "[Flushes](gpu.md#flushes) through CUDA where the GPU allows it, instead of reading through each NIC."},
@@ -129,8 +129,8 @@ constexpr Setting kInherited[] = {
     {"TUNER_NUM_CHANNELS", Integer{nullptr, -1}, "", kInProfile},
     {"TUNER_NET_LATENCY", Integer{nullptr, -1}, "", kInProfile},
     {"TUNER_NET_COMP_OVERHEAD", Integer{nullptr, -1}, "", kInProfile},
-    {"GIN_CQ_PROCESS_MAX_ITER", Integer{}, "", kNoGin},
-    {"GDAKI_EFA_HW_COUNTER", Choice{"AUTO,ON,OFF"}, "", kNoGin},
+    {"GIN_CQ_PROCESS_MAX_ITER", Integer{}, "", "Each call for progress reads each rail's queue once."},
+    {"GDAKI_EFA_HW_COUNTER", Choice{"AUTO,ON,OFF"}, "", "[One-sided operations](gin.md) go through NCCL's proxy."},
 };
 
 }  // namespace

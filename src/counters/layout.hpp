@@ -10,7 +10,7 @@ namespace railyard::counters {
 
 // The memory has no name in any folder, so it ends with its process. It is found under /proc/PID/fd.
 inline constexpr const char* kMemoryName = "railyard-counters";
-inline constexpr std::uint32_t kLayoutVersion = 1;
+inline constexpr std::uint32_t kLayoutVersion = 2;
 inline constexpr std::size_t kMostRails = 4;
 inline constexpr std::size_t kMostRows = 1 << 20;
 
@@ -38,6 +38,10 @@ struct RailCounts {
 struct PeerCounts {
   std::uint64_t messages_sent = 0;
   std::uint64_t messages_received = 0;
+  std::uint64_t puts = 0;  // These four count one-sided operations.
+  std::uint64_t gets = 0;
+  std::uint64_t signals_sent = 0;
+  std::uint64_t signals_received = 0;
   std::uint64_t stalls = 0;    // Waits that outlasted the peer timeout.
   std::uint64_t failures = 0;  // Connections that ended in an error.
   std::array<RailCounts, kMostRails> rails{};
@@ -45,6 +49,10 @@ struct PeerCounts {
   PeerCounts& operator+=(const PeerCounts& more) {
     messages_sent += more.messages_sent;
     messages_received += more.messages_received;
+    puts += more.puts;
+    gets += more.gets;
+    signals_sent += more.signals_sent;
+    signals_received += more.signals_received;
     stalls += more.stalls;
     failures += more.failures;
     for (std::size_t rail = 0; rail < kMostRails; ++rail) rails[rail] += more.rails[rail];
@@ -76,7 +84,7 @@ struct alignas(64) Row {
   PeerState state;
   std::uint32_t device = 0;
   Kind kind = Kind::free;
-  std::array<char, 163> name{};
+  std::array<char, 195> name{};
 };
 
 struct alignas(64) Header {
@@ -89,7 +97,7 @@ struct alignas(64) Header {
 };
 
 // The header takes the place of a row.
-static_assert(sizeof(Row) == 384 && sizeof(Header) <= sizeof(Row));
+static_assert(sizeof(Row) == 448 && sizeof(Header) <= sizeof(Row));
 
 // Text is cut to its field, and ends with a zero only if it is shorter.
 template <std::size_t Size>

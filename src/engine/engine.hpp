@@ -1,10 +1,12 @@
-// One set of endpoints with all that runs on it: the transport, NCCL's messages, and failover if the fabric is for it.
-// It has no thread, lock or clock of its own. Its user serialises all calls, and calls `tick` about every 10 ms.
+// One set of endpoints with all that runs on it: the transport, NCCL's messages and one-sided operations, and failover
+// if the fabric is for it. It has no thread, lock or clock of its own. Its user serialises all calls, and calls `tick`
+// about every 10 ms.
 #pragma once
 
 #include "failover/failover.hpp"
 #include "p2p/receiver.hpp"
 #include "p2p/sender.hpp"
+#include "rma/groups.hpp"
 
 namespace railyard {
 
@@ -31,6 +33,7 @@ class Engine {
   transport::Progress<F>& progress() { return progress_; }
   transport::Handshake<F>& handshake() { return progress_.handshake; }
   transport::Teardown<F>& teardown() { return progress_.teardown; }
+  rma::Groups<F>& groups() { return groups_; }
   bool is_shut_down() const { return progress_.teardown.why_shut_down.has_value(); }
 
   // A new connection is usable once it `is_ready`, which takes polling, unless it has an `error` by then.
@@ -68,7 +71,9 @@ class Engine {
   // One pass over the rails. Returns the number of completions.
   [[gnu::noinline, gnu::flatten]] std::size_t poll() {
     receiver_.advertise();
-    return progress_.poll();
+    const std::size_t completions = progress_.poll();
+    if (groups_.target.is_busy()) groups_.target.progress();
+    return completions;
   }
 
   void tick() { progress_.tick(); }
@@ -80,7 +85,7 @@ class Engine {
             transport.rails.copies.count_in_use(),
             transport.requests.count_in_use() + transport.rails.transfers.count_in_use() +
                 sender_.adverts.count_in_use() + receiver_.slots.count_in_use() +
-                receiver_.loopback.deliveries.count_in_use(),
+                receiver_.loopback.deliveries.count_in_use() + groups_.initiator.queued.count_in_use(),
             progress_.credits.in_use(),
             transport.dropped_packets};
   }
@@ -108,6 +113,7 @@ class Engine {
   transport::Progress<F> progress_;
   p2p::Sender<F> sender_{progress_};
   p2p::Receiver<F> receiver_{progress_};
+  rma::Groups<F> groups_{progress_};
   std::optional<failover::Failover<F>> failover_;
 };
 

@@ -78,7 +78,7 @@ class Failover final : public transport::Recovery {
     if (std::exchange(health_.needs_rerouting, false))
       transport_.connections.for_each([&](Connection& one) { reroute(one); });
     for (unsigned rail = 0; rail < rails_.traits.rails; ++rail) {
-      if (take_bit(health_.writers_to_replace, rail)) replace_writer(rail);
+      if (!puts_off_replacing(rail) && take_bit(health_.writers_to_replace, rail)) replace_writer(rail);
       if (take_bit(sinks_to_replace_, rail)) fence(rail);
     }
     replayer_.tick();
@@ -150,6 +150,20 @@ class Failover final : public transport::Recovery {
     if (!has_failed_before) log::warn(opened.error().text);
   }
 
+  // For a few ticks, while closing the writer would cancel a read that cannot be made again.
+  bool puts_off_replacing(unsigned rail) {
+    constexpr unsigned kMostTicks = 20;
+    if ((health_.writers_to_replace >> rail & 1) == 0) return false;
+    bool waits = false;
+    transport_.connections.for_each([&](const Connection& connection) {
+      waits |= connection.transfers.any([&](const Transfer& one) {
+        return one.rail == rail && one.kind == transport::Operation::Kind::read && !one.is_repeatable;
+      });
+    });
+    ticks_put_off_[rail] = waits && ticks_put_off_[rail] < kMostTicks ? ticks_put_off_[rail] + 1 : 0;
+    return ticks_put_off_[rail] > 0;
+  }
+
   void replace_writer(unsigned rail) {
     if (!close(Role::writer, rail)) return;
     closing_rail_ = rail;
@@ -192,6 +206,7 @@ class Failover final : public transport::Recovery {
   unsigned unopened_sinks_ = 0;
   unsigned unopened_writers_ = 0;
   unsigned closing_rail_ = wire::kMaxRails;  // Its errors are cancellations.
+  std::array<unsigned, wire::kMaxRails> ticks_put_off_{};
 
   Connection* landed_at_ = nullptr;  // That of the writes that are yet to be confirmed.
   std::array<std::uint32_t, wire::kMaxLandings> landings_{};

@@ -30,6 +30,7 @@ class Replayer {
         return writer_.fail(transfer, *error);
       if (transfer.epoch == sink.epoch || is_read(transfer)) health_.on_error(sink, error->text, !is_read(transfer));
     }
+    if (error != nullptr && is_read(transfer) && !transfer.is_repeatable) return writer_.fail(transfer, {kInDoubt});
     if (is_read(transfer) ? error == nullptr : transfer.has_landed) return settle(transfer);
     if (is_read(transfer) || !transfer.may_land) return replay(transfer);
     if (transfer.connection->peer_has_ended()) return transport_.drop(transfer);
@@ -102,6 +103,10 @@ class Replayer {
   // A flush may go through another NIC only once what its own had written has had time to arrive.
   static constexpr Time kRest = std::chrono::milliseconds(20);
 
+  static constexpr const char* kInDoubt =
+      "it failed while it stored one that a kernel may reset, and a second store could repeat the signal. Install "
+      "GDRCopy, with which signals do not go through a NIC";
+
   static bool is_read(const Transfer& transfer) { return transfer.kind == transport::Operation::Kind::read; }
 
   void settle(Transfer& transfer) {
@@ -136,8 +141,8 @@ class Replayer {
     transfer.path->queued_bytes += transfer.length;
     transfer.rail = transfer.path->rail;
     transfer.key = transfer.keys[transfer.rail];
-    transfer.descriptor =
-        (is_read(transfer) ? rails_.fabric.packet_memory() : *transfer.memory).descriptors[transfer.rail];
+    const transport::Memory& packets = rails_.fabric.packet_memory();
+    transfer.descriptor = (packets.contains(transfer.local, 1) ? packets : *transfer.memory).descriptors[transfer.rail];
     transfer.awaits_fence = false;
     health_.watch(peer);
     rails_.submit(transfer);

@@ -1,9 +1,10 @@
 #include "gpu/cuda.hpp"
 
-#include <dlfcn.h>
 #include <unistd.h>
 
 #include <array>
+
+#include "gpu/library.hpp"
 
 namespace railyard::gpu {
 namespace {
@@ -21,31 +22,9 @@ constexpr int kNotSupported = 801;
 constexpr int kCurrentContext = 0;
 constexpr int kToOwner = 100;
 
-class Driver {
- public:
-  // Never unloaded: the driver's threads outlive any owner.
-  void* const library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
-  std::string missing;  // A function that it lacks.
+struct Driver : Library {
+  Driver() : Library("libcuda.so.1") {}
 
- private:
-  template <class... Arguments>
-  using Call = int (*)(Arguments...);
-
-  // Converts to whichever function its user wants.
-  struct Symbol {
-    void* address;
-    template <class Function>
-    operator Function*() const {
-      return reinterpret_cast<Function*>(address);
-    }
-  };
-  Symbol find(const char* name) {
-    void* address = library == nullptr ? nullptr : dlsym(library, name);
-    if (address == nullptr) missing = name;
-    return {address};
-  }
-
- public:
   const Call<unsigned> init = find("cuInit");
   const Call<int, const char**> error_name = find("cuGetErrorName");
   const Call<int*, int, int> device_attribute = find("cuDeviceGetAttribute");

@@ -54,8 +54,8 @@ class Loopback final : public transport::Owner {
     unstaged_.include(delivery);
   }
 
-  // A read cannot pass the writes that the same NIC has made to the same GPU. So a flush reads through the rails that
-  // have delivered since the last one began, and waits for that one too. Null if there is nothing to flush.
+  // It reads through the rails that have delivered since the last one began, and waits for that one too. Null if there
+  // is nothing to flush.
   Request* flush(ReceiveConnection& connection, const Buffer& place) {
     unsigned rails = std::exchange(connection.unflushed_rails, 0);
     if (rails == 0 && connection.last_flush == nullptr) return nullptr;
@@ -68,7 +68,7 @@ class Loopback final : public transport::Owner {
       request.fail();
       return &request;
     }
-    for (; rails != 0; rails &= rails - 1) writer_.read_own(request, *this, std::countr_zero(rails), place);
+    for (; rails != 0; rails &= rails - 1) writer_.flush(request, *this, std::countr_zero(rails), place);
     return &request;
   }
 

@@ -93,8 +93,8 @@ class Sender final : public transport::Owner {
     Request& request = open_request(connection, message, 0);
     const std::uint32_t slot_name = advert.slot & ~wire::kStripeBits;
     if (message.size > 0) [[likely]] {
-      writer_.write(request, message,
-                    {advert.address, held.keys, slot_name, (advert.slot & wire::Advert::has_credit) != 0});
+      writer_.write(request, message, {advert.address, &held.keys}, slot_name,
+                    (advert.slot & wire::Advert::has_credit) != 0);
     } else {
       // Not every provider can write nothing, and an empty message need not have a registration.
       transport_.send_body(connection, wire::Type::empty, slot_name);

@@ -8,33 +8,10 @@
 namespace railyard::plugin {
 namespace {
 
-template <class Body>
-nccl::Result guarded(const char* call, Body body) noexcept {
-  try {
-    const Status status = body();
-    return status ? nccl::Result::success : report(call, status.error());
-  } catch (...) {
-    return report_exception(call);
-  }
-}
-
-template <class T>
-Status hand_out(const Result<T*>& made, void** out) {
-  if (!made) return made.error();
-  *out = *made;
-  return {};
-}
-
 Error wrong_comm(Comm::Kind wanted) {
   constexpr std::array kMakers{"listen", "connect", "accept"};
   return make_error(Fault::argument, "the comm is not one that {} returned",
                     kMakers.at(static_cast<std::size_t>(wanted)));
-}
-
-Error missing(const char* what) { return make_error(Fault::argument, "the {} is null", what); }
-
-Error inherited() {
-  return make_error(Fault::usage, "the comm belongs to the process that this one was forked from. Make a new one");
 }
 
 nccl::Result close(const char* call, void* pointer, Comm::Kind kind) noexcept {
@@ -54,14 +31,7 @@ nccl::Result register_range(const char* call, void* comm, const ofi::Range& rang
     if (owner.engine->is_inherited()) return inherited();
     if (owner.kind == Comm::Kind::listen)
       return make_error(Fault::argument, "a listen comm carries no data. Register on the comm that accept returns");
-    const int kind = range.dmabuf ? nccl::kPointerDmabuf : type;
-    if ((type != nccl::kPointerHost && type != nccl::kPointerCuda) ||
-        (owner.runtime->host().pointer_kinds & kind) == 0) {
-      return make_error(Fault::argument,
-                        "pointer type {}{} is not offered on this host. NCCL_DEBUG=INFO shows why, at start-up", type,
-                        range.dmabuf ? " by dmabuf" : "");
-    }
-    return hand_out(owner.runtime->register_memory(owner, range, type == nccl::kPointerCuda), memory);
+    return hand_out(owner.runtime->register_memory(owner, range, type), memory);
   });
 }
 
@@ -159,9 +129,7 @@ nccl::Result register_memory(void* comm, void* data, std::size_t size, int type,
 
 nccl::Result register_dmabuf(void* comm, void* data, std::size_t size, int type, std::uint64_t offset, int descriptor,
                              void** memory) noexcept {
-  ofi::Range range{data, size};
-  if (type == nccl::kPointerCuda) range.dmabuf = {descriptor, offset};
-  return register_range("regMrDmaBuf", comm, range, type, memory);
+  return register_range("regMrDmaBuf", comm, {data, size, {}, ofi::Dmabuf{descriptor, offset}}, type, memory);
 }
 
 nccl::Result deregister_memory(void* comm, void* memory) noexcept {

@@ -8,6 +8,7 @@
 #include "base/thread.hpp"
 #include "config.h"
 #include "gpu/cuda.hpp"
+#include "gpu/gdrcopy.hpp"
 #include "ofi/efa/gpu_direct.hpp"
 #include "ofi/trial.hpp"
 #include "platform/grouping.hpp"
@@ -90,6 +91,19 @@ Status set_up_devices(Host& host) {
   return {};
 }
 
+// Only on efa-direct does the NIC place every byte itself, so that closing a window stops what is aimed at it.
+Status check_one_sided(const Host& host) {
+  if (!host.settings.gin) return make_error(Fault::usage, "OFI_NCCL_GIN=0 turns them off");
+  if (!host.provider.quirks.is_direct) {
+    return make_error(
+        Fault::system,
+        "they need the efa-direct fabric, which takes NICs with RDMA write (p5 and later) and libfabric 2.3, "
+        "and this host uses {}",
+        wire::describe_fabric(host.provider.fabric_id));
+  }
+  return host.provider.quirks.reaches_gpu ? Status{} : make_error(Fault::system, "they need GPUDirect RDMA");
+}
+
 std::string libraries_in_use() {
   std::vector<std::string> files;
   for (const char* stem : {"libnccl", "libfabric", "libibverbs", "libefa", "libhwloc", "libcuda"})
@@ -155,6 +169,7 @@ Status set_up(Host& host, const LoadedSettings& loaded) {
   announce(host, loaded);
   warn_of_emulated_writes(host);
   if (Status reached = set_up_devices(host); !reached) return reached;
+  host.one_sided = check_one_sided(host);
   auto nccl = NcclSettings::plan(host, nics, site);
   if (!nccl) return nccl.error();
   host.nccl = std::move(*nccl);
@@ -186,6 +201,11 @@ std::vector<std::size_t> nics_in_use(const Host& host) {
 bool lacks_native_writes(const Host& host) {
   return host.provider.quirks.emulates_writes && host.instance.has(platform::Instance::rdma_write) &&
          !host.settings.accepts_emulated_writes;
+}
+
+std::string describe_signals() {
+  const Status started = gpu::start_gdrcopy();
+  return started ? "Signals go through GDRCopy" : "Signals go through the NIC, as GDRCopy's " + started.error().text;
 }
 
 Result<Host> discover() try {

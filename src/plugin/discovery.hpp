@@ -25,6 +25,7 @@ struct Host {
   platform::Instance instance{};
   bool copies_in_threads = false;
   int pointer_kinds = nccl::kPointerHost;  // Those that can be registered, as NCCL is told.
+  Status one_sided{};                      // Whether one-sided operations are offered.
 };
 
 std::vector<platform::Nic> nics_of(const ofi::Provider& provider);
@@ -32,6 +33,9 @@ std::vector<platform::Nic> nics_of(const ofi::Provider& provider);
 std::vector<std::size_t> nics_in_use(const Host& host);
 // Whether libfabric emulates writes on a type that has them, and the user has not accepted that.
 bool lacks_native_writes(const Host& host);
+
+// How one-sided operations add signals to GPU memory, as a sentence.
+std::string describe_signals();
 
 // Also logs what it found. A failure has been logged as loudly as it deserves.
 Result<Host> discover();

@@ -63,14 +63,10 @@ std::unique_lock<Spinlock> LockedEngine::lock_private_domains() {
   return ofi::Domains::are_private(domains_->quirks()) ? std::unique_lock(lock_) : std::unique_lock<Spinlock>();
 }
 
-Result<p2p::SendConnection*> LockedEngine::connect(const wire::Handle& handle,
-                                                   const std::shared_ptr<const transport::Requirements>& requirements) {
-  if (!fabric_.traits().inserts_slowly || handle.fabric != fabric_.traits().id)
-    return access()->connect(handle, requirements);
-  std::optional<Result<p2p::SendConnection*>> connection;
+void LockedEngine::reach(const wire::Handle& handle, const std::function<void(Engine&)>& connect) {
+  if (!fabric_.traits().inserts_slowly || handle.fabric != fabric_.traits().id) return connect(*access());
   domains_->address_handles().hold([&] { return with_rails(std::span(handle.addresses).first(handle.rails)); },
-                                   [&] { connection = access()->connect(handle, requirements); });
-  return std::move(*connection);
+                                   [&] { connect(*access()); });
 }
 
 void LockedEngine::note_address_work() {
@@ -175,9 +171,17 @@ Status LockedEngine::fence_if_draining() {
   return is_draining ? cache_.close_all() : Status{};
 }
 
-// An abort closes connections one after another, so all waits draw on one allowance.
-template <class Done>
-bool LockedEngine::wait_for_peers(Done done) {
+bool LockedEngine::poll_until(transport::Time deadline, const Condition& done) {
+  for (const transport::Time start = ofi::OfiFabric::now();; pause(ofi::OfiFabric::now() - start)) {
+    const Access engine(*this);
+    if (done(*engine)) return true;
+    engine->poll();
+    if (done(*engine)) return true;
+    if (ofi::OfiFabric::now() >= deadline) return false;
+  }
+}
+
+bool LockedEngine::wait_for_peers(const Condition& done) {
   const transport::Time start = ofi::OfiFabric::now();
   transport::Time deadline;
   {

@@ -50,6 +50,7 @@ class LockedEngine {
   bool has_drained();
 
   Access access() { return Access(*this); }
+  ofi::Domains& domains() { return *domains_; }
   Spinlock& lock() { return lock_; }
   bool owns(const ofi::Region& region) const { return region.cache == &cache_; }
   // The device's name for NVTX ranges, or null if none are made.
@@ -57,9 +58,8 @@ class LockedEngine {
   // A forked child sees its parent's engines, and must leave them alone.
   bool is_inherited() const;
 
-  // `Engine::connect`, with the slow part of reaching a new peer done outside the lock.
-  Result<p2p::SendConnection*> connect(const wire::Handle& handle,
-                                       const std::shared_ptr<const transport::Requirements>& requirements);
+  // Calls `connect` under the lock, with the slow part of reaching the handle's peer done outside it.
+  void reach(const wire::Handle& handle, const std::function<void(Engine&)>& connect);
   // Does that part for one peer whose hello is waiting, or undoes it for a few that have gone.
   void tend_addresses();
 
@@ -74,17 +74,11 @@ class LockedEngine {
   // Afterwards nothing touches any memory for it.
   Status release_connection(transport::Connection& connection);
 
+  using Condition = std::function<bool(Engine&)>;
   // Polls until `done` holds, or else until `deadline`.
-  template <class Done>
-  bool poll_until(transport::Time deadline, Done done) {
-    for (const transport::Time start = ofi::OfiFabric::now();; pause(ofi::OfiFabric::now() - start)) {
-      const Access engine(*this);
-      if (done(*engine)) return true;
-      engine->poll();
-      if (done(*engine)) return true;
-      if (ofi::OfiFabric::now() >= deadline) return false;
-    }
-  }
+  bool poll_until(transport::Time deadline, const Condition& done);
+  // The same for a close. An abort closes connections one after another, so all such waits draw on one allowance.
+  bool wait_for_peers(const Condition& done);
 
   // A connection was made. Its peer may soon need quick answers, and waiting for it may be worth while again.
   void note_connection();
@@ -98,8 +92,6 @@ class LockedEngine {
 
   void take_signals();
   static void pause(transport::Time waited);
-  template <class Done>
-  bool wait_for_peers(Done done);
   Status stop_transfers();
   Status renew(const transport::Memory& memory);
   Status fence_if_draining();

@@ -64,6 +64,8 @@ Result<std::shared_ptr<NcclSettings>> NcclSettings::plan(const Host& host, const
   // Before 2.18.5, NCCL's NVLS does not work with EFA.
   if (quirks.is_efa && settings->release_ > 0 && settings->release_ < 21805 && !settings->planned("NCCL_NVLS_ENABLE"))
     settings->changes_.emplace_back("NCCL_NVLS_ENABLE", "0");
+  // From 2.30, NCCL otherwise prefers its InfiniBand kernels wherever it finds a port, such as those of p6-b200.
+  if (host.one_sided && !settings->planned("NCCL_GIN_TYPE")) settings->changes_.emplace_back("NCCL_GIN_TYPE", "2");
   // Each rank puts its own latency into its cost model, and its tuner rules out what its own NICs cannot order.
   settings->process_choices_ = fmt::format("OFI_NCCL_NET_LATENCY={:g}\n{}", host.settings.net_latency,
                                            quirks.keeps_lines_in_order ? "NICs that keep 128 bytes in order\n" : "");

@@ -43,6 +43,29 @@ nccl::Result test(void* request, int* done, int* sizes) noexcept;
 [[gnu::cold]] nccl::Result report_exception(const char* call) noexcept;
 [[gnu::cold]] nccl::Result report_wrong_comm(const char* call, Comm::Kind wanted);
 
+template <class Body>
+nccl::Result guarded(const char* call, Body body) noexcept {
+  try {
+    const Status status = body();
+    return status ? nccl::Result::success : report(call, status.error());
+  } catch (...) {
+    return report_exception(call);
+  }
+}
+
+template <class T>
+Status hand_out(const Result<T*>& made, void** out) {
+  if (!made) return made.error();
+  *out = *made;
+  return {};
+}
+
+inline Error missing(const char* what) { return make_error(Fault::argument, "the {} is null", what); }
+
+inline Error inherited() {
+  return make_error(Fault::usage, "the comm belongs to the process that this one was forked from. Make a new one");
+}
+
 // The comm, if it is of this kind.
 inline Comm* as_comm(void* pointer, Comm::Kind kind) {
   auto* comm = static_cast<Comm*>(pointer);

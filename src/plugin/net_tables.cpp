@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "plugin/net_calls.hpp"
+#include "plugin/properties.hpp"
 
 namespace railyard::plugin {
 namespace {
@@ -22,32 +22,6 @@ std::array<char, 16> network_name{"Libfabric"};
 }
 
 ContextId id_of(void* context) { return reinterpret_cast<ContextId>(context); }
-
-template <int V>
-Code get_properties(int device, nccl::NetProperties<V>* out) {
-  DeviceProperties found{};
-  if (const Code result = describe_device(device, &found); result != Code::success) return result;
-  *out = {};
-  out->name = found.plan->name.c_str();
-  out->pci_path = found.plan->pci_path.empty() ? nullptr : found.plan->pci_path.c_str();
-  out->guid = found.plan->guid;
-  out->pointer_support = found.pointer_kinds;
-  out->speed_mbps = found.plan->speed_mbps;
-  out->port = 1;
-  out->latency_us = found.latency_us;
-  out->max_comms = 1 << 16;
-  out->max_receives = transport::kMaxGroup;
-  if constexpr (V >= 7) out->device_type = nccl::kDeviceTypeHost;
-  // A registration serves one communicator. Told otherwise, NCCL 2.20 to 2.23 register a part of it in each operation.
-  if constexpr (V >= 8) out->registration_is_global = 0;
-  if constexpr (V >= 9) {
-    out->virtual_device = {1, {device}};
-    out->max_p2p_bytes = out->max_collective_bytes = wire::kMaxMessageBytes;
-  }
-  if constexpr (V >= 11) out->max_multi_request = 1;
-  if constexpr (V >= 12) out->rail_id = out->plane_id = nccl::kUndefinedId;
-  return Code::success;
-}
 
 Code irecv_with_int_sizes(void* comm, int count, void** data, int* sizes, int* tags, void** memories, void** request) {
   std::array<std::size_t, transport::kMaxGroup> wide{};

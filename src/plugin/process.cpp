@@ -50,7 +50,11 @@ void start_afresh() {
   log::set_sink(nullptr);
   abort_on_error = false;
   if (!becomes_free(state().mutex)) return;
-  if (const auto runtime = find_runtime()) (*runtime)->stop_for_exit();
+  if (const auto runtime = find_runtime()) (*runtime)->engines().stop_for_exit();
+}
+
+Error not_initialised() {
+  return {Fault::usage, "the plugin is not initialised. Call the network's init first, and check its result"};
 }
 
 void log_through_nccl(log::Level level, log::Place place, const char* text) {
@@ -89,6 +93,13 @@ Result<ContextId> open_context(nccl::Logger logger, bool wants_context) {
 
 bool was_network_tried() { return network_tried; }
 
+Result<ContextId> open_further_context() {
+  State& process = state();
+  const std::lock_guard lock(process.mutex);
+  if (!process.runtime) return not_initialised();
+  return *process.contexts.insert(++process.last_context).first;
+}
+
 Status close_context(ContextId context) {
   const auto runtime = find_runtime(context);
   if (!runtime || context == kNoContext) return {};
@@ -100,8 +111,8 @@ Status close_context(ContextId context) {
   const std::lock_guard lock(process.mutex);
   process.contexts.erase(context);
   // Endpoints that have yet to close need the helper thread and their domains.
-  if (!process.contexts.empty() || process.runtime->is_draining()) return status;
-  status.also(std::exchange(process.runtime, nullptr)->close());
+  if (!process.contexts.empty() || process.runtime->engines().is_draining()) return status;
+  status.also(std::exchange(process.runtime, nullptr)->engines().close());
   log::forget_repeats();
   return status;
 }
@@ -109,7 +120,7 @@ Status close_context(ContextId context) {
 Result<std::shared_ptr<Runtime>> find_runtime() {
   const std::lock_guard lock(state().mutex);
   if (state().runtime) return state().runtime;
-  return make_error(Fault::usage, "the plugin is not initialised. Call init first, and check its result");
+  return not_initialised();
 }
 
 Result<std::shared_ptr<Runtime>> find_runtime(ContextId context) {

@@ -15,6 +15,9 @@ Result<ContextId> open_context(nccl::Logger logger, bool wants_context);
 // Whether NCCL has called the network's `init` in this process, with whatever result.
 bool was_network_tried();
 
+// One more, of a runtime that has started.
+Result<ContextId> open_further_context();
+
 // A context that is not open is no error: NCCL finalizes after a failed `init` too.
 Status close_context(ContextId context);
 

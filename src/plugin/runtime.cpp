@@ -64,10 +64,14 @@ Result<Comm*> Runtime::connect(ContextId context, int device, const std::byte* h
   std::unique_lock lock(mutex_);
   auto pending = connecting_.extract(attempt);
   lock.unlock();
-  auto opened = pending ? Result<Comm*>(pending.mapped())
-                        : open_comm(Comm::Kind::send, context, device, [&](LockedEngine& engine) {
-                            return engine.connect(*contents, host_.nccl->requirements(context));
-                          });
+  auto opened =
+      pending ? Result<Comm*>(pending.mapped())
+              : open_comm(Comm::Kind::send, context, device, [&](LockedEngine& engine) {
+                  const auto requirements = host_.nccl->requirements(context);
+                  std::optional<Result<p2p::SendConnection*>> made;
+                  engine.reach(*contents, [&](Engine& locked) { made = locked.connect(*contents, requirements); });
+                  return std::move(*made);
+                });
   if (!opened) return opened;
 
   Comm& comm = **opened;
@@ -110,7 +114,14 @@ Result<Comm*> Runtime::accept(Comm& listener) {
   return &comm;
 }
 
-Result<ofi::Region*> Runtime::register_memory(Comm& comm, ofi::Range range, bool is_cudas) {
+Result<ofi::RegionCache::Allocations> Runtime::locate(ofi::Range& range, int type) const {
+  const bool is_cudas = type == nccl::kPointerCuda;
+  const int kind = is_cudas && range.dmabuf ? nccl::kPointerDmabuf : type;
+  if ((type != nccl::kPointerHost && !is_cudas) || (host_.pointer_kinds & kind) == 0) {
+    return make_error(Fault::argument,
+                      "pointer type {}{} is not offered on this host. NCCL_DEBUG=INFO shows why, at start-up", type,
+                      is_cudas && range.dmabuf ? " by dmabuf" : "");
+  }
   const auto begin = reinterpret_cast<std::uintptr_t>(range.data);
   if ((begin == 0 && range.size > 0) || range.size > static_cast<std::size_t>(PTRDIFF_MAX) ||
       begin + range.size < begin) {
@@ -122,7 +133,13 @@ Result<ofi::Region*> Runtime::register_memory(Comm& comm, ofi::Range range, bool
   if (!placement) return placement.error();
   range.gpu = placement->device;
   if (!range.gpu) range.dmabuf.reset();
-  auto region = comm.engine->acquire_region(range, std::move(placement->allocations), {comm.context, comm.thread});
+  return std::move(placement->allocations);
+}
+
+Result<ofi::Region*> Runtime::register_memory(Comm& comm, ofi::Range range, int type) {
+  auto allocations = locate(range, type);
+  if (!allocations) return allocations.error();
+  auto region = comm.engine->acquire_region(range, std::move(*allocations), {comm.context, comm.thread});
   const std::lock_guard lock(mutex_);
   if (region) ++comm.regions[*region];
   return region;

@@ -18,6 +18,7 @@ class Runtime {
   explicit Runtime(Host host);
 
   const Host& host() const { return host_; }
+  EngineSet& engines() { return engines_; }
   Status check_device(int device) const;
 
   Result<Comm*> listen(ContextId context, int device, std::byte* handle);
@@ -25,16 +26,16 @@ class Runtime {
   Result<Comm*> connect(ContextId context, int device, const std::byte* handle);
   Result<Comm*> accept(Comm& listener);
 
-  Result<ofi::Region*> register_memory(Comm& comm, ofi::Range range, bool is_cudas);
+  // Checks a range that NCCL gives as of a pointer type, and fills in where it is.
+  Result<ofi::RegionCache::Allocations> locate(ofi::Range& range, int type) const;
+  Result<ofi::Region*> register_memory(Comm& comm, ofi::Range range, int type);
   Status deregister_memory(Comm& comm, ofi::Region* region);
 
   // These release all that they can, and report all that they could not.
   Status close(Comm& comm);
   Status close_context(ContextId context);
-  bool is_draining() { return engines_.is_draining(); }
-  Status close() { return engines_.close(); }
 
-  void stop_for_exit() { engines_.stop_for_exit(); }
+  const std::shared_ptr<rma::Claims> claims = std::make_shared<rma::Claims>();
 
  private:
   using Attempt = std::pair<ContextId, std::uint64_t>;  // The second is the listener's id.

@@ -93,10 +93,12 @@ struct Connection : Link<Unacknowledged>, Link<CreditAccount>, Link<Released> {
 
   Owner& owner;
   State state = State::listening;
-  bool is_initiator = false;    // It connected, and is the end that writes.
-  bool is_established = false;  // The greetings fitted together. That stays so after an error.
-  bool is_aborted = false;      // Its user ended it with requests in flight.
-  bool is_reset = false;        // Its peer was given up, and has since been told over a rail that works.
+  bool is_initiator = false;     // It connected, and is the end that writes.
+  bool is_established = false;   // The greetings fitted together. That stays so after an error.
+  bool is_aborted = false;       // Its user ended it with requests in flight.
+  bool is_reset = false;         // Its peer was given up, and has since been told over a rail that works.
+  bool watches_peer = false;     // Its peer is probed even while nothing here waits for it.
+  bool has_peer_failed = false;  // As its bye says.
   std::uint8_t ack_rail = 0;
   unsigned open_requests = 0;
   std::uint64_t id = 0;
@@ -134,6 +136,10 @@ struct Connection : Link<Unacknowledged>, Link<CreditAccount>, Link<Released> {
 // whose immediate data names it.
 class Owner {
  public:
+  // The connection that is to take a hello which names `listener`, or null to reject it.
+  virtual Connection* listener_for(Connection& listener, const wire::Greeting& hello) {
+    return hello.ranks == 0 ? &listener : nullptr;
+  }
   virtual void on_accept(Connection& /*connection*/) {}
   virtual void on_packet(Connection& /*connection*/, const wire::Header& /*header*/, Bytes /*body*/) {}
   virtual void on_immediate(unsigned /*rail*/, wire::Immediate /*immediate*/, std::size_t /*length*/) {}

@@ -38,6 +38,16 @@ class Credits {
     ++to_offer_;
   }
 
+  // For one-sided writes, whose target has no buffer to offer a credit with. Returns the same number for each of
+  // `connections`, which is 0 only if there is not one for each.
+  unsigned reserve(std::size_t connections, std::size_t most) {
+    if (connections > to_offer_) return 0;
+    const std::size_t each = std::clamp<std::size_t>(to_offer_ / 4 / connections, 1, most);
+    to_offer_ -= each * connections;
+    return each;
+  }
+  void unreserve(std::size_t count) { to_offer_ += count; }
+
   [[gnu::noinline]] void on_request(Connection& connection) {
     if (connection.credits_requested + connection.credits_granted >= kMaxRequests)
       return transport_.reject(connection, "it requests more credits than it can use");

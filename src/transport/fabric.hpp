@@ -89,10 +89,12 @@ struct FabricTraits {
   static constexpr std::size_t kReadOffset = 64;
   static constexpr std::size_t kAlignment = 128;
   static constexpr std::size_t kStagingBuffers = 32;
+  static constexpr std::size_t kSignalWords = 512;
 
   std::uint32_t id = 0;  // Equal on fabrics that can talk to each other.
   unsigned rails = 0;
   std::size_t packet_bytes = 0;  // The most that a receive takes.
+  std::size_t largest_transfer = wire::kMaxMessageBytes;
   // On each rail. The send queues hold the sends and the transfers together.
   std::size_t posted_receives = 0;
   std::size_t max_sends = 0;
@@ -110,13 +112,13 @@ struct FabricTraits {
   bool reaches_gpu = false;
   bool gathers_from_gpu = false;
 
-  // After its first line, packet memory holds the send buffers, the receive buffers, and those that stage for a GPU.
+  // After its first line, packet memory holds the send buffers, the receive buffers, and what stages messages and
+  // signals for a GPU.
   std::size_t buffer_stride() const { return (packet_bytes + kAlignment - 1) / kAlignment * kAlignment; }
   std::size_t receives_offset() const { return kAlignment + rails * max_sends * wire::kControlPacketBytes; }
   std::size_t staging_offset() const { return receives_offset() + rails * posted_receives * buffer_stride(); }
-  std::size_t packet_memory_bytes() const {
-    return staging_offset() + (reaches_gpu ? kStagingBuffers * buffer_stride() : 0);
-  }
+  std::size_t words_offset() const { return staging_offset() + kStagingBuffers * buffer_stride(); }
+  std::size_t packet_memory_bytes() const { return reaches_gpu ? words_offset() + 8 * kSignalWords : staging_offset(); }
 };
 
 // What `poll` and `check` call. It may post from inside.

@@ -14,6 +14,17 @@ class Handshake {
   explicit Handshake(Transport<F>& transport)
       : transport_(transport), rails_(transport.rails), peers_(transport.peers), config_(rails_.config) {}
 
+  Status add(std::unique_ptr<Connection> connection) {
+    if (transport_.connections.size() == kMaxConnections) {
+      return make_error(Fault::system,
+                        "an engine has the {} connections that it can have. Use PXN, or split the ranks "
+                        "among communicators",
+                        kMaxConnections);
+    }
+    transport_.connections.add(std::move(connection), transport_.random());
+    return {};
+  }
+
   Status listen(std::unique_ptr<Connection> fresh, wire::Handle& handle) {
     Connection& connection = *fresh;
     if (Status added = add(std::move(fresh)); !added) return added;
@@ -28,7 +39,8 @@ class Handshake {
     return {};
   }
 
-  Status connect(std::unique_ptr<Connection> fresh, const wire::Handle& handle) {
+  Status connect(std::unique_ptr<Connection> fresh, const wire::Handle& handle, std::uint32_t rank = 0,
+                 std::uint32_t ranks = 0) {
     if (Status fits = check_fabric(handle); !fits) return fits;
     const Result<Peer*> peer = peers_.find_or_add(handle.engine, std::span(handle.addresses).first(handle.rails));
     if (!peer)
@@ -43,7 +55,10 @@ class Handshake {
 
     std::byte* const start = rails_.next_packet(*connection.home);
     std::byte* const body = wire::put(start, wire::HelloHeader{.listener = handle.listener});
-    transport_.send_packet(connection, wire::Type::hello, {start, wire::put(body, greeting_of(connection))});
+    wire::Greeting greeting = greeting_of(connection);
+    greeting.rank = rank;
+    greeting.ranks = ranks;
+    transport_.send_packet(connection, wire::Type::hello, {start, wire::put(body, greeting)});
     if (handle.version != wire::kVersion)
       transport_.close_at_once(connection, version_mismatch(connection.peer->name, handle.version));
     return {};
@@ -96,17 +111,6 @@ class Handshake {
   static constexpr std::size_t kMostWaitingHellos = 16 << 10;
   static constexpr std::size_t kMaxConnections = ConnectionTable::kMaxConnections;
 
-  Status add(std::unique_ptr<Connection> connection) {
-    if (transport_.connections.size() == kMaxConnections) {
-      return make_error(Fault::system,
-                        "an engine has the {} connections that it can have. Use PXN, or split the ranks "
-                        "among communicators",
-                        kMaxConnections);
-    }
-    transport_.connections.add(std::move(connection), transport_.random());
-    return {};
-  }
-
   void attach(Connection& connection, Peer& peer, unsigned rail) const {
     connection.peer = &peer;
     connection.home = &peer.control(rail % peer.rails);
@@ -123,7 +127,8 @@ class Handshake {
 
   // The caller's addresses go in before any write can come, as EFA requires.
   void answer(const Hello& hello) {
-    Connection* const listener = find_listener(hello.listener);
+    Connection* listener = find_listener(hello.listener);
+    if (listener != nullptr) listener = listener->owner.listener_for(*listener, hello.greeting);
     const bool listens = listener != nullptr && listener->state == State::listening;
     const bool is_repeat =
         listener != nullptr && listener->peer != nullptr && listener->remote_id == hello.greeting.connection;

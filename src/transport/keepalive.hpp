@@ -97,7 +97,8 @@ class Keepalive {
     if (connection.owes_reset()) send_resets(connection, true);
     const Wait wait = wait_of(connection);
     if (connection.peer != nullptr) log_if_stalled(connection, wait);
-    const bool waits = wait != Wait::nothing || connection.state != State::open || !connection.is_delivered();
+    const bool waits = connection.watches_peer || wait != Wait::nothing || connection.state != State::open ||
+                       !connection.is_delivered();
     if (!waits || connection.state == State::closed) return;
     if (connection.peer != nullptr) probe(*connection.peer, may_read(connection));
     if (transport_.peers.self != nullptr) probe(*transport_.peers.self, true);

@@ -57,6 +57,7 @@ struct Transfer : WorkRequest, Link<>, Link<Connection> {
   // For failover.
   bool may_land = false;  // It has been posted, and the receiver has neither confirmed nor fenced that.
   bool has_landed = false;
+  bool is_repeatable = true;  // Of a read. Otherwise it fails with its first attempt.
   bool awaits_fence = false;
   std::uint32_t epoch = 0;  // Of the sink that it was posted to.
   unsigned errors = 0;

@@ -14,6 +14,15 @@ struct Packet : Operation {
   Packet* next_free = nullptr;
 };
 
+// Gives a transfer its path and its local bytes.
+inline void point(Transfer& transfer, Path& path, const Buffer& local) {
+  transfer.path = &path;
+  transfer.rail = path.rail;
+  transfer.local = local.data;
+  transfer.length = local.size;
+  transfer.descriptor = local.memory->descriptors[path.rail];
+}
+
 template <Fabric F>
 class Rails {
  public:
@@ -47,6 +56,8 @@ class Rails {
   std::byte* memory(std::size_t offset) const {
     return std::bit_cast<std::byte*>(fabric.packet_memory().begin) + offset;
   }
+  // For reads whose result does not matter.
+  Buffer scratch_byte() const { return {memory(FabricTraits::kReadOffset), 1, 0, &fabric.packet_memory()}; }
   bool is_open() const { return working != 0; }
   Budget& budget_of(const Path& path) {
     Rail& rail = rails_[path.rail];
@@ -95,8 +106,9 @@ class Rails {
     if (std::exchange(sink.is_probed(kind), true)) return;
     Transfer& probe = transfers.acquire();
     probe.connection = nullptr;
-    probe.path = &sink;
-    aim_read(probe, sink.peer->probe_address, sink.peer->probe_keys);
+    point(probe, sink, scratch_byte());
+    probe.address = sink.peer->probe_address;
+    probe.key = sink.peer->probe_keys[sink.rail];
     probe.kind = kind;
     probes.push_back(probe);
     if (kind == Operation::Kind::ping) return submit(probe);
@@ -113,17 +125,6 @@ class Rails {
     probe.path->is_probed(probe.kind) = false;
     probes.remove(probe);
     transfers.release(probe);
-  }
-
-  // Makes `read` one of a byte, on its path's rail.
-  void aim_read(Transfer& read, std::uint64_t address, const wire::Keys& keys) const {
-    read.kind = Operation::Kind::read;
-    read.rail = read.path->rail;
-    read.local = memory(FabricTraits::kReadOffset);
-    read.length = 1;
-    read.descriptor = fabric.packet_memory().descriptors[read.rail];
-    read.address = address;
-    read.key = keys[read.rail];
   }
 
   // These two are for a completion, be it an error.

@@ -83,14 +83,6 @@ class Transport {
     return true;
   }
 
-  static void point(Transfer& transfer, Path& path, const Buffer& source) {
-    transfer.path = &path;
-    transfer.rail = path.rail;
-    transfer.local = source.data;
-    transfer.length = source.size;
-    transfer.descriptor = source.memory->descriptors[path.rail];
-  }
-
   // Makes a transfer that has its path and length one of the request's, in the user's `memory`.
   static void enlist(Transfer& transfer, Request& request, Owner& owner, const Memory& memory) {
     transfer.connection = request.connection;
@@ -179,6 +171,7 @@ class Transport {
     connection.peers_writes = bye.writes;
     if (connection.state == State::connecting) connection.state = State::closed;
     if (bye.reason == wire::Reason::closed) return advance(connection);
+    connection.has_peer_failed = true;
     const std::string_view text(reinterpret_cast<const char*>(body.data()) + sizeof bye, body.size() - sizeof bye);
     fail(connection,
          make_error(bye.reason == wire::Reason::misused ? Fault::usage : Fault::remote,

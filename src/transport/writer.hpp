@@ -6,12 +6,10 @@
 
 namespace railyard::transport {
 
-// A peer's buffer.
-struct Target {
-  std::uint64_t address;
-  const wire::Keys& keys;
-  std::uint32_t slot_name;
-  bool has_credit;  // Without one, it is requested first.
+// Where a write goes, or a read comes from.
+struct Remote {
+  std::uint64_t address = 0;
+  const wire::Keys* keys = nullptr;
 };
 
 template <Fabric F>
@@ -20,26 +18,56 @@ class Writer {
   explicit Writer(Transport<F>& transport)
       : transport_(transport), rails_(transport.rails), small_bytes_(std::min(rails_.config.min_stripe, kSmallBytes)) {}
 
-  // Adds each stripe to the request. `source` is not empty.
-  void write(Request& request, const Buffer& source, const Target& target) {
+  // Each of these adds its transfers to the request, and takes no empty buffer.
+
+  // A message into a slot. Without a credit, that is requested first.
+  void write(Request& request, const Buffer& source, const Remote& target, std::uint32_t slot_name, bool has_credit) {
     Connection& connection = *request.connection;
     Peer& peer = *connection.peer;
     const unsigned home = connection.home->rail;
-    if (!target.has_credit) [[unlikely]] {
-      return write_with_request(request, source, target);
+    if (!has_credit) [[unlikely]] {
+      return write_with_request(request, source, target, {slot_name});
     }
-    if (peer.rails > 1 && (source.size > small_bytes_ || !peer.is_usable(home))) return stripe(request, source, target);
-    start(make_write(request, peer.sink(home), source, target, 0, {target.slot_name}), target.keys);
+    if (peer.rails == 1 || (source.size <= small_bytes_ && peer.is_usable(home)))
+      return start(make_write(request, peer.sink(home), source, target, {slot_name}), *target.keys);
+    stripe(request, source, target, wire::kMaxRails,
+           [=](unsigned number, unsigned count) { return wire::Immediate::of(slot_name, number, count); });
   }
 
-  // Reads a byte of this engine's own memory through its NIC on `rail`, as one more part of the request.
-  void read_own(Request& request, Owner& owner, unsigned rail, const Buffer& place) {
-    Transfer& read = rails_.transfers.acquire();
-    read.path = &transport_.peers.self->sink(rail);
-    rails_.aim_read(read, place.memory->remote_address(place.data), place.memory->keys);
-    transport_.enlist(read, request, owner, *place.memory);
-    ++request.pending;
-    start(read, place.memory->keys);
+  // In at most `most` stripes, whose immediate data `name(number, count)` gives. Small writes take the rails in turn.
+  template <class Name>
+  void spread(Request& request, const Buffer& source, const Remote& target, unsigned most, Name name) {
+    Peer& peer = *request.connection->peer;
+    const unsigned rail = last_rail_ + 1 < peer.rails ? last_rail_ + 1 : 0;
+    if (peer.rails > 1 && (source.size > small_bytes_ || !peer.is_usable(rail)))
+      return stripe(request, source, target, most, name);
+    last_rail_ = rail;
+    start(make_write(request, peer.sink(rail), source, target, name(0, 1)), *target.keys);
+  }
+
+  // From the peer. Returns the number of stripes.
+  unsigned read(Request& request, const Buffer& into, const Remote& source) {
+    Connection& connection = *request.connection;
+    const Stripes stripes = cut_for(*connection.peer, into.size, wire::kMaxRails);
+    for (std::size_t number = 0, offset = 0; number < stripes.count; offset += stripes.each[number++].length) {
+      const auto [rail, length] = stripes.each[number];
+      start_read(request, connection.owner, connection.peer->sink(rail), {into.data + offset, length, 0, into.memory},
+                 {source.address + offset, source.keys}, *into.memory, true);
+    }
+    return stripes.count;
+  }
+
+  // Through this engine's own NIC. One of the two buffers is in packet memory.
+  void read_own(Request& request, Owner& owner, unsigned rail, const Buffer& into, const Buffer& source,
+                bool is_repeatable = true) {
+    start_read(request, owner, transport_.peers.self->sink(rail), into,
+               {source.memory->remote_address(source.data), &source.memory->keys},
+               into.memory == &rails_.fabric.packet_memory() ? *source.memory : *into.memory, is_repeatable);
+  }
+
+  // A read of GPU memory cannot pass the writes that the same NIC has made to the same GPU.
+  void flush(Request& request, Owner& owner, unsigned rail, const Buffer& place) {
+    read_own(request, owner, rail, rails_.scratch_byte(), place);
   }
 
   [[gnu::noinline]] void on_grant(Connection& connection) {
@@ -76,9 +104,11 @@ class Writer {
   // Fails the connection of a transfer whose completion was this error, and drops the transfer.
   [[gnu::cold]] void fail(Transfer& transfer, const CompletionError& error) {
     transfer.state = Transfer::State::posted;  // So that the connection's failure leaves it alone.
-    const char* const what = transfer.kind == Operation::Kind::read    ? "cannot flush GPU memory: "
-                             : transfer.connection->is_local(transfer) ? "cannot deliver a message to GPU memory: "
-                                                                       : "cannot be written to: ";
+    const bool is_read = transfer.kind == Operation::Kind::read;
+    const char* const what =
+        transfer.connection->is_local(transfer)
+            ? (is_read ? "cannot flush GPU memory or add a signal to it: " : "cannot deliver a message to GPU memory: ")
+            : (is_read ? "cannot be read from: " : "cannot be written to: ");
     transport_.fail(*transfer.connection, rails_.failure(*transfer.path, what + error.text));
     transport_.drop(transfer);
   }
@@ -92,15 +122,19 @@ class Writer {
   // Below this a write's time says more about latency than about speed.
   static constexpr std::size_t kLeastTimedMessage = 32 << 10;
 
-  // Of the part of the message that starts at `offset`.
-  Transfer& make_write(Request& request, Path& sink, const Buffer& part, const Target& target, std::size_t offset,
+  Transfer& make(Operation::Kind kind, Path& sink, const Buffer& local, const Remote& remote) {
+    Transfer& transfer = rails_.transfers.acquire();
+    transfer.kind = kind;
+    transfer.may_land = false;
+    point(transfer, sink, local);
+    transfer.address = remote.address;
+    transfer.key = (*remote.keys)[sink.rail];
+    return transfer;
+  }
+
+  Transfer& make_write(Request& request, Path& sink, const Buffer& part, const Remote& target,
                        wire::Immediate immediate) {
-    Transfer& write = rails_.transfers.acquire();
-    write.kind = Operation::Kind::write;
-    write.may_land = false;
-    transport_.point(write, sink, part);
-    write.address = target.address + offset;
-    write.key = target.keys[sink.rail];
+    Transfer& write = make(Operation::Kind::write, sink, part, target);
     write.immediate = immediate.bits;
     transport_.enlist(write, request, request.connection->owner, *part.memory);
     ++request.pending;
@@ -108,32 +142,44 @@ class Writer {
     return write;
   }
 
+  // `users` is the user's memory, at whichever end that is.
+  void start_read(Request& request, Owner& owner, Path& sink, const Buffer& into, const Remote& source,
+                  const Memory& users, bool is_repeatable) {
+    Transfer& read = make(Operation::Kind::read, sink, into, source);
+    read.is_repeatable = is_repeatable;
+    transport_.enlist(read, request, owner, users);
+    ++request.pending;
+    start(read, *source.keys);
+  }
+
   void start(Transfer& transfer, const wire::Keys& keys) {
     rails_.recovery != nullptr ? rails_.recovery->start(transfer, keys) : rails_.submit(transfer);
   }
 
-  [[gnu::noinline, gnu::flatten]] void stripe(Request& request, const Buffer& source, const Target& target) {
+  template <class Name>
+  [[gnu::noinline, gnu::flatten]] void stripe(Request& request, const Buffer& source, const Remote& target,
+                                              unsigned most, Name name) {
     Peer& peer = *request.connection->peer;
-    const Stripes stripes = cut_for(peer, source.size, wire::kMaxRails);
+    const Stripes stripes = cut_for(peer, source.size, most);
     const bool is_timed = source.size >= kLeastTimedMessage;
     const Time now = is_timed ? rails_.fabric.now() : Time{};
     for (std::size_t number = 0, offset = 0; number < stripes.count; offset += stripes.each[number++].length) {
       const auto [rail, length] = stripes.each[number];
-      Transfer& write = make_write(request, peer.sink(rail), {source.data + offset, length, 0, source.memory}, target,
-                                   offset, wire::Immediate::of(target.slot_name, number, stripes.count));
+      Transfer& write = make_write(request, peer.sink(rail), {source.data + offset, length, 0, source.memory},
+                                   {target.address + offset, target.keys}, name(number, stripes.count));
       write.is_timed = is_timed;
       if (is_timed) write.path->meter.start(now);
-      start(write, target.keys);
+      start(write, *target.keys);
     }
   }
 
   // Credits run short only with many messages open, which keep all rails busy without striping.
-  [[gnu::cold, gnu::noinline]] void write_with_request(Request& request, const Buffer& source, const Target& target) {
+  [[gnu::cold, gnu::noinline]] void write_with_request(Request& request, const Buffer& source, const Remote& target,
+                                                       wire::Immediate immediate) {
     Peer& peer = *request.connection->peer;
-    Transfer& write =
-        make_write(request, peer.sink(best_rail(peer, source.size)), source, target, 0, {target.slot_name});
+    Transfer& write = make_write(request, peer.sink(best_rail(peer, source.size)), source, target, immediate);
     write.state = Transfer::State::held;
-    write.keys = target.keys;
+    write.keys = *target.keys;
     transport_.send(*request.connection, wire::Type::credit_request);
   }
 

@@ -5,8 +5,8 @@
 
 namespace railyard::wire {
 
-// Whose slots the index counts.
-enum class SlotOwner : std::uint8_t { receiver, loopback };
+// Whose slots the index counts. One-sided operations use the other 30 bits in their own way: see rma.hpp.
+enum class SlotOwner : std::uint8_t { receiver, loopback, rma };
 inline constexpr unsigned kSlotOwners = 4;
 
 inline constexpr std::uint32_t kMaxSlots = 1U << 20;

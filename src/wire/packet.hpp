@@ -16,7 +16,7 @@ static_assert(std::endian::native == std::endian::little, "structs are copied to
 
 using Bytes = std::span<const std::byte>;
 
-inline constexpr std::uint8_t kVersion = 3;
+inline constexpr std::uint8_t kVersion = 4;
 inline constexpr unsigned kMaxRails = 4;
 inline constexpr std::size_t kMaxMessageBytes = std::size_t{1} << 30;
 // Every packet fits, but for the payload of an eager message.
@@ -74,13 +74,20 @@ enum class Type : std::uint8_t {
   demand,  // Its `value` says whether the sender wants adverts for host memory.
   eager,
   empty,
+  // Those of ncclRma.
+  rma_query,  // Followed by the number of a window.
+  rma_window,
+  rma_credit,
+  rma_signal,  // Its `value` is the low bits of its number in the sequence of the writes.
 };
 
 constexpr bool is_sequenced(Type type) { return type >= Type::welcome; }
 constexpr bool is_clients(Type type) { return type >= Type::adverts; }
 constexpr bool carries_message(Type type) { return type == Type::eager || type == Type::empty; }
 // A request may complete at one end while such a packet, which the other end needs, is still on its way.
-constexpr bool must_arrive(Type type) { return carries_message(type) || type == Type::landed; }
+constexpr bool must_arrive(Type type) {
+  return carries_message(type) || type == Type::landed || type == Type::rma_signal;
+}
 
 // On the wire: value:8 | type:8 | connection:48, then the sequence number.
 struct Header {
@@ -130,6 +137,8 @@ struct Greeting {
   std::uint64_t probe_address;  // A byte that the peer may read, to see that a rail works. 0 for none.
   std::uint32_t rails;
   std::uint32_t home_rail;  // Carries the connection's packets, both ways.
+  std::uint32_t rank;       // These two are of the caller's group for one-sided operations, or 0.
+  std::uint32_t ranks;
   std::array<RailEntry, kMaxRails> rail;
   std::array<char, 64> host;
   std::array<char, kMaxChoicesText> choices;  // Lines of text, which must be equal at both ends.
@@ -192,7 +201,29 @@ struct Eager {
 };
 inline constexpr std::size_t kEagerOverhead = kHeaderBytes + sizeof(Eager);
 
-static_assert(sizeof(HelloHeader) == 16 && sizeof(Greeting) == 744 && sizeof(Bye) == 8 && sizeof(Fence) == 8 &&
+// Answers a query.
+struct RmaWindow {
+  std::uint32_t number;
+  std::uint32_t history = 0;  // Of the registrations that it repeats. 0 if it has been deregistered.
+  std::uint64_t address = 0;
+  std::uint64_t size = 0;
+  Keys keys{};
+};
+
+// Lets the initiator use the sequence numbers before `limit`.
+struct RmaCredit {
+  std::uint32_t limit;
+  std::uint32_t index;  // What immediate data is to call the connection.
+};
+
+struct [[gnu::packed]] RmaSignal {
+  std::uint64_t word;
+  std::uint64_t value;
+  std::uint32_t takes_code;  // From here on, the word's code in a write's immediate data adds 1 to it.
+};
+
+static_assert(sizeof(RmaWindow) == 56 && sizeof(RmaCredit) == 8 && kHeaderBytes + sizeof(RmaSignal) == kInlineBytes);
+static_assert(sizeof(HelloHeader) == 16 && sizeof(Greeting) == 752 && sizeof(Bye) == 8 && sizeof(Fence) == 8 &&
               sizeof(Fenced) == 32 && sizeof(Window) == 8 && kEagerOverhead == kInlineBytes);
 static_assert(kHeaderBytes + sizeof(Advert) == kInlineBytes &&
               kHeaderBytes + kMaxAdvertsInPacket * (sizeof(Advert) + sizeof(Keys)) <= kControlPacketBytes);
@@ -220,6 +251,10 @@ inline bool is_well_formed(Type type, Bytes body) {
     case Type::eager:
       return body.size() >= sizeof(Eager) && body.size() - sizeof(Eager) == get<Eager>(body.data()).length;
     case Type::window: return body.size() == sizeof(Window);
+    case Type::rma_window: return body.size() == sizeof(RmaWindow);
+    case Type::rma_credit: return body.size() == sizeof(RmaCredit);
+    case Type::rma_signal: return body.size() == sizeof(RmaSignal);
+    case Type::rma_query:
     case Type::empty:  // It names its slot.
     case Type::ack: return body.size() == sizeof(std::uint32_t);
     case Type::probe:

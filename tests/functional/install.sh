@@ -11,7 +11,8 @@ make_there() { "$MAKE" -s "$1" DESTDIR="$root" prefix=/usr exec_prefix=/usr libd
 
 exports_only_tables() {
   [ "$(nm -D --defined-only "$library" | awk '{print $3}' | sort)" = \
-    "$({ seq -f ncclNetPlugin_v%g 6 12 && seq -f ncclTunerPlugin_v%g 1 6 && printf '%s\n' ibv_get_device_list railyard_host; } | sort)" ]
+    "$({ seq -f ncclNetPlugin_v%g 6 12 && seq -f ncclTunerPlugin_v%g 1 6 && seq -f ncclGinPlugin_v%g 11 13 &&
+      seq -f ncclRmaPlugin_v%g 13 16 && printf '%s\n' ibv_get_device_list railyard_host; } | sort)" ]
 }
 
 # What make would run if every source had changed. Its -B would empty the files of dependencies.

@@ -3,7 +3,7 @@
 # shellcheck source=tests/support/setup.sh
 . "${srcdir-}/tests/support/setup.sh"
 tests=tests/functional/plugin_tests
-general='-Efa*:Gpu.*:*Failover.*'
+general='-Efa*:Gpu.*:OneSided*:*Failover.*'
 # Restarts are slow on tcp, and efa.sh has them too.
 is_long_tier && [ -z "$SANITIZERS" ] || general="$general:Restarts.*"
 # With a sanitizer, the quick tier leaves these to efa.sh as well.

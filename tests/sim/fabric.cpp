@@ -4,6 +4,7 @@
 
 #include "sim/detail.hpp"
 #include "sim/network.hpp"
+#include "transport/peer.hpp"
 
 namespace railyard::sim {
 
@@ -12,6 +13,7 @@ SimFabric::SimFabric(Network& network, Shape shape)
   network.fabrics_.push_back(this);
   traits_.rails = shape.rails;
   traits_.packet_bytes = kPacketBytes;
+  traits_.largest_transfer = shape.largest_transfer;
   traits_.posted_receives = shape.posted_receives;
   traits_.max_sends = traits_.max_transfers = shape.transmit_depth / 2;
   traits_.immediate_budget = shape.immediate_budget;
@@ -40,6 +42,7 @@ transport::Memory SimFabric::register_memory(std::span<std::byte> bytes, bool on
 }
 
 void SimFabric::deregister_memory(const transport::Memory& memory) {
+  if (network_.defect == Defect::registration_stays_open) return;
   for (const std::uint64_t key : memory.keys) regions_.erase(key);
 }
 
@@ -118,8 +121,8 @@ transport::Posted SimFabric::gather(transport::Destination to, const std::byte* 
 }
 
 transport::Posted SimFabric::read(transport::Destination from, transport::WorkRequest& read) {
-  check_packet(read.local, read.length);
-  require(read.descriptor == packet_region_.descriptors[read.rail], "a read has the descriptor of another rail");
+  check_source(read);
+  if (network_.defect == Defect::every_read_is_repeated) static_cast<transport::Transfer&>(read).is_repeatable = true;
   Network::Transfer transfer;
   transfer.is_read = true;
   transfer.write = read;
@@ -131,8 +134,8 @@ void SimFabric::check_source(const transport::WorkRequest& write) const {
   const auto source = regions_.find(key);
   require(source != regions_.end() && key % wire::kMaxRails == write.rail && write.local >= source->second.data() &&
               write.local + write.length <= source->second.data() + source->second.size(),
-          "a write's descriptor is not that of its source on its rail");
-  require(write.length > 0, "a write is empty");
+          "a transfer's descriptor is not that of its local bytes on its rail");
+  require(write.length > 0 && write.length <= traits_.largest_transfer, "a transfer is empty or too long");
 }
 
 transport::Posted SimFabric::write(transport::Destination to, transport::WorkRequest& write) {
@@ -213,7 +216,9 @@ void SimFabric::orphan_posts(unsigned rail) {
   rails_[rail].connected.clear();
   for (auto* transfers : {&network_.transfers_, &network_.held_up_}) {
     for (Network::Transfer& transfer : *transfers) {
-      if (transfer.from == this && transfer.rail == rail) Network::complete(transfer, transport::Cause::rail);
+      if (transfer.from != this || transfer.rail != rail) continue;
+      if (transfer.is_read && network_.random.percent(50)) network_.place_read(transfer);
+      Network::complete(transfer, transport::Cause::rail);
     }
     std::erase_if(*transfers, [&](const Network::Transfer& transfer) {
       return transfer.from == this && transfer.rail == rail && (transfer.is_read || network_.random.percent(50));

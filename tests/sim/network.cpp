@@ -47,6 +47,7 @@ void Network::hinder(Transfer transfer) {
       transfer.to->nics[transfer.rail] == Nic::dead) {
     // The NIC may take a write, and die before it has placed it.
     const bool is_swallowed = transfer.is_write && transfer.from != transfer.to && random.percent(10);
+    if (transfer.is_read && random.percent(50)) place_read(transfer);
     complete(transfer, is_swallowed ? std::nullopt : std::optional(transport::Cause::rail));
     transfer.is_late = true;
     if (transfer.is_read || random.percent(50)) return;
@@ -131,41 +132,54 @@ bool Network::land_write(Transfer& transfer) {
     std::ranges::copy(line, &memory[start + offset]);
     if (target.on_gpu_.contains(memory.data())) target.rails_[transfer.rail].unflushed[&memory[start + offset]] = now;
   }
-  if (!transfer.lines_left.empty()) return false;
-  target.push(transfer.rail + (target.has_separate_sinks_ ? wire::kMaxRails : 0),
-              {nullptr, transfer.bytes.size(), transfer.write.immediate});
-  complete(transfer);
-  return true;
+  const bool is_whole = transfer.lines_left.empty();
+  if ((is_whole || defect == Defect::immediate_comes_early) && !std::exchange(transfer.is_announced, true)) {
+    target.push(transfer.rail + (target.has_separate_sinks_ ? wire::kMaxRails : 0),
+                {nullptr, transfer.bytes.size(), transfer.write.immediate});
+  }
+  if (is_whole || defect == Defect::write_completes_early) complete(transfer);
+  return is_whole;
 }
 
 void Network::land_read(Transfer& transfer) {
   SimFabric& target = *transfer.to;
-  if (transfer.write.key == target.packet_region_.keys[transfer.rail]) return land_probe(transfer);
-  require(transfer.from == &target, "a read from a peer is not one of its packet memory");
+  require(transfer.from == &target || transfer.from->traits_.reads_in_hardware, "a read is made where it cannot be");
   const auto region = target.regions_.find(transfer.write.key);
   if (region == target.regions_.end()) {
     require(!target.traits_.moves_bytes_in_software, "a read is under way from memory that has been released");
     return complete(transfer, transport::Cause::memory);
   }
-  require(target.on_gpu_.contains(region->second.data()) && transfer.write.key % wire::kMaxRails == transfer.rail,
-          "a flush does not read GPU memory with its rail's key");
-  target.rails_[transfer.rail].unflushed.clear();
-  // Assumption A4 of docs/failover.md.
-  for (SimFabric::Rail& rail : target.rails_) {
-    if (target.traits_.replaces_endpoints)
-      std::erase_if(rail.unflushed,
-                    [&](const auto& line) { return now - line.second >= std::chrono::milliseconds(10); });
+  require(transfer.write.key % wire::kMaxRails == transfer.rail, "a read has the key of another rail");
+  if (!target.inserted_.contains(destination_of(transfer.from->number_, transfer.rail)))
+    return complete(transfer, transport::Cause::rail);
+  if (target.on_gpu_.contains(region->second.data())) {
+    target.rails_[transfer.rail].unflushed.clear();
+    // Assumption A4 of docs/failover.md.
+    for (SimFabric::Rail& rail : target.rails_) {
+      if (target.traits_.replaces_endpoints)
+        std::erase_if(rail.unflushed,
+                      [&](const auto& line) { return now - line.second >= std::chrono::milliseconds(10); });
+    }
   }
+  place_read(transfer);
+  if (defect == Defect::get_hides_its_rail && transfer.write.length > 8) transfer.operation->rail = 0;
   complete(transfer);
 }
 
-void Network::land_probe(Transfer& transfer) {
-  const SimFabric& target = *transfer.to;
-  require(transfer.from->traits_.reads_in_hardware &&
-              target.packet_region_.contains(std::bit_cast<void*>(transfer.write.address), transfer.write.length),
-          "a probe reads where it cannot");
-  const bool knows_reader = target.inserted_.contains(destination_of(transfer.from->number_, transfer.rail));
-  complete(transfer, knows_reader ? std::nullopt : std::optional(transport::Cause::rail));
+// A read that fails may have done this too.
+void Network::place_read(const Transfer& transfer) {
+  const auto region = transfer.to->regions_.find(transfer.write.key);
+  if (region == transfer.to->regions_.end() || lost_its_source(transfer)) return;
+  const std::span<std::byte> memory = region->second;
+  const std::size_t start =
+      transfer.write.address - (weather.software ? 0 : reinterpret_cast<std::uintptr_t>(memory.data()));
+  require(start <= memory.size() && transfer.write.length <= memory.size() - start, "a read is out of bounds");
+  SimFabric& reader = *transfer.from;
+  std::byte* const local = transfer.write.local;
+  if (!reader.packet_region_.contains(local, 1)) on_landing(local, memory.subspan(start, transfer.write.length));
+  std::memmove(local, &memory[start], transfer.write.length);
+  if (reader.on_gpu_.contains(reader.regions_.at(std::bit_cast<std::uint64_t>(transfer.write.descriptor)).data()))
+    reader.rails_[transfer.rail].unflushed[local] = now;
 }
 
 bool Network::lost_its_source(const Transfer& transfer) {

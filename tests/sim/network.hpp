@@ -55,8 +55,18 @@ struct Weather {
 // Transfers through a dead NIC fail, and may land all the same, at any later time. Through a silent one they wait.
 enum class Nic : std::uint8_t { working, silent, dead };
 
-// Has the effect of a mistake in recovery, to show that jobs would catch it.
-enum class Defect : std::uint8_t { none, sink_stays_open, sink_is_not_drained, source_is_reused };
+// Has the effect of a mistake in the engine, to show that jobs would catch it.
+enum class Defect : std::uint8_t {
+  none,
+  sink_stays_open,
+  sink_is_not_drained,
+  source_is_reused,
+  immediate_comes_early,
+  write_completes_early,
+  every_read_is_repeated,
+  get_hides_its_rail,
+  registration_stays_open,
+};
 
 class SimFabric;
 
@@ -94,6 +104,7 @@ class Network {
     Bytes bytes;
     bool is_write = false;
     bool is_read = false;
+    bool is_announced = false;     // The target has the completion of the write.
     transport::WorkRequest write;  // Also the payload of a packet that the NIC gathers.
     std::vector<std::size_t> lines_left;
     transport::Operation* operation = nullptr;  // Null once the sender has its completion.
@@ -108,7 +119,7 @@ class Network {
   bool land_packet(Transfer& transfer);
   bool land_write(Transfer& transfer);
   void land_read(Transfer& transfer);
-  static void land_probe(Transfer& transfer);
+  void place_read(const Transfer& transfer);
   static bool lost_its_source(const Transfer& transfer);
   static void complete(Transfer& transfer, std::optional<transport::Cause> failure = {});
 
@@ -133,6 +144,7 @@ class SimFabric {
     bool gathers_from_gpu = false;
     bool recovers = false;
     bool reads_in_hardware = true;  // Unless the weather is software.
+    std::size_t largest_transfer = wire::kMaxMessageBytes;
   };
 
   SimFabric(Network& network, Shape shape);
