@@ -142,6 +142,7 @@ int cuMemAllocHost_v2(void** data, std::size_t size) { return give(data, std::ma
 
 int cuMemAlloc_v2(Address* address, std::size_t size) {
   if (current_context == nullptr) return kNoContext;
+  size += -size % getpagesize();  // A registration may cover whole pages.
   return add(*address = reserve_addresses(size), size, make_file(size), true);
 }
 int cuMemFree_v2(Address address) { return remove(address, true); }
