@@ -7,6 +7,7 @@
 #include <future>
 #include <latch>
 
+#include "softefa/cuda.hpp"
 #include "support/timing.hpp"
 
 namespace railyard::bench {
@@ -29,6 +30,11 @@ test::Net& start_net(test::Scope& scope) {
   test::check(net.devices(devices), "devices");
   for (test::Properties properties{}; devices > 0;) test::check(net.properties(--devices, properties), "getProperties");
   return net;
+}
+
+test::Net& start_net_on_gpu(test::Scope& scope) {
+  softefa::cuda::attach();
+  return start_net(scope);
 }
 
 void time_loop(test::Scope& scope, Load load, std::size_t connections, std::chrono::microseconds pause) {

@@ -10,6 +10,8 @@ namespace railyard::bench {
 
 // As NCCL does, it asks for every device's properties. Until then aws-ofi-nccl sends nothing eagerly on that device.
 test::Net& start_net(test::Scope& scope);
+// The same in a thread that has a CUDA context, as NCCL's have. aws-ofi-nccl allocates GPU memory in `init`.
+test::Net& start_net_on_gpu(test::Scope& scope);
 
 double resident_bytes();
 

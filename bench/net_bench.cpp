@@ -9,6 +9,7 @@
 
 #include "bare.hpp"
 #include "costs.hpp"
+#include "one_sided.hpp"
 #include "proxy.hpp"
 #include "ring.hpp"
 #include "scale.hpp"
@@ -25,11 +26,13 @@ struct Options {
   std::size_t connections = 1;
   std::size_t threads = 1;
   std::size_t peers = 16;
+  std::size_t ranks = 2;
   int pause_us = 0;
   RingShape ring;
   int socket = -1;
   bool leads = false;
   bool on_gpu = false;
+  bool is_paced = false;
 };
 
 // The two ends spin, so each needs a core of its own. Threads that the plugin has made by now stay free to move.
@@ -71,6 +74,11 @@ void measure_bare(const Options& options) {
 }
 
 void measure_plugin(test::Scope& scope, const Options& options) {
+  if (options.measure == "puts") {
+    const auto swap = [&](auto bytes) { swap_over(options.socket, bytes); };
+    return stream_puts(scope, swap, options.leads, {options.sizes.front(), options.counts.front()},
+                       [&] { take_a_core(options.leads); });
+  }
   test::Net& net = start_net(scope);
   test::Accepting accepting(scope, net, 0);
   test::Connecting connecting{scope, 0, accepting.handle, {&net}};
@@ -104,11 +112,14 @@ void run_pair(Options options) {
 void run(const Options& options) {
   if (options.counts.size() != options.sizes.size() && options.measure != "proxy")
     throw std::invalid_argument("give one --count for each --size");
-  if (options.measure == "latency" || options.measure == "stream") return run_pair(options);
+  if (options.measure == "latency" || options.measure == "stream" || options.measure == "puts")
+    return run_pair(options);
   const Load load{options.sizes.front(), options.counts.front()};
   if (options.measure == "threads") return time_threads(load, options.threads);
   if (options.measure == "stopped") return measure_beside_stopped(load, options.peers);
+  if (options.measure == "contexts") return set_up_contexts(options.ranks);
   test::Scope::run([&](test::Scope& scope) {
+    if (options.measure == "dispatch") dispatch_tokens(scope, options.ranks, load.count, options.is_paced);
     if (options.measure == "many") measure_connections(scope, load.count);
     if (options.measure == "aborts") measure_aborts(scope, load.count);
     if (options.measure == "loop")
@@ -129,14 +140,14 @@ int main(int argc, char** argv) try {
   Options options;
   CLI::App app("One run of one measurement of the plugin that NCCL_NET_PLUGIN names. Use compare.py to run it.");
   app.add_option("measure", options.measure,
-                 "Latency and stream take two processes. The headers in bench/ have the rest")
+                 "Latency, stream and puts take two processes. The headers in bench/ have the rest")
       ->required()
       ->check(CLI::IsMember({"latency", "stream", "loop", "wait", "connect", "threads", "lookup", "proxy", "ring",
-                             "many", "stopped", "aborts"}));
+                             "many", "stopped", "aborts", "dispatch", "contexts", "puts"}));
   app.add_option("--bare", options.bare_interface, "Measure fi_writedata on this libfabric domain, with no plugin");
   app.add_option("--size", options.sizes, "Bytes in a message. Two processes and proxy take several")
       ->check(CLI::Range(1, 1 << 30));
-  app.add_option("--count", options.counts, "Messages, round trips, tests, connections, aborts or regions")
+  app.add_option("--count", options.counts, "Messages, round trips, tests, connections, aborts, regions or dispatches")
       ->check(CLI::PositiveNumber);
   app.add_option("--connections", options.connections, "For a loop")->check(CLI::PositiveNumber);
   app.add_option("--pause", options.pause_us, "For a loop: microseconds after each send")->check(CLI::PositiveNumber);
@@ -147,13 +158,16 @@ int main(int argc, char** argv) try {
                                                       {"broadcast", Collective::broadcast}};
   app.add_option("--collective", options.ring.collective, "For a ring")
       ->transform(CLI::CheckedTransformer(collectives));
-  app.add_option("--ranks", options.ring.ranks, "For a ring")->check(CLI::Range(2, 8));
+  app.add_option("--ranks", options.ranks, "For a ring (up to 8), a dispatch or contexts")->check(CLI::Range(2, 1024));
+  app.add_flag("--paced", options.is_paced, "Wait for the device between the passes of a dispatch");
   app.add_flag("--ll", options.ring.is_ll, "Give a ring the messages of LL, not of Simple");
   app.add_option("--socket", options.socket, "An open descriptor that leads to the other end (default: start one)");
   app.add_flag("--leads", options.leads, "Send first, and print the result");
   app.add_flag("--gpu", options.on_gpu, "Look up GPU memory");
   CLI11_PARSE(app, argc, argv);
 
+  options.ring.ranks = options.ranks;
+  if (options.measure == "ring" && options.ranks > 8) throw std::invalid_argument("a ring has up to 8 ranks");
   run(options);
   return 0;
 } catch (const std::exception& error) {

@@ -7,7 +7,6 @@
 #include <atomic>
 #include <cstdio>
 
-#include "softefa/client.hpp"
 #include "support/timing.hpp"
 
 namespace railyard::bench {
@@ -16,14 +15,7 @@ namespace {
 using test::kSlotBytes;
 using test::kStreamDepth;
 
-// A plugin's helper thread would take over some of the work, and how much depends on the load.
 std::atomic<bool> holds_other_threads = false;
-
-// The device does a round of work between any two requests, so afterwards no test finds it half done.
-softefa::Operations await_device() {
-  for (int rounds = 0; rounds < 3; ++rounds) softefa::operations();
-  return softefa::operations();
-}
 
 // Each of `send` and `receive` is one call of NCCL's sendProxyProgress or recvProxyProgress, and is false if idle.
 class Proxy {
@@ -105,15 +97,24 @@ class Proxy {
 
 }  // namespace
 
+softefa::Operations await_device() {
+  for (int rounds = 0; rounds < 3; ++rounds) softefa::operations();
+  return softefa::operations();
+}
+
+void hold_other_threads(test::Scope& scope) {
+  holds_other_threads = true;
+  scope.defer("the end", [] { return holds_other_threads = false, nccl::Result::success; });
+}
+
 void count_messages(test::Scope& scope, std::span<const std::size_t> sizes, std::size_t count) {
   constexpr std::size_t kWarmUp = 64;
   if (std::ranges::max(sizes) > kSlotBytes) throw std::invalid_argument("a message must fit NCCL's slot of 512 KiB");
-  test::Net& net = start_net(scope);
+  test::Net& net = start_net_on_gpu(scope);
   test::Link link = test::link_locally(scope, net, net, 0, 1);
   link.send.memory = link.receive.memory = test::Memory::gpu;
   Proxy proxy(scope, link);
-  holds_other_threads = true;
-  scope.defer("the end", [] { return holds_other_threads = false, nccl::Result::success; });
+  hold_other_threads(scope);
   for (const std::size_t size : sizes) {
     for (const std::size_t depth : {std::size_t{1}, kStreamDepth}) {
       proxy.run({size, kWarmUp}, depth);

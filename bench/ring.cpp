@@ -113,7 +113,7 @@ class End {
 
 void time_ring(test::Scope& scope, Load load, RingShape shape) {
   const Plan plan(load.size, shape);
-  test::Net& net = start_net(scope);
+  test::Net& net = start_net_on_gpu(scope);
   std::vector<End> senders;
   std::vector<End> receivers;
   const std::size_t links = shape.ranks - (plan.is_chain ? 1 : 0);

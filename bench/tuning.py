@@ -6,7 +6,7 @@ import statistics
 from collections.abc import Mapping, Sequence
 
 from harness import MIB, Contender, output_of, print_heading, print_rows, size_name, take_turns
-from matrix import Site
+from sites import Site
 
 SWEPT_SIZES = ("-b", "16", "-f", "2")
 LEFT_OUT_SIZES = ("-b", "24", "-f", "4")
