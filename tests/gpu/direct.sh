@@ -4,10 +4,13 @@
 #   direct.sh PREFIX BUILD LIBFABRIC [NCCL_TESTS [GROUP...]]
 #
 # LIBFABRIC is the lib folder of one that was built with CUDA, and NCCL_TESTS the build folder of nccl-tests, with MPI.
-# The groups are plugin, protocols, restarts, failover, nccl_tests and pytorch. All run unless some are named.
+# The groups are plugin, protocols, restarts, failover, nccl_tests, gin and pytorch. All run unless some are named.
+# The group gin needs root and NCCL 2.30. It runs those of these programs that are in NCCL_TESTS: alltoall_perf, NCCL's
+# example alltoall_gin, nccl_ep's ep_test, and aws-ofi-nccl's rma, rma_duplicate_mr and rma_multiseg_signal. Build the
+# example and the last three with `cudaSetDevice` defined to take GPU 0.
 set -u
 top=$(cd "$(dirname "$0")/../.." && pwd)
-[ $# -ge 3 ] || { sed -n '2,7s/^# \{0,1\}//p' "$0" >&2 && exit 2; }
+[ $# -ge 3 ] || { sed -n '2,10s/^# \{0,1\}//p' "$0" >&2 && exit 2; }
 # shellcheck source=tests/gpu/setup.sh
 . "$top/tests/gpu/setup.sh"
 nccl_tests=${4-}
@@ -89,6 +92,34 @@ nccl_tests() {
   done
 }
 
+# on_hosts RANKS PROGRAM [ARGUMENT...]: each rank has a host name of its own, by which nccl_ep counts nodes. That needs root.
+on_hosts() {
+  ranks=$1
+  shift
+  # shellcheck disable=SC2016
+  on p5en NCCL_TESTS_DEVICE=0 mpirun -n "$ranks" unshare --uts \
+    sh -c 'export NCCL_HOSTID=rank-$OMPI_COMM_WORLD_RANK && hostname "$NCCL_HOSTID" && exec "$@"' - "$@"
+}
+
+# one_sided PATTERN RANKS PROGRAM [ARGUMENT...]
+one_sided() {
+  pattern=$1 ranks=$2 program=$3
+  shift 3
+  check_unless "$([ -x "$nccl_tests/$program" ] || echo "it is not in NCCL_TESTS")" "$program${*:+ $*}, $ranks ranks" \
+    passes_with "$pattern" on_hosts "$ranks" "$nccl_tests/$program" "$@"
+}
+
+gin() {
+  ours='RMA/Plugin: Assigned plugin Railyard to comm'
+  for kernel in 3 4; do
+    one_sided "$ours.*Out of bounds values : 0 OK" 2 alltoall_perf -R 2 -D "$kernel" -b 128 -e 32M -f 8 -w 1 -n 2
+  done
+  one_sided "$ours.*Out of bounds values : 0 OK" 4 alltoall_perf -R 2 -D 3 -b 128 -e 4M -f 32 -w 1 -n 2
+  one_sided "$ours.*result: PASSED" 2 alltoall_gin
+  for ranks in 2 4; do one_sided "$ours.*Dispatch flow passed.*Combine verification PASSED" "$ranks" ep_test -a ll -t 128; done
+  for test in rma rma_duplicate_mr rma_multiseg_signal; do one_sided "Test completed successfully" 2 "$test"; done
+}
+
 learns_as_over_sockets() {
   directly losses p5en python3 "$lifecycle" ddp && ours=$(printf '%s\n' "$output" | grep -o 'losses.*') &&
     [ "$ours" = "$(on p5en NCCL_NET_PLUGIN=none NCCL_NET=Socket python3 "$lifecycle" ddp | grep -o 'losses.*')" ]
@@ -103,10 +134,10 @@ pytorch() {
   check_unless "$missing" "DDP's losses are those over sockets" learns_as_over_sockets
 }
 
-[ $# -gt 0 ] || set -- plugin protocols restarts failover nccl_tests pytorch
+[ $# -gt 0 ] || set -- plugin protocols restarts failover nccl_tests gin pytorch
 for group; do
   case $group in
-  plugin | protocols | restarts | failover | nccl_tests | pytorch) "$group" ;;
+  plugin | protocols | restarts | failover | nccl_tests | gin | pytorch) "$group" ;;
   *) check "$group is a group" false ;;
   esac
 done
