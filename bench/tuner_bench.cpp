@@ -1,4 +1,5 @@
 // Times queries and contexts of the tuner plugin whose path is the argument. compare.py reads what it prints.
+#include <algorithm>
 #include <chrono>
 #include <cstdarg>
 #include <cstdio>
@@ -24,15 +25,23 @@ volatile nccl::LogLevel shown = nccl::LogLevel::none;
   va_end(arguments);
 }
 
-double nanoseconds_since(Clock::time_point start) {
-  return std::chrono::duration<double, std::nano>(Clock::now() - start).count();
+// The median of short rounds, which another process on the same core does not move.
+template <class Action>
+double nanoseconds_each(int times_a_round, Action action) {
+  std::array<double, 129> rounds{};
+  for (double& round : rounds) {
+    const Clock::time_point start = Clock::now();
+    for (int number = 0; number < times_a_round; ++number) action(number);
+    round = std::chrono::duration<double, std::nano>(Clock::now() - start).count() / times_a_round;
+  }
+  std::ranges::sort(rounds);
+  return rounds[rounds.size() / 2];
 }
 
 // All-reduce has the most candidates. The sizes come in random order, as the worst for a branch predictor.
 void time_tuner(const char* plugin, std::size_t nodes, std::size_t ranks) {
   constexpr int kAbi = 3;  // The first with a table, and one that aws-ofi-nccl has too.
-  constexpr int kQueries = 1 << 20;
-  constexpr int kContexts = 20;
+  constexpr int kQueries = 1 << 13;
   const test::Tuner tuner(kAbi, nodes, ranks, quiet_logger, plugin);
   if (tuner.started != nccl::Result::success) throw std::runtime_error("the tuner's init failed");
 
@@ -43,18 +52,14 @@ void time_tuner(const char* plugin, std::size_t nodes, std::size_t ranks) {
   std::vector<std::size_t> sizes(1024);
   for (std::size_t& size : sizes) size = (std::size_t{8} << random() % 28) + random() % 8;
 
-  Clock::time_point start = Clock::now();
-  for (int number = 0; number < kQueries; ++number) {
+  const double query_ns = nanoseconds_each(kQueries, [&](int number) {
     test::CostTable table = fresh;
     std::array<int, 3> out{};
     tuner.call({4, sizes[number % sizes.size()]}, table, out[0], out[1], out[2]);
-  }
-  std::printf("%.2f ", nanoseconds_since(start) / kQueries);
-
-  start = Clock::now();
-  for (int number = 0; number < kContexts; ++number)
-    const test::Tuner another(kAbi, nodes, ranks, quiet_logger, plugin);
-  std::printf("%.2f\n", nanoseconds_since(start) / kContexts);
+  });
+  const double context_ns =
+      nanoseconds_each(1, [&](int) { const test::Tuner another(kAbi, nodes, ranks, quiet_logger, plugin); });
+  std::printf("%.2f %.2f\n", query_ns, context_ns);
 }
 
 }  // namespace

@@ -13,7 +13,7 @@ using tuner::RangeTable;
 
 template <class... Values>
 [[noreturn]] void refuse_row(fmt::format_string<const Values&...> why, const Values&... values) {
-  throw std::invalid_argument(fmt::format(why, values...));
+  throw std::invalid_argument(printable(fmt::format(why, values...)));
 }
 
 // No value holds a comma, but a spreadsheet may put any in quotes.
@@ -136,12 +136,12 @@ Status add_table(Recorded& recorded, std::string_view text, const std::string& f
         refuse_row("it has {} values, and the first line names {} columns", cells.size(), header.size());
       add_row(recorded, {header, cells});
     } catch (const std::invalid_argument& error) {
-      return make_error(Fault::usage, "{}, line {}: {}", printable(file), number, printable(error.what()));
+      return make_error(Fault::usage, "{}, line {}: {}", printable(file), number, error.what());
     }
     has_rows = true;
   }
   if (has_rows) return {};
-  return make_error(Fault::usage, "{}: it needs a line that names the columns, and then a line for each range",
+  return make_error(Fault::usage, "{}: it needs a line that names the columns, then one for each range, ending in LF or CRLF",
                     printable(file));
 }
 
