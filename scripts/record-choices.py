@@ -10,6 +10,7 @@ import ctypes
 import multiprocessing
 import os
 import sys
+import tempfile
 from collections.abc import Callable, Iterator
 from ctypes import byref, c_double, c_float, c_int, c_size_t, c_uint64, c_void_p
 from functools import partial
@@ -24,6 +25,18 @@ LAST_POWER = 38
 # Every power of two, and 15 sizes between each and the next. A range that holds none of them is found only if the
 # answers on its two sides differ.
 PROBES = sorted({(16 + step << power) // 16 for power in range(LAST_POWER) for step in range(17)})
+
+# aws-ofi-nccl's tuner is silent on a host without EFA, so hwloc is given a host with one device.
+SETS = " ".join(f'{kind}{name}="0x1"' for kind in ("", "complete_") for name in ("cpuset", "nodeset"))
+HOST = f"""<?xml version="1.0" encoding="UTF-8"?>
+<topology version="2.0">
+<object type="Machine" os_index="0" {SETS} allowed_cpuset="0x1" allowed_nodeset="0x1">
+<object type="NUMANode" os_index="0" {SETS}/>
+<object type="PU" os_index="0" {SETS}/>
+<object type="PCIDev" pci_busid="0000:00:01.0" pci_type="0200 [1d0f:efa1] [1d0f:efa1] 00"/>
+</object>
+</topology>
+"""
 
 Answer = TypeVar("Answer")
 Row = list[object]
@@ -43,7 +56,7 @@ class Tuner:
     """One communicator's context, which lasts as long as the process."""
 
     def __init__(self, library: str, nodes: int, ranks_per_node: int) -> None:
-        table = (c_void_p * 5).in_dll(ctypes.CDLL(library), "ncclTunerPlugin_v6")
+        table = (c_size_t * 5).in_dll(ctypes.CDLL(library), "ncclTunerPlugin_v6")
         self.context = c_void_p()
         self.get_coll_info = CHOOSE(table[2])
         self.get_chunk_size = CHUNK(table[4]) if table[4] else None
@@ -108,8 +121,7 @@ def rows_of_platform(library: str, node_counts: list[int], platform: str) -> lis
             if ranks_per_node in (1, 8) or any(row[6] for row in found):
                 rows += found
     if not any(row[6] for row in rows):
-        raise ValueError(f"the tuner chooses nothing on {platform}. aws-ofi-nccl's must see an EFA device: "
-                         "set HWLOC_XMLFILE to the topology of a host with one")
+        raise ValueError(f"the tuner chooses nothing on {platform}. Is that a family that it knows?")
     return rows
 
 
@@ -121,9 +133,12 @@ def main() -> None:
     options = parser.parse_args()
     try:
         record = partial(rows_of_platform, options.library, [int(count) for count in options.nodes.split(",")])
-        # A plugin may learn its platform only once in a process.
-        with multiprocessing.Pool(1, maxtasksperchild=1) as pool:
-            tables = pool.map(record, options.platforms, chunksize=1)
+        with tempfile.NamedTemporaryFile("w", suffix=".xml") as host:
+            print(HOST, file=host, flush=True)
+            os.environ["HWLOC_XMLFILE"] = host.name
+            # A plugin may learn its platform only once in a process.
+            with multiprocessing.Pool(1, maxtasksperchild=1) as pool:
+                tables = pool.map(record, options.platforms, chunksize=1)
     except (OSError, ValueError) as error:
         sys.exit(f"record-choices: {error}")
     out = csv.writer(sys.stdout, lineterminator="\n")

@@ -11,6 +11,7 @@
 #include "base/log.hpp"
 #include "plugin/declining.hpp"
 #include "plugin/fork.hpp"
+#include "plugin/tuning.hpp"
 #include "plugin/nccl_settings.hpp"
 
 namespace railyard::plugin {
@@ -29,7 +30,6 @@ struct State {
 std::atomic<State*> current_state{nullptr};
 std::atomic<nccl::Logger> nccl_logger{nullptr};
 std::atomic<bool> abort_on_error{false};
-std::atomic<bool> network_tried{false};
 
 State& state() { return *current_state.load(std::memory_order_acquire); }
 
@@ -73,7 +73,7 @@ void log_through_nccl(log::Level level, log::Place place, const char* text) {
 Result<ContextId> open_context(nccl::Logger logger, bool wants_context) {
   State& process = state();
   const std::lock_guard lock(process.mutex);
-  network_tried = true;
+  note_network_init();
   nccl_logger.store(logger, std::memory_order_release);
   log::set_sink(log_through_nccl);
   if (!process.runtime) {
@@ -90,8 +90,6 @@ Result<ContextId> open_context(nccl::Logger logger, bool wants_context) {
   process.runtime->host().nccl->open(context);
   return context;
 }
-
-bool was_network_tried() { return network_tried; }
 
 Result<ContextId> open_further_context() {
   State& process = state();

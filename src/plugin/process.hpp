@@ -12,9 +12,6 @@ namespace railyard::plugin {
 // Without `wants_context`, opens kNoContext, which lasts as long as the process. A failure has been logged.
 Result<ContextId> open_context(nccl::Logger logger, bool wants_context);
 
-// Whether NCCL has called the network's `init` in this process, with whatever result.
-bool was_network_tried();
-
 // One more, of a runtime that has started.
 Result<ContextId> open_further_context();
 

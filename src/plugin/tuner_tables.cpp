@@ -1,7 +1,6 @@
 // The tuner tables that NCCL looks up, one for each ABI version. They only adapt arguments.
 #include <cstdio>
 
-#include "plugin/process.hpp"
 #include "plugin/tuning.hpp"
 
 namespace railyard::plugin {
@@ -16,7 +15,7 @@ TunerContext* as_tuner(void* context) { return static_cast<TunerContext*>(contex
 Code open_tuner(std::size_t ranks, std::size_t nodes, nccl::Logger logger, void** context) noexcept try {
   if (context == nullptr) return Code::invalid_argument;
   *context = nullptr;
-  *context = TunerContext::open({nodes, ranks}, logger, was_network_tried()).release();
+  *context = TunerContext::open({nodes, ranks}, logger).release();
   return *context != nullptr ? Code::success : Code::invalid_usage;
 } catch (const std::exception& exception) {
   std::fprintf(stderr, "railyard: the tuner cannot start: %s\n", exception.what());

@@ -21,6 +21,8 @@ using tuner::kCandidates;
 using tuner::Offer;
 using tuner::Protocol;
 
+std::atomic<bool> was_network_tried{false};
+
 void discard(nccl::LogLevel, unsigned long, const char*, int, const char*, ...) {}
 
 void alert(nccl::Logger logger, const std::string& text) {
@@ -89,7 +91,7 @@ Offer offer_by_variables(Collective collective, tuner::Job job, const platform::
 
 // NCCL finds a tuner through NCCL_TUNER_PLUGIN, or in a network plugin that it has tried. After neither, the caller is
 // a program that asks the tuner itself, such as a benchmark, and has no network.
-bool has_other_network(bool was_network_tried) {
+bool has_other_network() {
   const platform::Lookup variable = platform::nccl_variables();
   const auto network = variable("NCCL_NET");
   if (network && !is_one_of(*network, "Libfabric,AWS Libfabric,OFI")) return true;
@@ -97,6 +99,8 @@ bool has_other_network(bool was_network_tried) {
 }
 
 }  // namespace
+
+void note_network_init() { was_network_tried = true; }
 
 Result<std::shared_ptr<const tuner::Selection>> current_selection(bool is_compared) {
   struct Cache {
@@ -120,9 +124,9 @@ Result<std::shared_ptr<const tuner::Selection>> current_selection(bool is_compar
   return selection;
 }
 
-std::unique_ptr<TunerContext> TunerContext::open(tuner::Job job, nccl::Logger logger, bool was_network_tried) {
+std::unique_ptr<TunerContext> TunerContext::open(tuner::Job job, nccl::Logger logger) {
   if (logger == nullptr) logger = discard;
-  auto selection = current_selection(!has_other_network(was_network_tried));
+  auto selection = current_selection(!has_other_network());
   if (!selection) {
     alert(logger, "the tuner cannot start: " + selection.error().text);
     return nullptr;

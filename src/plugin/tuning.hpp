@@ -1,5 +1,5 @@
 // The tuner as NCCL meets it: one context for each communicator, which turns NCCL's arguments into queries and logs
-// each answer. It shares nothing with the net half but the profile and the order that the NICs keep.
+// each answer. Of the net half it knows only the profile, whether NCCL uses it, and the order that its NICs keep.
 #pragma once
 
 #include <array>
@@ -16,10 +16,13 @@ namespace railyard::plugin {
 // The file is read once for as long as anyone holds the result, so a job keeps its profile if the file changes.
 Result<std::shared_ptr<const tuner::Selection>> current_selection(bool is_compared = true);
 
+// NCCL has called the network's `init`, with whatever result.
+void note_network_init();
+
 class TunerContext {
  public:
   // Null after a failure, which has been logged.
-  static std::unique_ptr<TunerContext> open(tuner::Job job, nccl::Logger logger, bool was_network_tried);
+  static std::unique_ptr<TunerContext> open(tuner::Job job, nccl::Logger logger);
 
   TunerContext(std::shared_ptr<const tuner::Selection> selection, tuner::Job job, nccl::Logger logger);
 

@@ -33,9 +33,10 @@ std::string all_decisions() {
   Profile own;
   for (const Candidate candidate : {kCandidates[0], kCandidates[4], kCandidates[5]}) {
     Series& series = own.measured.emplace_back(Series{Collective::all_reduce, candidate, {5, 40}, 0, {}});
-    for (std::uint64_t bytes = 1000; bytes < 1ULL << 32; bytes *= 3)
-      series.points.push_back(
-          {bytes, static_cast<double>(bytes / 999 + bytes % (own.measured.size() * 97 + 4) + 1) / 7});
+    for (std::uint64_t bytes = 1000; bytes < 1ULL << 32; bytes *= 3) {
+      const std::uint64_t sevenths = bytes / 999 + bytes % (own.measured.size() * 97 + 4) + 1;
+      series.points.push_back({bytes, static_cast<double>(sevenths) / 7});
+    }
   }
   std::string all;
   for (const std::string& product : split(builtin_families(), ',')) {

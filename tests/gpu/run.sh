@@ -31,9 +31,8 @@ for protocol in LL Simple; do
   check_unless "$no_cpp" "C++, NCCL_PROTO=$protocol" run env NCCL_PROTO=$protocol "$collectives"
 done
 check_unless "$no_cpp" "C++, NCCL's bootstrap through the plugin" run env NCCL_OOB_NET_ENABLE=1 "$collectives"
-# On fewer ranks the model finds nothing clearly faster than NCCL's choice.
-check_unless "$no_cpp" "C++, the tuner alone over NCCL's sockets" passes_with "TUNER/Railyard: AllReduce.*modelled to be" \
-  run env NCCL_NET_PLUGIN=none NCCL_NET=Socket NCCL_TUNER_PLUGIN=railyard OFI_NCCL_FORCE_PRODUCT_NAME=p5 \
+check_unless "$no_cpp" "C++, the tuner alone over NCCL's sockets" passes_with "TUNER/Railyard: AllReduce.*AWS.s choice" \
+  run env NCCL_NET_PLUGIN=none NCCL_NET=Socket NCCL_TUNER_PLUGIN=railyard OFI_NCCL_FORCE_PRODUCT_NAME=p5en \
   NCCL_DEBUG=INFO NCCL_DEBUG_SUBSYS=TUNING "$collectives" --ranks 8 --perf -e 4m -f 8
 check_unless "$no_cpp" "C++, with a profile's pins" passes_with "Tree Simple, predicted [0-9.]+ us .pinned., at most 1" \
   run env OFI_NCCL_TUNER_PROFILE="$top/tests/gpu/pins.toml" NCCL_DEBUG=INFO NCCL_DEBUG_SUBSYS=TUNING "$collectives"

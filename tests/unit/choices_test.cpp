@@ -223,29 +223,34 @@ TEST_F(AwsChoices, AreFollowedOnEachNodeCountThatIsLeftOut) {
   agreement.expect_enough();
 }
 
+using NcclCosts = std::map<std::tuple<Collective, Job, std::uint64_t>, Times>;
+
+// For a node count halfway between two powers of two, and a size some eighths above the power of two `low`.
+Case case_between(const NcclCosts& costs, const RangeTable& truth, std::uint64_t low, std::uint64_t eighths) {
+  const auto job_of = [&](std::size_t nodes) { return Job{nodes, nodes * truth.ranks_per_node}; };
+  const std::uint64_t bytes = low + low / 8 * eighths;
+  Case one{job_of(truth.nodes), {truth.collective, bytes}, {}, range_at(truth.ranges, bytes)};
+  for (const std::size_t nodes : {truth.nodes / 3 * 2, truth.nodes / 3 * 4}) {
+    for (const auto& [size, weight] : {std::pair{low, 8 - eighths}, {2 * low, eighths}}) {
+      const Times& us = costs.at({truth.collective, job_of(nodes), size});
+      for (std::size_t at = 0; at < us.size(); ++at) one.us[at] += us[at] * static_cast<float>(weight) / 16;
+    }
+  }
+  return one;
+}
+
 // NCCL's costs are interpolated, and p6-b300 takes those of p6-b200. They only decide which cases are overrides.
 TEST_F(AwsChoices, AreFollowedBetweenPowersOfTwo) {
   Agreement agreement;
   for (const std::string platform : {"p5", "p5en", "p6-b200", "p6-b300"}) {
-    std::map<std::tuple<Collective, Job, std::uint64_t>, Times> costs;
+    NcclCosts costs;
     for (const Case& one : cases_of(platform == "p6-b300" ? "p6-b200" : platform))
       costs[{one.query.collective, one.job, one.query.bytes}] = one.us;
     std::vector<Case> cases;
     for (const RangeTable& truth : find_builtin(platform)->profile.choices) {
       if (truth.nodes % 3 != 0 || truth.nodes > 48) continue;
-      const auto job_of = [&](std::size_t nodes) { return Job{nodes, nodes * truth.ranks_per_node}; };
       for (std::uint64_t low = 1 << 10; low < 16ULL << 30; low *= 2) {
-        for (const std::uint64_t eighths : {1, 3, 5, 7}) {
-          const std::uint64_t bytes = low + low / 8 * eighths;
-          Case& one = cases.emplace_back(
-              Case{job_of(truth.nodes), {truth.collective, bytes}, {}, range_at(truth.ranges, bytes)});
-          for (const std::size_t nodes : {truth.nodes / 3 * 2, truth.nodes / 3 * 4}) {
-            for (const auto& [size, weight] : {std::pair{low, 8 - eighths}, {2 * low, eighths}}) {
-              const Times& us = costs.at({truth.collective, job_of(nodes), size});
-              for (std::size_t at = 0; at < us.size(); ++at) one.us[at] += us[at] * static_cast<float>(weight) / 16;
-            }
-          }
-        }
+        for (const std::uint64_t eighths : {1, 3, 5, 7}) cases.push_back(case_between(costs, truth, low, eighths));
       }
     }
     agreement.add(with_powers_of_two(platform), cases);

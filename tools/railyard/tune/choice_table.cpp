@@ -141,7 +141,8 @@ Status add_table(Recorded& recorded, std::string_view text, const std::string& f
     has_rows = true;
   }
   if (has_rows) return {};
-  return make_error(Fault::usage, "{}: it needs a line that names the columns, then one for each range, ending in LF or CRLF",
+  return make_error(Fault::usage,
+                    "{}: it needs a line that names the columns, then one for each range, ending in LF or CRLF",
                     printable(file));
 }
 
