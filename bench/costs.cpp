@@ -1,5 +1,6 @@
 #include "costs.hpp"
 
+#include <malloc.h>
 #include <unistd.h>
 
 #include <cstdio>
@@ -22,6 +23,12 @@ double resident_bytes() {
   double resident = 0;
   std::ifstream("/proc/self/statm") >> size >> resident;
   return resident * getpagesize();
+}
+
+double heap_bytes() {
+  test::take_log();
+  const struct mallinfo2 heap = mallinfo2();
+  return static_cast<double>(heap.uordblks + heap.hblkhd);
 }
 
 test::Net& start_net(test::Scope& scope) {

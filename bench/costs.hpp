@@ -14,6 +14,7 @@ test::Net& start_net(test::Scope& scope);
 test::Net& start_net_on_gpu(test::Scope& scope);
 
 double resident_bytes();
+double heap_bytes();
 
 struct Load {
   std::size_t size;

@@ -1,12 +1,10 @@
 #include "one_sided.hpp"
 
-#include <malloc.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
-#include <bit>
 #include <cstdio>
 #include <list>
 #include <numeric>
@@ -108,7 +106,7 @@ class Rank {
     if (!requests_.empty()) return false;
     bool are_equal = false;
     test::inspect(signals_.memory, signals_.bytes, [&](auto bytes) {
-      const std::span words(std::bit_cast<const std::uint64_t*>(bytes.data()), expected.size());
+      const std::span words(reinterpret_cast<const std::uint64_t*>(bytes.data()), expected.size());
       are_equal = std::ranges::equal(words, expected);
     });
     return are_equal;
@@ -139,7 +137,7 @@ class Dispatch {
     ranks_.reserve(ranks);
     for (std::size_t rank = 0; rank < ranks; ++rank)
       ranks_.emplace_back(rank, ranks, Memory::gpu, slots * kTokenBytes).listen(device_of(net, rank), handles[rank]);
-    std::vector<std::jthread> threads;
+    std::list<std::jthread> threads;
     for (Rank& rank : ranks_) threads.emplace_back([&] { softefa::cuda::attach(), rank.connect(handles); });
   }
 
@@ -237,11 +235,6 @@ struct Job {
   std::array<test::Handle, kMostRanks> handles;
   std::array<Cost, kMostRanks> costs;
 };
-
-double heap_bytes() {
-  const struct mallinfo2 heap = mallinfo2();
-  return static_cast<double>(heap.uordblks + heap.hblkhd);
-}
 
 [[noreturn]] void set_up_rank(test::Scope& scope, Job& job, std::size_t number) {
   constexpr std::size_t kQueue = 32;  // NCCL has a word for each request that a context may have open with a rank.

@@ -2,7 +2,7 @@
 
 import argparse
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -10,6 +10,7 @@ from harness import MIB, Contender, size_name
 from results import Row, Table, Target
 from sites import Site, callgrind, instructions_in, library_of
 
+RANKS = (16, 64)
 LARGE_JOB = 1024
 SMALL_JOBS = (2, 6)
 
@@ -18,7 +19,7 @@ def counts(site: Site, one: Contender) -> list[float]:
     with tempfile.TemporaryDirectory() as folder:
         # Of two options with the same pattern callgrind heeds only one. A plugin may have a thread that spins.
         options = ["--dump-before=*::counted_puts*", "--dump-after=*counted_puts*", "--fair-sched=yes"]
-        arguments = ("dispatch", "--ranks", 16, "--count", 1, "--paced")
+        arguments = ("dispatch", "--ranks", RANKS[0], "--count", 1, "--paced")
         puts, _, operations = site.bench(one, *arguments, under=callgrind(folder) + options)
         dump = Path(folder, "out.2-01").read_text(errors="replace")
     libraries = (library_of(one), library_of(one) + "|libfabric|libefa")
@@ -26,7 +27,7 @@ def counts(site: Site, one: Contender) -> list[float]:
 
 
 def rates(site: Site, one: Contender) -> list[float]:
-    return [1e-3 / site.bench(one, "dispatch", "--ranks", ranks, "--count", 256 // ranks)[1] for ranks in (16, 64)]
+    return [1e-3 / site.bench(one, "dispatch", "--ranks", ranks, "--count", 256 // ranks)[1] for ranks in RANKS]
 
 
 def set_up(site: Site, one: Contender) -> list[float]:
@@ -43,51 +44,45 @@ def set_up(site: Site, one: Contender) -> list[float]:
     ]
 
 
-def dispatches(options: argparse.Namespace, plugins: Sequence[Contender]) -> Iterator[Table]:
-    """The other plugins need GDRCopy, so their figures with it stand in both tables."""
-
-    def rows() -> dict[Callable[[Site, Contender], list[float]], list[Row]]:
-        return {
-            counts: [
-                Row("A put with a +1 signal: NIC operations", Target(figure=1.01)),
-                Row("Its instructions in the plugin", Target(figure=650)),
-                Row("Its instructions with libfabric's", Target(1)),
-            ],
-            rates: [Row(f"Puts with signals, {ranks} ranks (1,000/s)", Target(1.5), True) for ranks in (16, 64)],
-            set_up: [
-                Row(f"Set-up, {SMALL_JOBS[1]} ranks (ms)", Target(2)),
-                Row(f"Memory of a rank, {SMALL_JOBS[1]} ranks (MiB)", Target()),
-                Row(f"Set-up, extrapolated to {LARGE_JOB:,} ranks (NIC operations of a rank)", Target(2)),
-                Row(f"Memory of a rank, extrapolated to {LARGE_JOB:,} ranks (MiB)", Target(2)),
-            ],
-        }
-
-    tables = []
-    for words, flags in (("with", ["--gdrcopy"]), ("without", [])):
-        site = Site(options, plugins, "p5en", device_options=["--gpu", *flags])
-        tables.append(Table(f"DeepEP's dispatch {words} GDRCopy, stand-in GPU, softefa as p5en"))
-        for measure, some in rows().items():
-            site.fill(tables[-1], some, partial(measure, site), alone=not flags)
-    for with_gdrcopy, without in zip(tables[0].rows, tables[1].rows):
-        without.peers = with_gdrcopy.peers
-    yield from tables
+def dispatch(site: Site, words: str, alone: bool) -> Table:
+    table = Table(f"DeepEP's dispatch {words}, stand-in GPU, softefa as p5en")
+    rows = [
+        Row("A put with a +1 signal: NIC operations", Target(figure=1.01)),
+        Row("Its instructions in the plugin", Target(figure=650)),
+        Row("Its instructions with libfabric's", Target(1)),
+    ]
+    site.fill(table, rows, partial(counts, site), alone)
+    rows = [Row(f"Puts with signals, {ranks} ranks (1,000/s)", Target(1.5), True) for ranks in RANKS]
+    site.fill(table, rows, partial(rates, site), alone)
+    rows = [
+        Row(f"Set-up, {SMALL_JOBS[1]} ranks (ms)", Target(2)),
+        Row(f"Memory of a rank, {SMALL_JOBS[1]} ranks (MiB)", Target()),
+        Row(f"Set-up, extrapolated to {LARGE_JOB:,} ranks (NIC operations of a rank)", Target(2)),
+        Row(f"Memory of a rank, extrapolated to {LARGE_JOB:,} ranks (MiB)", Target(2)),
+    ]
+    site.fill(table, rows, partial(set_up, site), alone)
+    return table
 
 
-def large_puts(options: argparse.Namespace, plugins: Sequence[Contender]) -> Iterator[Table]:
-    site = Site(options, plugins, "p5en", device_options=["--gpu", "--gdrcopy"])
+def large_puts(site: Site) -> Table:
     table = Table("Large puts with signals, host memory, softefa as p5en", "Bare `fi_writedata`")
-    domain = site.run(plugins[0], "ls", "/sys/class/infiniband").split()[0] + "-rdm"
+    domain = site.run(site.plugins[0], "sh", "-c", 'ls "$SYSFS_PATH/class/infiniband"').split()[0] + "-rdm"
     sizes = (MIB, 4 * MIB)
 
     def speed(one: Contender, size: int) -> float:
         arguments = ["puts", "--size", size, "--count", 1024 * MIB // size, *([] if one.path else ["--bare", domain])]
-        return size / float(site.run(one, options.build / "bench/net_bench", *arguments)) / 1e6
+        return size / float(site.run(one, site.options.build / "bench/net_bench", *arguments)) / 1e6
 
     rows = [Row(f"{size_name(size)} (MB/s)", Target(over_yardstick=0.95), True) for size in sizes]
     site.fill(table, rows, lambda one: [speed(one, size) for size in sizes])
-    yield table
+    return table
 
 
 def one_sided(options: argparse.Namespace, plugins: Sequence[Contender]) -> Iterator[Table]:
-    yield from dispatches(options, plugins)
-    yield from large_puts(options, plugins)
+    """The other plugins need GDRCopy, so their figures with it stand in the table without it too."""
+    site = Site(options, plugins, "p5en", device_options=["--gpu", "--gdrcopy"])
+    with_gdrcopy = dispatch(site, "with GDRCopy", alone=False)
+    without = dispatch(Site(options, plugins, "p5en", device_options=["--gpu"]), "without GDRCopy", alone=True)
+    for row, same in zip(without.rows, with_gdrcopy.rows):
+        row.peers = same.peers
+    yield from (with_gdrcopy, without, large_puts(site))

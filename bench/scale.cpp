@@ -1,7 +1,5 @@
 #include "scale.hpp"
 
-#include <malloc.h>
-
 #include <cstdio>
 #include <ctime>
 #include <thread>
@@ -13,12 +11,6 @@ namespace railyard::bench {
 namespace {
 
 using namespace std::chrono_literals;
-
-double heap_bytes() {
-  test::take_log();
-  const struct mallinfo2 heap = mallinfo2();
-  return static_cast<double>(heap.uordblks + heap.hblkhd);
-}
 
 double seconds_for(const std::function<void()>& work) {
   const auto start = std::chrono::steady_clock::now();

@@ -12,7 +12,6 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr std::uint32_t kWord = 8;
 constexpr std::uint32_t kOrderedLine = 128;
 constexpr std::uint32_t kLargestPart = 256 << 10;
 constexpr std::uint32_t kRouteHeaderBytes = 40;  // A UD receive starts with room for one.
@@ -46,7 +45,8 @@ std::uint64_t Wire::Transfer::length() const {
 }
 
 bool Wire::Transfer::reads_one_word() const {
-  return entry.verb() == Verb::read && length() == kWord && local()[0].address % kWord == 0;
+  constexpr std::size_t kBytes = sizeof(std::uint64_t);
+  return entry.verb() == Verb::read && length() == kBytes && local()[0].address % kBytes == 0;
 }
 
 bool Wire::work() {
