@@ -131,7 +131,7 @@ fi
 
 if [ -z "$no_other" ] && [ -x softefa ]; then
   # shellcheck disable=SC2016
-  start on_softefa p5en -u FI_PROVIDER OFI_NCCL_FAILOVER=1 OFI_NCCL_DEVICES=rdmap67s0+rdmap68s0 sh -c 'echo "$SOFTEFA_DIR" >"$0" && exec "$@"' "$work/device" $talker
+  start on_softefa --gpu p5en -u FI_PROVIDER OFI_NCCL_FAILOVER=1 OFI_NCCL_DEVICES=rdmap67s0+rdmap68s0 sh -c 'echo "$SOFTEFA_DIR" >"$0" && exec "$@"' "$work/device" $talker
   fault() { SOFTEFA_DIR=$(cat "$work/device") ./softefa fault "$@"; }
   tell send 4 1048576
   fault dead:1
@@ -142,7 +142,17 @@ if [ -z "$no_other" ] && [ -x softefa ]; then
   check_unless "$no_script" "and a small terminal keeps its row" passes_with "RAIL.*rdmap68s0 .*down for.*and 3 more" on_terminal 12
   fault heal:1
   check "and so is its return" soon about "$sender" 0 '[.rails[].health] == ["up", "up"]' --check
+
+  lacks() { pattern=$1 && shift && "$@" >"$work/text" && ! grep "$pattern" "$work/text"; }
+  check "a job without one-sided operations has no table of them" lacks PUTS stats
+  tell put 5 7168
+  check "puts, gets and signals are counted" soon about "$sender" 0 \
+    'all(., (.peers[] | select(.sent_bytes > 0)); [.puts, .gets, .sent_signals, .received_signals] == [5, 1, 5, 0])'
+  check "and shown" passes_with "PUTS +GETS +SIGNALS OUT +SIGNALS IN.*$sender +0 +5 +1 +5 +0.*$receiver +0 +0 +0 +0 +5" stats
+  check "top shows only new ones" passes_with "PUTS/s.*SIGNALS IN/s. *$sender +0 +0 +0 +0 +0" frames --count 1
+  check "Prometheus counts them" passes_with \
+    "railyard_peer_puts_total[^ ]*[^}]*\} 5.*railyard_received_signals_total\{pid=\"$receiver\",device=\"0\"\} 5" stats --prometheus
 else
-  skip "${no_other:-softefa was not built: install libibverbs-dev}" "a dead rail"
+  skip "${no_other:-softefa was not built: install libibverbs-dev}" "a dead rail, and one-sided operations"
 fi
 finish

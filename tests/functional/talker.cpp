@@ -1,6 +1,7 @@
 // Two processes with a connection, for monitor.sh to watch. It prints the ids of the sender and the receiver, and then
 // "done" for each line of input:
 //   send COUNT SIZE    The one sends these messages to the other.
+//   put COUNT SIZE     The one makes these puts to the other, each with a signal, after one get.
 //   starve             The receiver posts a receive that nothing is sent for, and then only waits, even past the
 //                      sender's end.
 #include <sys/prctl.h>
@@ -10,6 +11,7 @@
 #include <sstream>
 
 #include "support/child.hpp"
+#include "support/rma_rank.hpp"
 #include "support/traffic.hpp"
 
 namespace {
@@ -19,6 +21,7 @@ using namespace railyard::test;
 struct Order {
   std::size_t count = 0;  // 0 to starve.
   std::size_t size = 0;
+  bool is_one_sided = false;
 };
 
 template <class T>
@@ -40,13 +43,32 @@ void play(Comm comm, const Order& order) {
   drive("the messages", end);
 }
 
+// Rank 0 is the sender. The ranks last as long as `scope`.
+void play_one_sided(Scope& scope, const Channel& other, int number, const Order& order) {
+  RmaRank rank(scope, 0);
+  put(other, rank.handle);
+  std::array handles{rank.handle, rank.handle};
+  handles[1 - number] = get<Handle>(other);
+  check(rank.rma->connect(handles, number), "connect");
+  const RmaWindow data = rank.add_window(order.size, Memory::host);
+  const RmaWindow signals = rank.add_window(8, Memory::host);
+  const Signal signal{signals.at(0)};
+  if (number == 0) {
+    rank.get(data.at(0), order.size, data.at(0), 1);
+    await("the get", [&] { return rank.step(); });
+    for (std::size_t count = 0; count < order.count; ++count) rank.put(data.at(0), order.size, data.at(0), 1, signal);
+  }
+  await("the puts", [&] { return rank.step() && (number == 0 || signals.word(0) == order.count); });
+}
+
 void receive(const Channel& sender) {
   Scope scope;
   Accepting accepting(scope, open_net(scope), 0);
   put(sender, getpid());
   put(sender, accepting.handle);
   drive("a connection", accepting);
-  for (Order order; (order = get<Order>(sender)).count > 0; sender.meet()) play<Receiving>(accepting.comm, order);
+  for (Order order; (order = get<Order>(sender)).count > 0; sender.meet())
+    order.is_one_sided ? play_one_sided(scope, sender, 1, order) : play<Receiving>(accepting.comm, order);
 
   const Slot slot = Region(scope, accepting.comm, 8).slot(0, 8);
   void* request = nullptr;
@@ -72,7 +94,9 @@ int main() try {
     Order order;
     std::string verb;
     std::istringstream(line) >> verb >> order.count >> order.size;
+    order.is_one_sided = verb == "put";
     put(receiver.channel, order);
+    if (order.is_one_sided) play_one_sided(scope, receiver.channel, 0, order);
     if (verb == "send") play<Sending>(connecting.comm, order);
     receiver.channel.meet();
     std::cout << "done\n" << std::flush;

@@ -82,7 +82,7 @@ railyard_probe_la_LIBADD = src/libofi.la src/libcore.la $(LIBFABRIC_LIBS) $(HWLO
 endif
 
 check_PROGRAMS += tests/functional/talker
-tests_functional_talker_SOURCES = tests/functional/talker.cpp tests/support/child.cpp
+tests_functional_talker_SOURCES = tests/functional/talker.cpp
 tests_functional_talker_LDADD = $(SUPPORT_LIBS)
 
 TESTS += tests/functional/bench.sh tests/functional/monitor.sh

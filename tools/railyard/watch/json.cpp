@@ -73,6 +73,7 @@ class JsonView {
                    {"received_messages", counts.messages_received},
                    {"stalls", counts.stalls},
                    {"failed_connections", counts.failures}});
+    for (const OneSidedCount& kind : kOneSidedCounts) fields[kind.name] = counts.*kind.count;
     add(fields, sum_over_rails(counts), sum_over_rails(recent));
   }
 

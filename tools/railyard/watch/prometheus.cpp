@@ -32,6 +32,8 @@ class Metrics {
     add(prefix + "received_messages_total", "Messages received.", labels, counts.messages_received);
     add(prefix + "stalls_total", "Waits that outlasted the peer timeout.", labels, counts.stalls);
     add(prefix + "failed_connections_total", "Connections that ended in an error.", labels, counts.failures);
+    for (const OneSidedCount& kind : kOneSidedCounts)
+      add(fmt::format("{}{}_total", prefix, kind.name), kind.help, labels, counts.*kind.count);
   }
 
   void add_counts(const std::string& prefix, const std::string& labels, const counters::RailCounts& counts) {

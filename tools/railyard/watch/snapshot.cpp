@@ -14,6 +14,7 @@ void subtract(std::uint64_t& count, std::uint64_t before) { count -= before <= c
 void subtract(counters::PeerCounts& counts, const counters::PeerCounts& before) {
   subtract(counts.messages_sent, before.messages_sent);
   subtract(counts.messages_received, before.messages_received);
+  for (const OneSidedCount& kind : kOneSidedCounts) subtract(counts.*kind.count, before.*kind.count);
   for (std::size_t rail = 0; rail < counters::kMostRails; ++rail) {
     subtract(counts.rails[rail].bytes_sent, before.rails[rail].bytes_sent);
     subtract(counts.rails[rail].bytes_received, before.rails[rail].bytes_received);

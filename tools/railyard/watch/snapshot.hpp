@@ -1,6 +1,7 @@
 // The counters of running processes, as `railyard stats` and `railyard top` show them.
 #pragma once
 
+#include <array>
 #include <chrono>
 #include <string>
 #include <vector>
@@ -25,6 +26,18 @@ struct RailState {
 
   counters::Health health() const;
 };
+
+struct OneSidedCount {
+  std::uint64_t counters::PeerCounts::*count;
+  const char* name;  // In JSON, and for Prometheus.
+  const char* heading;
+  const char* help;
+};
+inline constexpr std::array<OneSidedCount, 4> kOneSidedCounts{
+    {{&counters::PeerCounts::puts, "puts", "PUTS", "One-sided puts."},
+     {&counters::PeerCounts::gets, "gets", "GETS", "One-sided gets."},
+     {&counters::PeerCounts::signals_sent, "sent_signals", "SIGNALS OUT", "Signals sent."},
+     {&counters::PeerCounts::signals_received, "received_signals", "SIGNALS IN", "Signals received."}}};
 
 Snapshot take_snapshot(const Options& options);
 RailState state_of(const counters::DeviceView& device, std::size_t rail);

@@ -1,4 +1,4 @@
-// Three tables: processes, their rails, and their peers.
+// The tables of processes, their rails, any one-sided operations, and their peers.
 #include <algorithm>
 
 #include "railyard/common/output.hpp"
@@ -43,7 +43,10 @@ struct Section {
 
 class Tables {
  public:
-  Tables(const Delta* delta, const Options& options) : delta_(delta), options_(options) {}
+  Tables(const Delta* delta, const Options& options) : delta_(delta), options_(options) {
+    for (const OneSidedCount& kind : kOneSidedCounts)
+      one_sided_.header.push_back(fmt::format("{}{}", kind.heading, delta != nullptr ? "/s" : ""));
+  }
 
   // `recent` is the same process, with the traffic that is to be shown.
   void add(const counters::ProcessView& process, const counters::ProcessView& recent) {
@@ -55,6 +58,7 @@ class Tables {
       all_recent += recent.devices[at].totals;
       for (std::size_t rail = 0; rail < device.rails.size(); ++rail)
         add_rail(process, device, rail, recent.devices[at].totals.rails[rail]);
+      add_one_sided(process, device, recent.devices[at].totals);
       for (std::size_t peer = 0; options_.has_peers && peer < device.peers.size(); ++peer)
         add_peer(process, device, device.peers[peer], sum_over_rails(recent.devices[at].peers[peer].counts));
     }
@@ -65,15 +69,13 @@ class Tables {
          {fmt::format("{}", process.process), process.command, process.host,
           process.provider.substr(0, process.provider.find_first_of(" ,")),
           amount(sum_over_rails(all_recent).bytes_sent), amount(sum_over_rails(all_recent).bytes_received),
-          delta_ != nullptr ? fmt::format("{:.0f}", static_cast<double>(messages) / delta_->seconds)
-                            : fmt::format("{}", messages),
-          fmt::format("{}", sum_over_rails(all).errors), fmt::format("{}", all.stalls),
+          number(messages), fmt::format("{}", sum_over_rails(all).errors), fmt::format("{}", all.stalls),
           troubles.empty() ? "ok" : join(troubles, ", ")}});
   }
 
   // Each table takes an equal share of the lines, and what the shorter ones leave.
   std::string text(std::size_t most_lines) {
-    std::vector<Section*> sections{&processes_, &rails_, &peers_};
+    std::vector<Section*> sections{&processes_, &rails_, &one_sided_, &peers_};
     std::erase_if(sections, [](const Section* section) { return section->rows.empty(); });
     const auto lines_with = [&](std::size_t share) {
       std::size_t lines = 0;
@@ -94,6 +96,18 @@ class Tables {
                              : bytes_text(bytes);
   }
 
+  std::string number(std::uint64_t count) const {
+    return delta_ != nullptr ? fmt::format("{:.0f}", static_cast<double>(count) / delta_->seconds) : to_text(count);
+  }
+
+  void add_one_sided(const counters::ProcessView& process, const counters::DeviceView& device,
+                     const counters::PeerCounts& recent) {
+    if (std::ranges::all_of(kOneSidedCounts, [&](const auto& kind) { return device.totals.*kind.count == 0; })) return;
+    Cells cells{to_text(process.process), to_text(device.number)};
+    for (const OneSidedCount& kind : kOneSidedCounts) cells.push_back(number(recent.*kind.count));
+    one_sided_.rows.push_back({false, cells});
+  }
+
   void add_rail(const counters::ProcessView& process, const counters::DeviceView& device, std::size_t rail,
                 const counters::RailCounts& recent) {
     const RailState state = state_of(device, rail);
@@ -111,7 +125,8 @@ class Tables {
   void add_peer(const counters::ProcessView& process, const counters::DeviceView& device,
                 const counters::PeerView& peer, const counters::RailCounts& recent) {
     constexpr std::array kAwaited{
-        "", "its answer to a connect", "it to post a receive", "writes to reach it", "its message", "our own NIC"};
+        "",           "its answer to a connect", "it to take a message or a put", "writes to reach it", "its message",
+        "our own NIC"};
     std::vector<std::string> state = troubles_of(device, peer, options_);
     const bool is_unhealthy = !state.empty();
     if (peer.state.waits_for != counters::Wait::nothing)
@@ -133,6 +148,7 @@ class Tables {
                      {"PID", "COMMAND", "HOST", "PROVIDER", sent_, received_, delta_ != nullptr ? "MSGS/s" : "MSGS",
                       "ERRORS", "STALLS", "HEALTH"}};
   Section rails_{"rrlrrrrrl", {"PID", "DEV", "RAIL", sent_, received_, "QUEUED", "ERRORS", "OUTAGES", "HEALTH"}};
+  Section one_sided_{"rrrrrr", {"PID", "DEV"}};
   Section peers_{"rrlrrrrl", {"PID", "DEV", "PEER", sent_, received_, "ERRORS", "STALLS", "HEALTH"}};
 };
 
