@@ -52,6 +52,7 @@ check "the client has the report too" passes_with "all 3 links.*status 0" cat "$
 cap rail1 40mbit
 check "a capped rail is named, at the rate of its cap" report_has 1 \
   '.suspects == [{host: "a", rail: "rail1"}, {host: "b", rail: "rail1"}] and [.links[].state] == ["ok", "slow", "ok"] and
+   .links[0].puts_per_second == null and
    (.links[1].ends | .[0].sent_gbps < 0.043 and .[0].sent_gbps > 0.015 and .[1].sent_gbps > 0.1)' \
   pair "$bench --json $server" "$bench $server"
 check "and the client fails too" passes_with "rail1 on a and rail1 on b is slow: 0.0[0-9]+ Gb/s from a to b.*status 1" cat "$work/b"
@@ -132,11 +133,11 @@ cat <&3
 END
 chmod +x "$work/greet"
 check "a release that cannot take part is named, as text" fails_with 'new\\x1b\[2J has Railyard 9.9, whose bench cannot' \
-  pair "$bench --wait 1 $server" "$work/greet 1"
+  pair "$bench --wait 1 $server" "$work/greet 3"
 check "and is told so" passes_with "^refused.*Install one release" cat "$work/b"
 for secret in "RAILYARD_BENCH_SECRET=$RAILYARD_BENCH_SECRET" $other; do
   check "a process that falls silent is named" fails_with "new.* was lost: it has stopped answering" \
-    pair "$secret $bench --wait 1 --timeout 0.1 $server" "$secret $work/greet 3"
+    pair "$secret $bench --wait 1 --timeout 0.1 $server" "$secret $work/greet 4"
 done
 # A server that welcomes anyone.
 cat >"$work/welcome" <<'END'
@@ -187,6 +188,9 @@ no_efa=${no_other:-$([ -x softefa ] || echo "softefa was not built: install libi
 even=--fault=slow:all:100
 check_unless "$no_efa" "efa: three sound hosts" report_has 0 '.suspects == [] and (.links | length) == 6 and (.hosts[0].provider | test("^efa-direct"))' \
   cluster "b c" --json $even
+check_unless "$no_efa" "efa: one-sided operations are timed, within the NICs' rate" report_has 0 \
+  'all(.links[]; .puts_per_second > 0 and .puts_per_second * 7168 < 1.5e8 and .get_us > 0)' cluster b --json $even
+check_unless "$no_efa" "and shown" passes_with "PUTS/s +GET us +STATE.*rdmap68s0( +[0-9.]+){5} +ok" cluster b "" $even
 end_of_quick_tier
 check_unless "$no_efa" "efa: a slow rail is laid at its own end" report_has 1 '.suspects == [{host: "c", rail: "rdmap68s0"}]' \
   cluster "b c d" --json $even --fault=slow:2/1:10

@@ -22,7 +22,7 @@ warns() {
   check "doctor: $what" passes_with "warning +$cause.*will use EFA" on_softefa --gpu "$@" ./railyard doctor
 }
 
-check "doctor: a sound host" passes_with "ok +plugin.*libfabric +2.6 from.*provider efa-direct.*ok +gpudirect.*GPU memory.*each of 8.*will use EFA" \
+check "doctor: a sound host" passes_with "ok +plugin.*libfabric +2.6 from.*provider efa-direct.*ok +gpudirect.*GPU memory.*each of 8.*ok +gin +[^.]*are offered. Signals go through the NIC.*will use EFA" \
   on_softefa --gpu p6-b200 OFI_NCCL_REQUIRE_EFA=1 ./railyard doctor
 [ -z "$SANITIZERS" ] || finish
 
@@ -89,6 +89,11 @@ warns "a misspelt setting" "start +.*OFI_NCCL_FAILOVER" g5 OFI_NCCL_FALOVER=1
 warns_once() { [ "$(on_softefa --gpu g5 OFI_NCCL_FALOVER=1 FI_LOG_LEVEL=warn ./railyard doctor 2>&1 | grep -c '^railyard: .*FALOVER')" = 1 ]; }
 check "doctor: discovery runs once" warns_once
 warns "another tuner" "tuner +.*libnccl-tuner-other.so" g5 NCCL_TUNER_PLUGIN="$work/libnccl-tuner-other.so"
+warns "another library for one-sided operations" "gin +NCCL would take[^.]* from $work/libnccl-net.so. Set NCCL_RMA_PLUGIN=none" \
+  g5 NCCL_RMA_PLUGIN="gone,$work/libnccl-net.so"
+warns "another type of them" "gin +NCCL_GIN_TYPE=5" g5 NCCL_GIN_TYPE=5
+check "doctor: a host without them passes, and says why" passes_with "skipped +gin +no one-sided[^:]*: they need the efa-direct.*will use" \
+  on_softefa --gpu g5 ./railyard doctor
 accepts_emulation() {
   passes_with "writes emulated" on_softefa --gpu "$@" OFI_NCCL_DISABLE_GDR_REQUIRED_CHECK=1 ./railyard doctor &&
     ! output_has "libfabric emulates" >/dev/null
@@ -100,6 +105,12 @@ check "doctor: JSON" fails_with '"ok": false.*"check": "plugin",.*"verdict": "fa
 
 check "selftest tries every NIC" fails_with "failure +rails .*failure +A2 .*failure +A4 " \
   on_softefa --gpu --fault=ghost:2 --fault=dead:3 --fault=lag:7 p6-b200 ./railyard selftest -o "$work/selftest.json"
+check "and finds a signal that is late" output_has "failure +A5 [^:]*: a signal was not whole.*OFI_NCCL_GIN=0"
+if is_long_tier; then
+  selftest() { on_softefa --gpu "$@" OFI_NCCL_DEVICES=rdmap67s0,rdmap68s0 ./railyard selftest -o "$work/selftest.json"; }
+  check "or early" fails_with "failure +A5 [^:]*: a signal was stored before" selftest --fault=lag:0 p5en
+  check "and passes sound ones" passes_with "ok +A5 +[0-9]+ writes" selftest p5en
+fi
 
 check "topo draws this host" passes_with "switch .*GPU .*NIC [0-9a-f:.]+ rdmap[0-9s]+: device 7, rail 1.*device 7: rdmap[0-9s]+ \+ rdmap" on_softefa p5en ./railyard topo
 check_unless "$([ -e "${RAILYARD_DATA-}/hwloc/p5.48xl.xml" ] || echo "RAILYARD_DATA has no hwloc/p5.48xl.xml")" "topo draws a real p5" \

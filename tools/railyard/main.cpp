@@ -169,7 +169,7 @@ CLI::App& add_topo(CLI::App& railyard, TopoOptions& options) {
 
 CLI::App& add_selftest(CLI::App& railyard, SelftestOptions& options) {
   CLI::App& app =
-      add_tool(railyard, "selftest", "Check that the NICs behave as failover requires, and write a report",
+      add_tool(railyard, "selftest", "Check that the NICs behave as failover and signals require, and write a report",
                options.json, "Example: railyard selftest -o report.json\nThe exit status is 1 if a check fails.");
   app.add_option("-o,--output", options.output, "The report's file")->capture_default_str();
   return app;

@@ -19,7 +19,7 @@ namespace railyard::cli::bench {
 // cannot work together can say so.
 struct Hello {
   static constexpr std::string_view kMagic = "railyard-bench";
-  static constexpr std::string_view kProtocol = "3";
+  static constexpr std::string_view kProtocol = "4";
   enum Field : std::uint8_t { magic, protocol, version, job, rank, name, machine, report_format, nonce };
 };
 

@@ -129,7 +129,7 @@ class Client {
     } else if (verb == "measure") {
       const auto measured =
           test_->measure(Seconds(request.number(2, 0.0, kMostSeconds)), Seconds(request.number(3, 0.0, kMostSeconds)));
-      reply = message("done", measured.latency_us, measured.gbps);
+      reply = message("done", measured.latency_us, measured.gbps, measured.puts_per_second, measured.get_us);
     } else if (verb == "verify") {
       is_replying_ = false;
       if (!reply_error_.empty()) throw std::runtime_error(reply_error_);

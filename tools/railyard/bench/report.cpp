@@ -37,6 +37,8 @@ Json as_json(const Results& results, const std::vector<bool>& slow) {
     }
     links.push_back({{"ends", ends},
                      {"latency_us", if_measured(link.latency_us())},
+                     {"puts_per_second", link.has_one_sided() ? Json(link.puts_per_second()) : Json()},
+                     {"get_us", link.has_one_sided() ? Json(link.get_us()) : Json()},
                      {"state", state_of(link, slow[at])},
                      {"error", link.error.empty() ? Json() : Json(link.error)}});
   }
@@ -53,6 +55,8 @@ std::string as_text(const Results& results, const std::vector<bool>& slow) {
   const bool lists_all = slow.size() <= kMostRows;
   std::vector<std::vector<std::string>> rows{
       {"HOST", "RAIL", "PEER", "RAIL", "LATENCY us", "OUT Gb/s", "BACK Gb/s", "STATE"}};
+  const bool has_one_sided = std::ranges::any_of(results.links, &Link::has_one_sided);
+  if (has_one_sided) rows[0].insert(rows[0].end() - 1, {"PUTS/s", "GET us"});
   for (std::size_t at = 0; at < slow.size(); ++at) {
     const Link& link = results.links[at];
     if (!lists_all && link.is_measured() && !slow[at]) continue;
@@ -62,8 +66,12 @@ std::string as_text(const Results& results, const std::vector<bool>& slow) {
                     results.rail_at(other).name, if_measured(fmt::format("{:.1f}", link.latency_us())),
                     if_measured(rate_text(link.from[0].gbps)), if_measured(rate_text(link.from[1].gbps)),
                     state_of(link, slow[at])});
+    if (has_one_sided) {
+      rows.back().insert(rows.back().end() - 1, {if_measured(fmt::format("{:.0f}", link.puts_per_second())),
+                                                 if_measured(fmt::format("{:.1f}", link.get_us()))});
+    }
   }
-  return fmt::format("{}{}{}", rows.size() > 1 ? table("llllrrrl", rows) + "\n" : "",
+  return fmt::format("{}{}{}", rows.size() > 1 ? table(has_one_sided ? "llllrrrrrl" : "llllrrrl", rows) + "\n" : "",
                      lists_all ? "" : "Only --json lists the links that are healthy.\n",
                      report_of(results.findings, false));
 }

@@ -36,6 +36,9 @@ struct Link {
   bool is_measured() const { return is_tested && error.empty(); }
   double gbps() const { return std::min(from[0].gbps, from[1].gbps); }
   double latency_us() const { return std::min(from[0].latency_us, from[1].latency_us); }
+  bool has_one_sided() const { return is_measured() && puts_per_second() > 0; }
+  double puts_per_second() const { return std::min(from[0].puts_per_second, from[1].puts_per_second); }
+  double get_us() const { return std::max(from[0].get_us, from[1].get_us); }
 };
 
 struct Suspect {

@@ -249,7 +249,8 @@ class Server {
         if (!link->error.empty() || !is_alive(*link)) continue;
         talk_to(link->ends[side].host, [&] {
           const Message& reply = measured.at(link->ends[side].host);
-          link->from[side] = {reply.number(1, 0.0, 1e12), reply.number(2, 0.0, 1e12)};
+          link->from[side] = {reply.number(1, 0.0, 1e12), reply.number(2, 0.0, 1e12), reply.number(3, 0.0, 1e12),
+                              reply.number(4, 0.0, 1e12)};
         });
       }
       step(links, {1 - side}, just(message("verify")));

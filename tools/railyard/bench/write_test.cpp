@@ -15,6 +15,7 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 constexpr std::size_t kShortWrite = 8;
+constexpr std::size_t kPutBytes = 7 << 10;  // A token, as DeepEP sends it.
 
 std::byte pattern_at(unsigned slot, std::size_t offset) { return std::byte((offset + slot) % 251 + 1); }
 
@@ -81,10 +82,17 @@ class HostWriteTest final : public WriteTest {
     deadline_ = Clock::now() + std::chrono::duration_cast<Clock::duration>(time + timeout);
     arrivals_before_ = endpoint().arrivals;
     round_trip();  // This one makes the connection.
-    const double latency = latency_us(time / 5);
-    const double rate = gbps(time * 4 / 5);
+    const bool has_one_sided = host_.provider.quirks.is_direct;
+    Measurement measured;
+    measured.latency_us = median_us(time / 10, [&] { return round_trip(); }) / 2;
+    measured.gbps =
+        writes_per_second(RawEndpoint::kSlotBytes, time * (has_one_sided ? 0.7 : 0.9)) * RawEndpoint::kSlotBytes * 8e-9;
+    if (has_one_sided) {
+      measured.puts_per_second = writes_per_second(kPutBytes, time / 10);
+      measured.get_us = median_us(time / 10, [&] { return get(); });
+    }
     await([&] { return endpoint_->in_flight() == 0; });
-    return {latency, rate};
+    return measured;
   }
 
   void close(bool is_healthy) override {
@@ -124,27 +132,38 @@ class HostWriteTest final : public WriteTest {
     return Clock::now() - began;
   }
 
-  double latency_us(Seconds time) {
+  // Of bytes that have been written there before.
+  Seconds get() {
+    await([&] { return endpoint_->in_flight() == 0; });
+    const auto began = Clock::now();
+    await([&] { return endpoint_->post_read_of_end(0); });
+    await([&] { return endpoint_->in_flight() == 0; });
+    const Seconds time = Clock::now() - began;
+    if (endpoint_->word_read() != wire::get<std::uint64_t>(&endpoint_->bytes(0)[RawEndpoint::kLastWord]))
+      throw std::runtime_error("a read brought wrong bytes");
+    return time;
+  }
+
+  static double median_us(Seconds time, const std::function<Seconds()>& trip) {
     constexpr std::size_t kLeast = 5;
     constexpr std::size_t kMost = 100000;
     std::vector<Seconds> trips;
     for (const auto end = Clock::now() + time; trips.size() < kLeast || (Clock::now() < end && trips.size() < kMost);)
-      trips.push_back(round_trip());
+      trips.push_back(trip());
     std::ranges::sort(trips);
-    return trips[trips.size() / 2].count() / 2 * 1e6;
+    return trips[trips.size() / 2].count() * 1e6;
   }
 
   // Every slot is written at least once, for `verify`.
-  double gbps(Seconds time) {
+  double writes_per_second(std::size_t bytes, Seconds time) {
     const auto began = Clock::now();
     std::size_t writes = 0;
     await([&] {
-      while ((writes < RawEndpoint::kSlots || Clock::now() - began < time) &&
-             post(writes % RawEndpoint::kSlots, RawEndpoint::kSlotBytes))
+      while ((writes < RawEndpoint::kSlots || Clock::now() - began < time) && post(writes % RawEndpoint::kSlots, bytes))
         ++writes;
       return writes >= RawEndpoint::kSlots && awaiting_reply_.none() && Clock::now() - began >= time;
     });
-    return static_cast<double>(writes * RawEndpoint::kSlotBytes) * 8e-9 / Seconds(Clock::now() - began).count();
+    return static_cast<double>(writes) / Seconds(Clock::now() - began).count();
   }
 
   plugin::Host host_;

@@ -43,6 +43,9 @@ class WriteTest {
   struct Measurement {
     double latency_us = 0;  // Half the median round trip.
     double gbps = 0;
+    // These two are 0 on a fabric that has no one-sided operations.
+    double puts_per_second = 0;
+    double get_us = 0;
   };
 
   virtual ~WriteTest() = default;

@@ -6,6 +6,7 @@
 #include <cstdarg>
 #include <cstdio>
 #include <set>
+#include <utility>
 
 #include "base/environment.hpp"
 #include "base/settings.hpp"
@@ -58,6 +59,25 @@ Findings check_nics(const LoadedPlugin& plugin) {
   return (*probe)->check_host(plugin.host == nullptr ? nullptr : plugin.host());
 }
 
+// The plugin's `init` logs one line, which says how signals go or why nothing is offered.
+Findings check_one_sided(const nccl::Rma<16>* table) {
+  if (table == nullptr) return {{"gin", Verdict::skipped, "this release of the plugin has no one-sided operations"}};
+  std::vector<LogLine> earlier = std::exchange(plugin_log, {});
+  void* context = nullptr;
+  const bool is_offered = table->init(&context, 1, take_log) == nccl::Result::success;
+  if (is_offered) table->finalize(context);
+  Findings findings{{"gin", is_offered ? Verdict::ok : Verdict::skipped,
+                     plugin_log.empty() ? "the plugin says nothing of them" : plugin_log.back().text}};
+  plugin_log = std::move(earlier);
+  if (const auto type = environment::get("NCCL_GIN_TYPE"); type && trim(*type) != "2") {
+    findings.push_back({"gin", Verdict::warning,
+                        fmt::format("NCCL_GIN_TYPE={} does not ask for Railyard's one-sided operations, which are of "
+                                    "type 2 (proxy). Unset it",
+                                    *type)});
+  }
+  return findings;
+}
+
 void check_running_plugin(const LoadedPlugin& plugin, Findings& findings) {
   void* context = nullptr;
   nccl::CommConfig config{};
@@ -66,9 +86,11 @@ void check_running_plugin(const LoadedPlugin& plugin, Findings& findings) {
   nccl::NetProperties<12> first{};
   plugin.table->get_properties(0, &first);
   const Findings nics = check_nics(plugin);
+  const Findings one_sided = check_one_sided(plugin.one_sided);
   plugin.table->finalize(context);
   explain_start(true, (first.pointer_support & ~nccl::kPointerHost) != 0, findings);
   findings.insert(findings.end(), nics.begin(), nics.end());
+  findings.insert(findings.end(), one_sided.begin(), one_sided.end());
 }
 
 void check_network_name(const char* name, Findings& findings) {

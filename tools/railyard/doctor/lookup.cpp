@@ -46,14 +46,19 @@ Result<void*> open_as_nccl(const std::string& kind, const std::string& value) {
   return failure;
 }
 
-// A tuner library of its own wins over the one in the network plugin.
-void check_tuner(Findings& findings) {
-  const std::string value = environment::get("NCCL_TUNER_PLUGIN").value_or("libnccl-tuner.so");
-  const Result<void*> library = open_as_nccl("tuner", value);
-  if (library && !is_railyard(*library)) {
-    findings.push_back({"tuner", Verdict::warning,
-                        fmt::format("NCCL would take its tuner from {}. Set NCCL_TUNER_PLUGIN=railyard for Railyard's",
-                                    file_of(*library))});
+// A library of its own wins over the table of that kind in the network plugin.
+void check_other_library(Findings& findings, const std::string& kind) {
+  const bool is_tuner = kind == "tuner";
+  const std::string variable = fmt::format("NCCL_{}_PLUGIN", upper(kind));
+  const std::string values = environment::get(variable.c_str()).value_or(fmt::format("libnccl-{}.so", kind));
+  for (const std::string& value : split(values, ',')) {
+    const Result<void*> library = value.empty() ? Error{} : open_as_nccl(kind, value);
+    if (!library) continue;
+    if (is_railyard(*library)) return;
+    return findings.push_back({is_tuner ? "tuner" : "gin", Verdict::warning,
+                               fmt::format("NCCL would take its {} from {}. Set {}={} for Railyard's",
+                                           is_tuner ? "tuner" : "one-sided operations", file_of(*library), variable,
+                                           is_tuner ? "railyard" : "none")});
   }
 }
 
@@ -94,10 +99,11 @@ LoadedPlugin find_plugin(Findings& findings) {
     if (!is_railyard(*library))
       return fail(fmt::format("another plugin shadows Railyard: NCCL would load {}. {}", file_of(*library), remedy()));
     findings.push_back({"plugin", Verdict::ok, "NCCL would load " + file_of(*library)});
-    check_tuner(findings);
+    for (const char* kind : {"tuner", "gin", "rma"}) check_other_library(findings, kind);
     std::error_code ignored;
     const bool is_ours = std::filesystem::equivalent(file_of(*library), library_folder() / kPlugin, ignored);
     return {static_cast<const nccl::Net<12>*>(dlsym(*library, "ncclNetPlugin_v12")),
+            static_cast<const nccl::Rma<16>*>(dlsym(*library, "ncclRmaPlugin_v16")),
             reinterpret_cast<decltype(LoadedPlugin::host)>(is_ours ? dlsym(*library, "railyard_host") : nullptr)};
   }
   return fail(errors.empty() ? "NCCL_NET_PLUGIN is empty. " + remedy() : join(errors, ". "));

@@ -1,6 +1,7 @@
 #include "railyard/probe/raw_endpoint.hpp"
 
 #include <algorithm>
+#include <cstring>
 #include <thread>
 
 namespace railyard::cli {
@@ -9,9 +10,9 @@ RawEndpoint::RawEndpoint(const ofi::Provider& provider, std::size_t nic, const S
                          const std::optional<ofi::Range>& gpu_memory)
     : buffer_(kSlots * kSlotBytes), source_(gpu_memory ? static_cast<std::byte*>(gpu_memory->data) : buffer_.data()) {
   or_throw(domains_.open(provider, {&nic, 1}, false));
-  region_ =
-      or_throw(gpu_memory ? domains_.register_range(*gpu_memory, ofi::kGpuAccess)
-                          : domains_.register_range({buffer_.data(), buffer_.size()}, FI_WRITE | FI_REMOTE_WRITE));
+  const std::uint64_t one_sided = provider.quirks.is_direct ? FI_READ | FI_REMOTE_READ : 0;
+  region_ = or_throw(domains_.register_range(gpu_memory.value_or(ofi::Range{buffer_.data(), buffer_.size()}),
+                                             (gpu_memory ? ofi::kGpuAccess : FI_WRITE | FI_REMOTE_WRITE) | one_sided));
   or_throw(fabric_.open(domains_, settings, provider.fabric_id));
 }
 
@@ -57,17 +58,35 @@ bool RawEndpoint::send_unread_packet(unsigned slot) {
          record_post(requests_[slot], fabric_.send(control_, scratch(), wire::kHeaderBytes, requests_[slot]));
 }
 
-std::uint64_t RawEndpoint::read_end_of(unsigned slot) {
-  WorkRequest& request = prepare(slot, kSlotBytes - sizeof(std::uint64_t), sizeof(std::uint64_t));
+bool RawEndpoint::post_read_of_end(unsigned slot) {
+  if (requests_[slot].is_busy) return false;
+  WorkRequest& request = prepare(slot, kLastWord, sizeof(std::uint64_t));
   request.descriptor = fabric_.packet_memory().descriptors[0];
   request.local = scratch();
+  return record_post(request, fabric_.read(sink_, request));
+}
+
+void RawEndpoint::complete_read(unsigned slot, const std::function<bool()>& post) {
   const std::size_t failures_before = failures;
   constexpr auto kTimeout = std::chrono::seconds(10);
-  if (!poll_until({this}, kTimeout, [&] { return record_post(request, fabric_.read(sink_, request)); }) ||
-      !poll_until({this}, kTimeout, [&] { return !request.is_busy; }) || failures != failures_before) {
+  if (!poll_until({this}, kTimeout, post) || !poll_until({this}, kTimeout, [&] { return !requests_[slot].is_busy; }) ||
+      failures != failures_before) {
     throw std::runtime_error("a read did not succeed. " + last_failure);
   }
-  return wire::get<std::uint64_t>(scratch());
+}
+
+std::uint64_t RawEndpoint::read_end_of(unsigned slot) {
+  complete_read(slot, [&] { return post_read_of_end(slot); });
+  return word_read();
+}
+
+void RawEndpoint::store_end_of(unsigned slot, std::uint64_t word) {
+  std::memcpy(scratch(), &word, sizeof word);
+  WorkRequest& request = prepare(slot, 0, sizeof word);
+  request.local = source_ + slot * kSlotBytes + kLastWord;
+  request.address = fabric_.packet_memory().remote_begin;
+  request.key = fabric_.packet_memory().keys[0];
+  complete_read(slot, [&] { return record_post(request, fabric_.read(sink_, request)); });
 }
 
 void RawEndpoint::replace_sink() {

@@ -1,4 +1,4 @@
-// One NIC with a registered buffer, for plain RDMA writes to and from another. It throws at every failure.
+// One NIC with a registered buffer, for plain RDMA writes and reads to and from another. It throws at every failure.
 #pragma once
 
 #include <array>
@@ -24,6 +24,7 @@ class RawEndpoint {
   // The buffer is this many slots, and each may have one post in flight.
   static constexpr unsigned kSlots = 8;
   static constexpr std::size_t kSlotBytes = 256 << 10;
+  static constexpr std::size_t kLastWord = kSlotBytes - sizeof(std::uint64_t);
 
   // What another endpoint needs to reach it.
   struct Address {
@@ -47,8 +48,14 @@ class RawEndpoint {
   // False if the slot is busy or the fabric refuses. A write's immediate data is its slot.
   bool write(unsigned slot, std::size_t length);
   bool send_unread_packet(unsigned slot);
-  // Reads the last bytes of the remote slot, and waits for them.
+  // Of the last word of the remote slot. Once it has completed, that is `word_read`.
+  bool post_read_of_end(unsigned slot);
+  std::uint64_t word_read() const { return wire::get<std::uint64_t>(scratch()); }
+  // The same, and waits for it.
   std::uint64_t read_end_of(unsigned slot);
+  // Sets the last word of its own slot as a signal is stored: by a read from host memory. It must be connected to
+  // itself.
+  void store_end_of(unsigned slot, std::uint64_t word);
 
   void poll() { fabric_.poll(1, *this); }
   void replace_sink();
@@ -75,6 +82,7 @@ class RawEndpoint {
 
   std::byte* scratch() const { return std::bit_cast<std::byte*>(fabric_.packet_memory().begin); }
   WorkRequest& prepare(unsigned slot, std::size_t offset, std::size_t length);
+  void complete_read(unsigned slot, const std::function<bool()>& post);
   bool record_post(WorkRequest& request, transport::Posted posted);
 
   std::vector<std::byte> buffer_;

@@ -125,6 +125,14 @@ std::size_t a_stuck_path_blocks_no_other(const NicPair& nics) {
   return stuck == 0 ? 0 : writes;
 }
 
+void write_to_gpu(RawEndpoint& writer, RawEndpoint& target, unsigned slot) {
+  const std::size_t arrivals = target.arrivals;
+  if (!poll_until({&writer, &target}, kTimeout, [&] { return writer.write(slot, RawEndpoint::kSlotBytes); }) ||
+      !poll_until({&writer, &target}, kTimeout, [&] { return target.arrivals > arrivals; })) {
+    throw std::runtime_error("a write to GPU memory did not arrive. " + writer.last_failure);
+  }
+}
+
 std::size_t gpu_writes_arrive_unflushed(const NicPair& nics) {
   gpu::Sample sample;
   const std::optional<ofi::Range> range = gpu_range(nics.host, sample);
@@ -140,16 +148,45 @@ std::size_t gpu_writes_arrive_unflushed(const NicPair& nics) {
     const unsigned slot = round % RawEndpoint::kSlots;
     // The allocation may hold what the pair before has written.
     fill(writer.bytes(slot), std::byte(round + nics.from * rounds));
-    if (!poll_until({&writer, &target}, kTimeout, [&] { return writer.write(slot, RawEndpoint::kSlotBytes); }) ||
-        !poll_until({&writer, &target}, kTimeout, [&] { return target.arrivals == round; })) {
-      throw std::runtime_error("a write to GPU memory did not arrive. " + writer.last_failure);
-    }
+    write_to_gpu(writer, target, slot);
     poll_until({&writer}, 10ms, [] { return false; });
     if (reader.read_end_of(slot) != wire::get<std::uint64_t>(writer.bytes(slot).data()))
       throw std::runtime_error(
           "a write was not in GPU memory 10 ms after its completion. Do not set OFI_NCCL_FAILOVER");
   }
   return rounds;
+}
+
+// A NIC's read from a GPU may push out what that NIC has brought there. So each of the two is read back through the
+// other's NIC, and in every other round the signal's NIC reads nothing.
+std::size_t signals_follow_writes(const NicPair& nics) try {
+  constexpr unsigned kData = 0;
+  constexpr unsigned kSignal = 1;
+  if (!nics.host.one_sided) return 0;
+  gpu::Sample sample;
+  const std::optional<ofi::Range> range = gpu_range(nics.host, sample);
+  const std::size_t rounds = nics.rounds_of(200, 4);
+  RawEndpoint writer(nics.host.provider, nics.from, nics.host.settings);
+  RawEndpoint target(nics.host.provider, nics.from, nics.host.settings, range);
+  RawEndpoint signaller(nics.host.provider, nics.to, nics.host.settings, range);
+  writer.connect(target.address());
+  target.connect(writer.address());
+  signaller.connect(signaller.address());
+  // Every byte of it changes with each round.
+  std::uint64_t word = signaller.read_end_of(kData);
+  for (unsigned round = 1; round <= rounds; ++round) {
+    fill(writer.bytes(kData), std::byte(word + 1));
+    word = wire::get<std::uint64_t>(writer.bytes(kData).data());
+    write_to_gpu(writer, target, kData);
+    signaller.store_end_of(kSignal, ~word);
+    if (round % 2 == 0 && signaller.read_end_of(kData) != word)
+      throw std::runtime_error("a signal was stored before the write that it follows");
+    if (writer.read_end_of(kSignal) != ~word)
+      throw std::runtime_error("a signal was not whole in GPU memory at its completion");
+  }
+  return rounds;
+} catch (const std::runtime_error& error) {
+  throw std::runtime_error(fmt::format("{}. Set OFI_NCCL_GIN=0", error.what()));
 }
 
 struct Assumption {
@@ -169,6 +206,8 @@ constexpr std::array kAssumptions{
     Assumption{"A4", gpu_writes_arrive_unflushed, true,
                "were in GPU memory, for another NIC to read, 10 ms after their completion",
                "it takes GPUDirect RDMA and a second NIC"},
+    Assumption{"A5", signals_follow_writes, false, "were followed into GPU memory by a whole signal",
+               "one-sided operations are not offered here"},
 };
 
 Finding test_on_all_nics(const Assumption& assumption, const plugin::Host& host, const std::vector<std::size_t>& nics) {

@@ -5,7 +5,7 @@
 
 namespace railyard::cli {
 
-// Tests the assumptions of docs/failover.md from each NIC that a job would use to the next.
+// Tests the assumptions of failover and of one-sided operations from each NIC that a job would use to the next.
 Findings test_assumptions();
 
 }  // namespace railyard::cli
