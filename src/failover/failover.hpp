@@ -88,7 +88,13 @@ class Failover final : public transport::Recovery {
   void survey() override {
     health_.writers_to_replace |= unopened_writers_;
     sinks_to_replace_ |= unopened_sinks_;
-    // Nothing else would end what a silent rail holds for a peer that is done with.
+    // Nothing else would end what a silent rail holds for a connection or a peer that is done with.
+    transport_.connections.for_each([&](const Connection& connection) {
+      for (const Transfer& transfer : connection.transfers) {
+        if (connection.peers_writes && transfer.state == Transfer::State::posted && !connection.is_local(transfer))
+          health_.writers_to_replace |= 1U << transfer.rail;
+      }
+    });
     transport_.peers.for_each([&](Peer& peer) {
       if (peer.idle_surveys < 2) return;
       for (Path& path : peer.paths) {

@@ -37,6 +37,9 @@ class RailHealth {
     watch(peer);
   }
   bool has_answered_lately(Peer& peer) { return status_of(peer).unanswered_for < kGoneAfter; }
+  bool has_erred_lately(const Path& path) {
+    return now_ - status_of(*path.peer).rails[path.rail].erred_at < kGoneAfter;
+  }
 
   // Takes the rail out of use for the path's peer, until it has echoed.
   [[gnu::cold]] void on_error(const Path& path, const std::string& error, bool awaits_fence) {

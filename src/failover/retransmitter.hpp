@@ -47,7 +47,7 @@ class Retransmitter {
     backlog.waited = {};
     if (backlog.timeouts == 0) {
       for (const transport::Copy& packet : backlog.packets) rails_.send(*connection.home, packet.bytes);
-    } else if (!backlog.packets.empty() && !connection.home->packets.any(is_kept)) {
+    } else if (!backlog.packets.empty() && !is_queued(backlog.packets.front(), *connection.home)) {
       // Until the peer answers, only the first goes. One that is only stopped must not be buried in copies.
       rails_.send(*connection.home, backlog.packets.front().bytes);
     }
@@ -58,6 +58,9 @@ class Retransmitter {
       if (backlog.packets.empty()) {
         active_.exclude(backlog);
       } else if (is_in_vain(backlog, *backlog.connection)) {
+        forget(*backlog.connection);
+      } else if (Path* path = last_resort(backlog, *backlog.connection)) {
+        for (const transport::Copy& packet : backlog.packets) rails_.send(*path, packet.bytes);
         forget(*backlog.connection);
       } else {
         wait(backlog, *backlog.connection, elapsed);
@@ -85,9 +88,8 @@ class Retransmitter {
   static constexpr unsigned kLastTimeouts = 96;
   static constexpr unsigned kMostDoublings = 3;
 
-  static bool is_kept(const transport::Copy& packet) {
-    const wire::Type type = wire::type_of(packet.bytes);
-    return wire::is_sequenced(type) || type == wire::Type::hello;
+  static bool is_queued(const transport::Copy& packet, const Path& path) {
+    return path.packets.any([&](const transport::Copy& queued) { return queued.bytes == packet.bytes; });
   }
 
   // Says whether there was any.
@@ -103,6 +105,16 @@ class Retransmitter {
     if (connection.peer->lost) return true;
     return backlog.timeouts >= kLastTimeouts &&
            (connection.peer_has_ended() || (connection.released_for && health_.has_answered_lately(*connection.peer)));
+  }
+
+  // A peer that has freed its last connection with us answers nothing, but still takes packets. So does a stopped one
+  // on tcp, which is therefore sent them all.
+  Path* last_resort(const Backlog& backlog, const Connection& connection) {
+    if (backlog.timeouts < kLastTimeouts || !connection.released_for) return nullptr;
+    for (Path& control : connection.peer->controls()) {
+      if (!control.is_busy() && !health_.has_erred_lately(control)) return &control;
+    }
+    return nullptr;
   }
 
   void wait(Backlog& backlog, Connection& connection, Time elapsed) {

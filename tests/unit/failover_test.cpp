@@ -191,5 +191,52 @@ TEST_F(Rails, ALongWaitIsLoggedLessAndLessOften) {
           HasSubstr("60 s for a message (tag 7")));
 }
 
+TEST_F(Rails, AWriteThatIsStuckFailsOnceThePeerHasClosed) {
+  connect();
+  pair().receive(kSize);
+  pair().settle();
+  pair().receiver.fabric.nics[2] = Nic::silent;
+  const transport::Request* const send = pair().send(kSize);
+  pair().receiver.engine.teardown().hang_up(*pair().receiving);
+  pair().settle();
+  // With no echo on any rail, none is found to be silent.
+  pair().receiver.fabric.paused = true;
+  pair().pass_time(3s);
+  EXPECT_TRUE(send->has_failed());
+  EXPECT_FALSE(pair().sending->holds_memory());
+}
+
+TEST_F(Rails, AByeIsNotSentForEverToAPeerThatHasForgottenUs) {
+  connect();
+  pair().network.on_packet = [&](const SimFabric& from, const Bytes& packet) {
+    return &from == &pair().sender.fabric || wire::type_of(packet) != wire::Type::bye ||
+           pair().sender.engine.census().peers == 0;
+  };
+  pair().sender.engine.teardown().release(*pair().sending);
+  pair().receiver.engine.teardown().release(*pair().receiving);
+  pair().pass_time(60s);
+  EXPECT_EQ(pair().receiver.engine.census().connections, 0);
+}
+
+TEST_F(Rails, EachConnectionOnABusyPathHasAPacketSentAgain) {
+  connect();
+  std::vector<transport::Connection*> connections;
+  for (int count = 0; count < 5; ++count) {
+    pair().receiving = *pair().receiver.engine.listen(pair().handle);
+    pair().connect();
+    connections.push_back(pair().sending);
+  }
+  pair().receiver.fabric.paused = true;
+  for (int count = 0; count < 32; ++count) pair().send(8);
+  for (transport::Connection* connection : connections) pair().sender.engine.teardown().hang_up(*connection);
+  pair().pass_time(10s);
+  for (const transport::Connection* connection : connections) {
+    const auto is_its = [&](const transport::Copy& one) {
+      return wire::header_of(one.bytes).connection == connection->remote_id;
+    };
+    for (const transport::Path& control : connection->peer->controls()) EXPECT_TRUE(control.packets.any(is_its));
+  }
+}
+
 }  // namespace
 }  // namespace railyard::sim
