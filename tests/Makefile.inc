@@ -126,7 +126,7 @@ tests_functional_decisions_LDADD = src/libcore.la
 TESTS += tests/functional/choices.sh
 EXTRA_DIST += tests/functional/choices.sh tests/unit/data
 FUZZ_TARGETS = tests/fuzz/handle_fuzz.cpp tests/fuzz/packet_fuzz.cpp
-EXTRA_DIST += $(FUZZ_TARGETS) tests/model/credits.pml tests/model/recovery.pml
+EXTRA_DIST += $(FUZZ_TARGETS) tests/model/credits.pml tests/model/recovery.pml tests/model/signals.pml
 LOG_DRIVER = env AM_TAP_AWK='$(AWK)' $(SHELL) $(top_srcdir)/build-aux/tap-driver.sh
 AM_TESTS_ENVIRONMENT = export MPIRUN='$(MPIRUN)' MAKE='$(MAKE)' SANITIZERS='$(SANITIZERS)';
 

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Checks the models of recovery and of credits with spin, and that each broken variant of them fails.
+# Checks the models of recovery, credits and signals with spin, and that each broken variant of them fails.
 #   tests/model/run.sh [PEERS MESSAGES FAULTS]     With no size, two small ones and the variants.
 set -u
 here=$(cd "$(dirname "$0")" && pwd)
@@ -41,5 +41,10 @@ check "credits hold" holds 2 1 0
 check "NO_REQUEST is caught" passes_with 'pan:1: assertion violated' search -O0 2 1 0 NO_REQUEST
 for variant in NO_RESERVE NO_SHARE; do
   check "$variant is caught" passes_with 'pan:1: invalid end state' search -O0 2 1 0 $variant
+done
+model=signals
+check "signals hold" holds 1 "$(is_long_tier && echo 5 || echo 4)" 0
+for variant in NO_ORDER EARLY_CODE NO_CREDIT NO_CLAIM; do
+  check "$variant is caught" passes_with 'pan:1: assertion violated' search -O0 1 4 0 $variant
 done
 finish
