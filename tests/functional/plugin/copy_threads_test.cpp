@@ -46,7 +46,7 @@ TEST_F(SendThread, FailsTheConnectionOfAPeerThatGoesOnRefusing) {
 }
 
 TEST_F(SendThread, FailsTheWritesThatItHasForAPeerThatDies) {
-  constexpr std::size_t kLarge = 16 << 20;  // More than the kernel's socket buffers hold.
+  constexpr std::size_t kLarge = 64 << 20;  // More than the kernel's socket buffers, which grow to 32 MiB.
   const Script warm_up = Script().add({{100000}}, 200);
   Child peer([&](const Channel& channel) {
     with_net([&](Scope& scope, Net& net) {
