@@ -53,33 +53,28 @@ Status start_gdrcopy() {
   return {};
 }
 
-Mapping::Mapping(std::uintptr_t begin, std::size_t size) : begin_(begin), size_(size) {}
-
-Mapping::~Mapping() {
-  Gdrcopy& library = gdrcopy();
-  const std::lock_guard lock(library.mutex);
-  for (const Page& page : pages_) {
-    if (page.words == nullptr) continue;
-    library.unmap(library.module, page.pin, page.words, kPageBytes);
-    library.unpin(library.module, page.pin);
+Mappings::~Mappings() {
+  for (const auto& [pin, bytes, size] : mappings_) {
+    Gdrcopy& library = gdrcopy();
+    const std::lock_guard lock(library.mutex);
+    library.unmap(library.module, pin, bytes, size);
+    library.unpin(library.module, pin);
   }
 }
 
-void Mapping::map(std::size_t number) {
-  pages_.resize((begin_ % kPageBytes + size_ + kPageBytes - 1) / kPageBytes);
-  Page& page = pages_[number];
-  page.is_tried = true;
+std::byte* Mappings::add(std::uintptr_t address, std::size_t size) {
   Gdrcopy& library = gdrcopy();
   const std::lock_guard lock(library.mutex);
-  int code = pin_over_pcie(begin_ / kPageBytes * kPageBytes + number * kPageBytes, kPageBytes, page.pin);
-  if (void* words = nullptr; code == 0) {
-    code = library.map(library.module, page.pin, &words, kPageBytes);
-    if (code != 0) library.unpin(library.module, page.pin);
-    page.words = code == 0 ? static_cast<std::uint64_t*>(words) : nullptr;
+  Mapping mapping{0, nullptr, size};
+  int code = pin_over_pcie(address, size, mapping.pin);
+  if (code == 0) {
+    code = library.map(library.module, mapping.pin, &mapping.bytes, size);
+    if (code != 0) library.unpin(library.module, mapping.pin);
   }
-  if (code != 0)
-    log::warn(fmt::format("GDRCopy cannot map a page of signals ({}), so they go through the NIC, which is slower",
-                          describe_errno(code)));
+  if (code == 0) return static_cast<std::byte*>(mappings_.emplace_back(mapping).bytes);
+  log::warn(fmt::format("GDRCopy cannot map a page of signals ({}), so they go through the NIC, which is slower",
+                        describe_errno(code)));
+  return nullptr;
 }
 
 }  // namespace railyard::gpu

@@ -12,39 +12,24 @@ namespace railyard::gpu {
 // Loads the library and opens its kernel module, or says why that cannot be done.
 Status start_gdrcopy();
 
-// A range of GPU memory, each page of which is mapped when it is first asked for. So a large range takes little of the
-// GPU's aperture, and may span several allocations. GDRCopy must have started.
-class Mapping {
+// Pages of GPU memory that are mapped for the CPU while this lives.
+class Mappings {
  public:
-  Mapping(std::uintptr_t begin, std::size_t size);
-  Mapping(const Mapping&) = delete;
-  Mapping& operator=(const Mapping&) = delete;
-  ~Mapping();
+  Mappings() = default;
+  Mappings(const Mappings&) = delete;
+  Mappings& operator=(const Mappings&) = delete;
+  ~Mappings();
 
-  // Null if its page cannot be mapped.
-  std::uint64_t* word_at(std::uint64_t offset) {
-    const std::uint64_t position = begin_ % kPageBytes + offset;
-    if (position / kPageBytes >= pages_.size() || !pages_[position / kPageBytes].is_tried) [[unlikely]] {
-      map(position / kPageBytes);
-    }
-    std::uint64_t* const words = pages_[position / kPageBytes].words;
-    return words != nullptr ? words + position % kPageBytes / 8 : nullptr;
-  }
+  // GDRCopy must have started. Null, with a warning, if it cannot map them.
+  std::byte* add(std::uintptr_t address, std::size_t size);
 
  private:
-  static constexpr std::size_t kPageBytes = 64 << 10;
-
-  struct Page {
-    std::uint64_t* words = nullptr;
-    unsigned long pin = 0;
-    bool is_tried = false;
+  struct Mapping {
+    unsigned long pin;
+    void* bytes;
+    std::size_t size;
   };
-
-  void map(std::size_t number);
-
-  const std::uintptr_t begin_;
-  const std::size_t size_;
-  std::vector<Page> pages_;
+  std::vector<Mapping> mappings_;
 };
 
 }  // namespace railyard::gpu

@@ -28,58 +28,35 @@ nccl::Result close_as(const char* call, void* pointer, bool RmaComm::*is_open) n
   });
 }
 
+const char* call_of(const rma::Operation& operation) {
+  if (operation.kind != Kind::put) return operation.kind == Kind::get ? "iget" : "iflush";
+  return operation.signal.window != nullptr ? "iputSignal" : "iput";
+}
+
 [[gnu::cold, gnu::noinline]] nccl::Result refuse_rank(const char* call, const RmaComm* comm, std::uint32_t rank) {
   if (comm == nullptr || !comm->is_connected) return report(call, {Fault::argument, "the comm is null or closed"});
   return report(call, make_error(Fault::argument, "there is no rank {}: they are numbered from 0 to {}",
                                  static_cast<std::int32_t>(rank), comm->group->ranks - 1));
 }
 
-[[gnu::cold, gnu::noinline]] nccl::Result refuse_signal(const Signal& signal) noexcept {
-  return guarded("iputSignal", [&]() -> Status {
-    if (signal.place.window == nullptr) return missing("signal's window");
-    return make_error(Fault::argument, "the operation {} is neither 1 (increment) nor 2 (add)", signal.operation);
-  });
-}
-
-bool exceeds_own(const rma::Place& place, std::size_t size) {
-  return place.window != nullptr && !rma::fits(place.offset, size, place.window->memory->size);
-}
-
 // The target's window may be larger than ours. Waiting to hear of that lets the call itself refuse a bad offset.
-[[gnu::cold, gnu::noinline]] void await_target(RmaComm& comm, rma::Outgoing& connection,
-                                               const rma::Operation& operation) {
-  for (const rma::Window* window : {operation.remote.window, operation.signal.window}) {
-    if (window != nullptr && window->group != comm.group) return;
-  }
+[[gnu::cold, gnu::noinline]] nccl::Result submit_again(RmaComm& comm, rma::Outgoing& connection,
+                                                       rma::Operation& operation, void** request) {
   comm.engine->poll_until(ofi::OfiFabric::now() + LockedEngine::kCloseWait, [&](Engine& engine) {
     return connection.error || engine.groups().initiator.knows_target(connection, operation);
   });
+  const auto engine = comm.engine->access();
+  *request = engine->groups().initiator.submit(connection, operation, true);
+  if (*request != nullptr) return nccl::Result::success;
+  return report(call_of(operation), engine->groups().initiator.refusal(connection, operation));
 }
 
-nccl::Result submit(const char* call, void* pointer, std::uint32_t rank, const rma::Operation& operation,
-                    void** request) noexcept try {
-  *request = nullptr;
-  auto* const comm = static_cast<RmaComm*>(pointer);
-  if (comm == nullptr || !comm->is_connected || rank >= comm->group->ranks) [[unlikely]] {
-    return refuse_rank(call, comm, rank);
-  }
-  rma::Outgoing& connection = *comm->group->outgoing[rank];
-  if (exceeds_own(operation.remote, operation.size) || exceeds_own(operation.signal, 8)) [[unlikely]] {
-    await_target(*comm, connection, operation);
-  }
-  const auto engine = comm->engine->access();
-  *request = engine->groups().initiator.submit(connection, operation);
-  if (*request == nullptr) [[unlikely]] {
-    return report(call, engine->groups().initiator.refusal(connection, operation));
-  }
-  return nccl::Result::success;
-} catch (...) {
-  return report_exception(call);
+[[gnu::cold, gnu::noinline]] nccl::Result report_failed_request(const transport::Request& request) {
+  return report("test", *request.connection->error);
 }
 
-// The windows of no bytes may be anything.
-rma::Operation transfer(Kind kind, rma::Place local, rma::Place remote, std::size_t size) {
-  return size > 0 ? rma::Operation{kind, local, remote, size} : rma::Operation{kind};
+[[gnu::cold, gnu::noinline]] nccl::Result refuse_null(const char* call, const char* what) {
+  return report(call, missing(what));
 }
 
 }  // namespace
@@ -139,28 +116,28 @@ nccl::Result deregister_window(void* comm, void* window) noexcept {
 nccl::Result close_comm(void* comm) noexcept { return close_as("closeColl", comm, &RmaComm::is_connected); }
 nccl::Result close_listen(void* listener) noexcept { return close_as("closeListen", listener, &RmaComm::is_listening); }
 
-[[gnu::flatten]] nccl::Result iput(void* comm, rma::Place from, std::size_t size, rma::Place to, std::uint32_t rank,
-                                   const Signal* signal, void** request) noexcept {
-  rma::Operation put = transfer(Kind::put, from, to, size);
-  if (signal != nullptr) {
-    const bool adds = signal->operation == nccl::kSignalAdd;
-    if (signal->place.window == nullptr || (!adds && signal->operation != nccl::kSignalIncrement)) [[unlikely]] {
-      *request = nullptr;
-      return refuse_signal(*signal);
-    }
-    put.signal = signal->place;
-    put.value = adds ? signal->value : 1;
+[[gnu::flatten]] nccl::Result submit(void* comm, std::uint32_t rank, rma::Operation& operation, void** request) noexcept
+    try {
+  *request = nullptr;
+  auto* const known = static_cast<RmaComm*>(comm);
+  if (known == nullptr || !known->is_connected || rank >= known->group->ranks) [[unlikely]] {
+    return refuse_rank(call_of(operation), known, rank);
   }
-  return submit(signal != nullptr ? "iputSignal" : "iput", comm, rank, put, request);
+  rma::Outgoing& connection = *known->group->outgoing[rank];
+  // The windows of no bytes may be anything.
+  if (operation.size == 0) operation.local = operation.remote = {};
+  *request = known->engine->access()->groups().initiator.submit(connection, operation);
+  return *request != nullptr ? nccl::Result::success : submit_again(*known, connection, operation, request);
+} catch (...) {
+  return report_exception(call_of(operation));
 }
 
-nccl::Result iget(void* comm, rma::Place from, std::size_t size, rma::Place to, std::uint32_t rank,
-                  void** request) noexcept {
-  return submit("iget", comm, rank, transfer(Kind::get, to, from, size), request);
-}
-
-nccl::Result iflush(void* comm, std::uint32_t rank, void** request) noexcept {
-  return submit("iflush", comm, rank, {Kind::flush}, request);
+nccl::Result refuse_signal(const void* window, std::uint32_t operation, void** request) noexcept {
+  *request = nullptr;
+  return guarded("iputSignal", [&]() -> Status {
+    if (window == nullptr) return missing("signal's window");
+    return make_error(Fault::argument, "the operation {} is neither 1 (increment) nor 2 (add)", operation);
+  });
 }
 
 // NCCL's proxy tests each open request and then calls `progress`, so polling here would repeat that many times. But it
@@ -169,14 +146,13 @@ nccl::Result iflush(void* comm, std::uint32_t rank, void** request) noexcept {
   constexpr unsigned kTestsPerPoll = 32;
   *done = 0;
   if (comm == nullptr || request == nullptr) [[unlikely]] {
-    return report("test", missing(comm == nullptr ? "comm" : "request"));
+    return refuse_null("test", comm == nullptr ? "comm" : "request");
   }
   auto& known = *static_cast<RmaComm*>(comm);
   auto& awaited = *static_cast<transport::Request*>(request);
   const auto engine = known.engine->access();
   if (awaited.pending != 0 && ++known.tests_in_vain % kTestsPerPoll == 0) engine->poll();
-  if (awaited.pending != 0)
-    return awaited.has_failed() ? report("test", *awaited.connection->error) : nccl::Result::success;
+  if (awaited.pending != 0) return awaited.has_failed() ? report_failed_request(awaited) : nccl::Result::success;
   engine->finish(awaited);
   *done = 1;
   return nccl::Result::success;
@@ -187,7 +163,7 @@ nccl::Result iflush(void* comm, std::uint32_t rank, void** request) noexcept {
 // A rank's failure is left to `test` and `query_last_error`, as an error here would end NCCL's thread for all ranks.
 nccl::Result progress(void* comm) noexcept try {
   if (comm == nullptr) [[unlikely]] {
-    return report("progress", missing("comm"));
+    return refuse_null("progress", "comm");
   }
   auto& known = *static_cast<RmaComm*>(comm);
   const auto engine = known.engine->access();

@@ -6,12 +6,6 @@
 
 namespace railyard::plugin::rma_calls {
 
-struct Signal {
-  rma::Place place;
-  std::uint64_t value;
-  std::uint32_t operation;
-};
-
 nccl::Result init(void** context) noexcept;
 nccl::Result listen(int device, void* handle, void** listener) noexcept;
 nccl::Result connect(void** handles, int ranks, int rank, void* listener, void** comm) noexcept;
@@ -22,11 +16,9 @@ nccl::Result close_comm(void* comm) noexcept;
 nccl::Result close_listen(void* listener) noexcept;
 
 // A comm stands for its contexts too. They share one sequence for each rank, which orders more than NCCL asks.
-nccl::Result iput(void* comm, rma::Place from, std::size_t size, rma::Place to, std::uint32_t rank,
-                  const Signal* signal, void** request) noexcept;
-nccl::Result iget(void* comm, rma::Place from, std::size_t size, rma::Place to, std::uint32_t rank,
-                  void** request) noexcept;
-nccl::Result iflush(void* comm, std::uint32_t rank, void** request) noexcept;
+nccl::Result submit(void* comm, std::uint32_t rank, rma::Operation& operation, void** request) noexcept;
+// For a signal that has no window, or an operation other than NCCL's two.
+[[gnu::cold]] nccl::Result refuse_signal(const void* window, std::uint32_t operation, void** request) noexcept;
 nccl::Result test(void* comm, void* request, int* done) noexcept;
 nccl::Result progress(void* comm) noexcept;
 nccl::Result query_last_error(void* comm, bool* has_error) noexcept;

@@ -88,10 +88,10 @@ Result<rma::Window*> RmaComm::register_window(ofi::Range range, int type, bool i
     window->memory = window->region.get();
     window->allocations = std::move(*allocations);
     window->is_never_reset = is_never_reset;
-    if (range.gpu && gpu::start_gdrcopy()) {
-      gpu::Mapping& mapping = window->mapping.emplace(window->memory->begin, range.size);
-      window->map_word = [&mapping](std::uint64_t offset) { return mapping.word_at(offset); };
-    }
+    if (range.gpu && gpu::start_gdrcopy())
+      window->map_page = [&mappings = window->mappings](std::uintptr_t page) {
+        return mappings.add(page, rma::kGpuPageBytes);
+      };
   }
   const Status added = engine->access()->groups().add_window(*group, *window);
   if (!added && window->references == 0) windows_.erase(window);

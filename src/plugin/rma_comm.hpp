@@ -29,7 +29,7 @@ class RmaComm {
  private:
   struct Window : rma::Window {
     std::unique_ptr<ofi::Region> region;
-    std::optional<gpu::Mapping> mapping;
+    gpu::Mappings mappings;
     ofi::RegionCache::Allocations allocations;
     std::size_t references = 0;
   };

@@ -8,6 +8,7 @@ namespace railyard::plugin {
 namespace {
 
 namespace calls = rma_calls;
+using Kind = rma::Operation::Kind;
 using Offset = std::uint64_t;
 
 rma::Place place(void* window, Offset offset) { return {static_cast<rma::Window*>(window), offset}; }
@@ -28,15 +29,20 @@ nccl::Result register_window(void* comm, const ofi::Range& range, int type, std:
 // A trailing `auto...` stands for the number of a context, hints, and then the request.
 constexpr auto kPut = [](void* comm, Offset from, void* source, std::size_t size, Offset to, void* target,
                          std::uint32_t rank, auto... rest) {
-  return calls::iput(comm, place(source, from), size, place(target, to), rank, nullptr, last_of(rest...));
+  rma::Operation put{Kind::put, place(source, from), place(target, to), size};
+  return calls::submit(comm, rank, put, last_of(rest...));
 };
 
 // Every signal is strong, whatever is asked for.
 constexpr auto kPutSignal = [](void* comm, Offset from, void* source, std::size_t size, Offset to, void* target,
                                std::uint32_t rank, Offset at, void* words, std::uint64_t value, std::uint32_t operation,
                                auto... rest) {
-  const calls::Signal signal{place(words, at), value, operation};
-  return calls::iput(comm, place(source, from), size, place(target, to), rank, &signal, last_of(rest...));
+  if (words == nullptr || (operation != nccl::kSignalIncrement && operation != nccl::kSignalAdd)) [[unlikely]] {
+    return calls::refuse_signal(words, operation, last_of(rest...));
+  }
+  rma::Operation put{Kind::put, place(source, from), place(target, to),
+                     size,      place(words, at),    operation == nccl::kSignalAdd ? value : 1};
+  return calls::submit(comm, rank, put, last_of(rest...));
 };
 
 template <int V>
@@ -91,10 +97,12 @@ constexpr nccl::Rma<V> make_rma_table() {
     table.iput_signal = [](void* comm, int, auto... rest) { return kPutSignal(comm, rest...); };
     table.iget = [](void* comm, int, Offset from, void* source, std::size_t size, Offset to, void* target,
                     std::uint32_t rank, auto... rest) {
-      return calls::iget(comm, place(source, from), size, place(target, to), rank, last_of(rest...));
+      rma::Operation get{Kind::get, place(target, to), place(source, from), size};
+      return calls::submit(comm, rank, get, last_of(rest...));
     };
     table.iflush = [](void* comm, int, void*, std::uint32_t rank, void** request) {
-      return calls::iflush(comm, rank, request);
+      rma::Operation flush{Kind::flush};
+      return calls::submit(comm, rank, flush, request);
     };
   } else {
     table.iput = kPut;

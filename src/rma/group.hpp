@@ -18,12 +18,14 @@ using wire::Bytes;
 
 struct Group;
 
+inline constexpr std::size_t kGpuPageBytes = 64 << 10;
+
 // Memory that all ranks register together. They know it by its number, which counts the group's registrations.
 struct Window {
   // The same window at another rank.
   struct Remote {
     std::uint64_t address = 0;
-    std::uint64_t size = 0;
+    std::uint64_t size = 0;  // Nothing fits until it is known.
     wire::Keys keys{};
     bool is_known = false;
   };
@@ -32,14 +34,15 @@ struct Window {
 
   const Memory* memory = nullptr;
   bool is_never_reset = false;  // Only signals change its words.
-  // For GPU memory: where the CPU can reach the word at an offset. It may be empty, or give null.
-  std::function<std::uint64_t*(std::uint64_t offset)> map_word;
+  // Maps the page of GPU memory at an address for the CPU. It may be empty, or give null.
+  std::function<std::byte*(std::uintptr_t page)> map_page;
 
   Group* group = nullptr;
-  std::uint32_t number = 0;           // Of its last registration.
-  std::uint32_t history = 0;          // A hash of the numbers of all of them.
-  std::vector<Remote> remotes;        // By rank, once it has been a target.
-  std::vector<std::uint64_t> values;  // Of its words if it `is_never_reset`. 0 stands for unknown.
+  std::uint32_t number = 0;                      // Of its last registration.
+  std::uint32_t history = 0;                     // A hash of the numbers of all of them.
+  std::vector<Remote> remotes;                   // By rank, once it has been a target.
+  std::vector<std::uint64_t> values;             // Of its words if it `is_never_reset`. 0 stands for unknown.
+  std::vector<std::optional<std::byte*>> pages;  // What `map_page` has given.
 };
 
 struct Place {
@@ -69,9 +72,6 @@ struct QueuedOperation : Link<> {
   QueuedOperation* next_free = nullptr;
 };
 
-// The word that each code stands for. Both ends of a connection change it at the same point of the sequence.
-using SignalCodes = std::array<wire::SignalWord, 1 + wire::kSignalCodes>;
-
 struct Member : Connection {
   Member(transport::Owner& owner, Group& group, std::uint32_t rank);
 
@@ -83,7 +83,8 @@ struct Member : Connection {
   std::uint32_t next = wire::kFirstSerial;   // The sequence number to be sent, or to be retired.
   std::uint32_t limit = wire::kFirstSerial;  // The first that there is no credit for.
   std::optional<std::uint32_t> index;        // What immediate data calls the connection.
-  std::unique_ptr<SignalCodes> codes;
+  // The word that each code stands for, from 1. Both ends change it at the same point of the sequence.
+  std::vector<wire::SignalWord> codes;
   bool has_ended = false;
 };
 
@@ -133,7 +134,7 @@ struct Addition {
 
 // Which group is between reading a word and writing it, by a hash of its address. Engines share it, as one word may be
 // in windows on several devices. Nobody waits for an entry.
-using Claims = std::array<std::atomic<const Group*>, 4096>;
+using Claims = std::array<std::atomic<const Group*>, 4093>;
 
 // It is the connection that listens for the other ranks, and that holds what the group asks of its own NICs.
 struct Group final : Connection, Link<Group> {

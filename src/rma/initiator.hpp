@@ -6,10 +6,6 @@
 
 namespace railyard::rma {
 
-constexpr bool fits(std::uint64_t offset, std::uint64_t length, std::uint64_t size) {
-  return offset <= size && length <= size - offset;
-}
-
 template <Fabric F>
 class Initiator final : public transport::Owner {
  public:
@@ -18,23 +14,22 @@ class Initiator final : public transport::Owner {
 
   Pool<QueuedOperation> queued;
 
-  // Null if it is refused, and then it has had no effect. One that the target's window proves too small for only later
-  // fails the connection, so that no later signal can vouch for it.
-  Request* submit(Outgoing& connection, Operation operation) {
+  // It uses `operation` up. Null if it is refused, and then it has had no effect. One that the target's window proves
+  // too small for only later fails the connection, so that no later signal can vouch for it. So unless it
+  // `may_go_unchecked`, one that would not fit this rank's own windows is refused until `knows_target` holds.
+  Request* submit(Outgoing& connection, Operation& operation, bool may_go_unchecked = false) {
     if (connection.error || !fits_here(connection.group, operation)) [[unlikely]] {
       return nullptr;
     }
-    const bool is_known = knows_target(connection, operation);
-    if (is_known && !fits_there(connection, operation)) [[unlikely]] {
+    const bool is_checked = fits_there(connection, operation);
+    if (!is_checked && (knows_target(connection, operation) || !(may_go_unchecked || fits_own(operation))))
+        [[unlikely]] {
       return nullptr;
     }
     Request& request = transport_.open_request(connection, 0, 0);
-    if (is_known && connection.queue.empty() && start(connection, operation, request)) return &request;
-    QueuedOperation& rest = queued.acquire();
-    rest.operation = operation;
-    rest.request = &request;
-    ++request.pending;
-    connection.queue.push_back(rest);
+    if (!is_checked || !connection.queue.empty() || !start(connection, operation, request)) [[unlikely]] {
+      enqueue(connection, operation, request);
+    }
     return &request;
   }
 
@@ -61,8 +56,9 @@ class Initiator final : public transport::Owner {
                : outside("remote", size, remote, remote.window->remotes[rank].size, rank);
   }
 
-  // Whether the target has described the operation's windows. If not, it is asked to.
-  bool knows_target(Outgoing& connection, const Operation& operation) {
+  // Whether the target has nothing more to say of the operation's windows. Otherwise it is asked to describe them.
+  [[gnu::noinline]] bool knows_target(Outgoing& connection, const Operation& operation) {
+    if (!fits_here(connection.group, operation)) return true;
     return knows(connection, operation.remote.window) && knows(connection, operation.signal.window);
   }
 
@@ -102,6 +98,9 @@ class Initiator final : public transport::Owner {
  private:
   using Kind = Operation::Kind;
 
+  static bool fits(std::uint64_t offset, std::uint64_t length, std::uint64_t size) {
+    return length <= size && offset <= size - length;
+  }
   static bool is_of(const Group& group, const Window* window) { return window != nullptr && window->group == &group; }
 
   static bool fits_here(const Group& group, const Operation& operation) {
@@ -112,25 +111,28 @@ class Initiator final : public transport::Owner {
   }
 
   static bool fits_there(const Outgoing& connection, const Place& place, std::size_t size) {
-    return place.window == nullptr || fits(place.offset, size, place.window->remotes[connection.rank].size);
+    return place.window == nullptr ||
+           (!place.window->remotes.empty() && fits(place.offset, size, place.window->remotes[connection.rank].size));
   }
   static bool fits_there(const Outgoing& connection, const Operation& operation) {
     return fits_there(connection, operation.remote, operation.size) && fits_there(connection, operation.signal, 8);
   }
 
-  bool knows(Outgoing& connection, Window* window) {
-    if (window == nullptr || (!window->remotes.empty() && window->remotes[connection.rank].is_known)) [[likely]] {
-      return true;
-    }
-    ask_for(connection, *window);
-    return false;
+  static bool fits_own(const Operation& operation) {
+    const auto holds = [](const Place& place, std::size_t size) {
+      return place.window == nullptr || fits(place.offset, size, place.window->memory->size);
+    };
+    return holds(operation.remote, operation.size) && holds(operation.signal, 8);
   }
 
-  // The first credit shows that the connection is made.
-  [[gnu::noinline]] void ask_for(Outgoing& connection, const Window& window) {
-    if (!connection.index || connection.awaited_window || connection.error) return;
-    connection.awaited_window = window.number;
-    transport_.send_body(connection, wire::Type::rma_query, window.number);
+  bool knows(Outgoing& connection, const Window* window) {
+    if (window == nullptr || (!window->remotes.empty() && window->remotes[connection.rank].is_known)) return true;
+    // The first credit shows that the connection is made.
+    if (connection.index && !connection.awaited_window && !connection.error) {
+      connection.awaited_window = window->number;
+      transport_.send_body(connection, wire::Type::rma_query, window->number);
+    }
+    return false;
   }
 
   void on_window(Outgoing& connection, const wire::RmaWindow& theirs) {
@@ -158,12 +160,21 @@ class Initiator final : public transport::Owner {
   [[gnu::noinline]] void start_queued(Outgoing& connection) {
     while (!connection.queue.empty()) {
       QueuedOperation& rest = connection.queue.front();
-      if (!knows_target(connection, rest.operation)) return;
-      if (!fits_there(connection, rest.operation))
+      if (!fits_there(connection, rest.operation)) {
+        if (!knows_target(connection, rest.operation)) return;
         return transport_.fail(connection, refusal(connection, rest.operation), wire::Reason::misused);
+      }
       if (!start(connection, rest.operation, *rest.request)) return;
       dequeue(rest);
     }
+  }
+
+  [[gnu::noinline]] void enqueue(Outgoing& connection, const Operation& operation, Request& request) {
+    QueuedOperation& rest = queued.acquire();
+    rest.operation = operation;
+    rest.request = &request;
+    ++request.pending;
+    connection.queue.push_back(rest);
   }
 
   void dequeue(QueuedOperation& rest) {
@@ -221,24 +232,40 @@ class Initiator final : public transport::Owner {
     return wire::SignalWord::of(operation.signal.window->number, operation.signal.offset);
   }
 
-  // The code that the put's last write can carry in place of its signal, or 0.
-  static unsigned take_code(Outgoing& connection, Operation& operation) {
-    if (operation.signal.window == nullptr || operation.value != 1 || !connection.codes) return 0;
-    const wire::SignalWord word = word_of(operation);
-    const unsigned code = word.code();
-    if ((*connection.codes)[code].bits != word.bits) return 0;
-    operation.signal.window = nullptr;
-    ++connection.counts->signals_sent;
-    return code;
+  // The count of codes is a prime, so that the signals of a peer's contexts get different ones however far apart they
+  // are.
+  static unsigned position_of(const Outgoing& connection, wire::SignalWord word) {
+    return static_cast<std::uint32_t>(word.bits + word.window()) % static_cast<std::uint32_t>(connection.codes.size());
   }
 
-  // One that comes alone never could use a code, and so takes none.
+  // The code that the put's last write can carry in place of its signal, or 0.
+  static unsigned take_code(Outgoing& connection, Operation& operation) {
+    if (operation.signal.window == nullptr || operation.value != 1 || connection.codes.empty()) return 0;
+    const wire::SignalWord word = word_of(operation);
+    const unsigned position = position_of(connection, word);
+    if (connection.codes[position].bits != word.bits) return 0;
+    operation.signal.window = nullptr;
+    ++connection.counts->signals_sent;
+    return 1 + position;
+  }
+
+  // In a large job most connections need few codes, so they get all only once two words have met.
+  static unsigned give_code(Outgoing& connection, wire::SignalWord word) {
+    constexpr std::size_t kFewCodes = 7;
+    std::vector<wire::SignalWord>& codes = connection.codes;
+    if (codes.empty()) codes.resize(kFewCodes);
+    if (codes.size() == kFewCodes && codes[position_of(connection, word)].bits != 0)
+      codes.assign(wire::kSignalCodes, {});
+    const unsigned position = position_of(connection, word);
+    codes[position] = word;
+    return 1 + position;
+  }
+
+  // One that comes with no put could never use a code.
   [[gnu::noinline]] void send_signal(Outgoing& connection, const Operation& operation) {
     const wire::SignalWord word = word_of(operation);
     const bool takes_code = operation.value == 1 && operation.remote.window != nullptr;
-    if (takes_code && !connection.codes) connection.codes = std::make_unique<SignalCodes>();
-    if (takes_code) (*connection.codes)[word.code()] = word;
-    const wire::RmaSignal signal{word.bits, operation.value, takes_code ? 1U : 0U};
+    const wire::RmaSignal signal{word.bits, operation.value, takes_code ? give_code(connection, word) : 0};
     transport_.send(
         connection, wire::Type::rma_signal, [&](std::byte* at) { return wire::put(at, signal); },
         static_cast<std::uint8_t>(connection.next++));

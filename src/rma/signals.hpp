@@ -13,17 +13,17 @@ template <Fabric F>
 class Signals final : public transport::Owner {
  public:
   explicit Signals(transport::Progress<F>& progress)
-      : transport_(progress.transport), rails_(transport_.rails), writer_(progress.writer) {}
+      : transport_(progress.transport), rails_(transport_.rails), writer_(progress.writer) {
+    for (std::size_t number = 0; rails_.traits.reaches_gpu && number < transport::FabricTraits::kSignalWords; ++number)
+      free_words_.push_back(reinterpret_cast<std::uint64_t*>(rails_.memory(rails_.traits.words_offset())) + number);
+  }
 
   // False if the group has too many that are due.
   bool add(Group& group, Place place, std::uint64_t value) {
     if (!group.needs_flushes && add_by_cpu(group, place, value)) [[likely]] {
       return true;
     }
-    if (group.due.size() >= kMostDue) return false;
-    group.due.push_back({place, value});
-    busy_.include(group);
-    return true;
+    return add_later(group, place, value);
   }
 
   bool is_busy() const { return !busy_.empty(); }
@@ -45,7 +45,7 @@ class Signals final : public transport::Owner {
 
  private:
   static constexpr std::size_t kMostDue = 4096;
-  static constexpr std::size_t kMostInBatch = 128;
+  static constexpr std::size_t kMostInBatch = 256;
   static constexpr std::size_t kLargestRemembered = 64 << 20;
 
   static std::atomic<const Group*>& claim_of(const Group& group, const std::byte* word) {
@@ -55,11 +55,12 @@ class Signals final : public transport::Owner {
   // Where the word's value is kept so that it need not be loaded, or null.
   static std::uint64_t* remembered(const Place& place) {
     Window& window = *place.window;
-    if (window.values.empty()) [[unlikely]] {
-      if (!window.is_never_reset || window.memory->size > kLargestRemembered) return nullptr;
+    return !window.values.empty() || starts_remembering(window) ? &window.values[place.offset / 8] : nullptr;
+  }
+  [[gnu::noinline]] static bool starts_remembering(Window& window) {
+    if (window.is_never_reset && window.memory->size <= kLargestRemembered)
       window.values.resize(window.memory->size / 8);
-    }
-    return &window.values[place.offset / 8];
+    return !window.values.empty();
   }
 
   // A load over PCIe takes about a microsecond.
@@ -76,8 +77,23 @@ class Signals final : public transport::Owner {
         .fetch_add(value, std::memory_order_release);
   }
 
+  // Null if the CPU cannot reach the word. Pages are mapped at their first signal, so a large window takes little of
+  // the GPU's aperture, and may span several allocations.
   static std::uint64_t* map(const Place& place) {
-    return place.window->map_word ? place.window->map_word(place.offset) : nullptr;
+    Window& window = *place.window;
+    const std::size_t position = window.memory->begin % kGpuPageBytes + place.offset;
+    const std::size_t number = position / kGpuPageBytes;
+    if (number >= window.pages.size() || !window.pages[number]) [[unlikely]] {
+      map_page(window, number);
+    }
+    std::byte* const page = *window.pages[number];
+    return page != nullptr ? reinterpret_cast<std::uint64_t*>(page + position % kGpuPageBytes) : nullptr;
+  }
+
+  [[gnu::cold, gnu::noinline]] static void map_page(Window& window, std::size_t number) {
+    window.pages.resize(std::max(window.pages.size(), number + 1));
+    const std::uintptr_t page = (window.memory->begin / kGpuPageBytes + number) * kGpuPageBytes;
+    window.pages[number] = window.map_page ? window.map_page(page) : nullptr;
   }
 
   static bool add_by_cpu(Group& group, const Place& place, std::uint64_t value) {
@@ -89,6 +105,13 @@ class Signals final : public transport::Owner {
     if (const Group* nobody = nullptr; !claim.compare_exchange_strong(nobody, &group)) return false;
     add_mapped(place, word, value);
     claim.store(nullptr, std::memory_order_release);
+    return true;
+  }
+
+  [[gnu::noinline]] bool add_later(Group& group, Place place, std::uint64_t value) {
+    if (group.due.size() >= kMostDue) return false;
+    group.due.push_back({place, value});
+    busy_.include(group);
     return true;
   }
 
@@ -123,16 +146,21 @@ class Signals final : public transport::Owner {
     return true;
   }
 
-  // Moves it into the batch, unless that is full or another group has its word.
+  // Moves it into the batch, unless that is full or its claim is held for another word.
   bool take(Group& group, const Addition& addition) {
     std::byte* const word = addition.place.window->at(addition.place.offset);
-    const auto same = std::ranges::find(group.batch, word, &Addition::word);
-    if (same != group.batch.end()) return same->value += addition.value, true;
+    std::atomic<const Group*>& claim = claim_of(group, word);
+    std::uint8_t& position = positions_[&claim - group.claims->data()];
+    if (claim.load(std::memory_order_relaxed) == &group) {
+      Addition& taken = group.batch[position];
+      if (taken.word == word) taken.value += addition.value;
+      return taken.word == word;
+    }
+    if (group.batch.size() == kMostInBatch) return false;
     const bool by_nic = addition.place.window->memory->on_gpu && map(addition.place) == nullptr;
-    if (group.batch.size() == kMostInBatch || (by_nic && free_words().empty())) return false;
-    if (const Group* holder = nullptr;
-        !claim_of(group, word).compare_exchange_strong(holder, &group) && holder != &group)
-      return false;
+    const Group* nobody = nullptr;
+    if ((by_nic && free_words_.empty()) || !claim.compare_exchange_strong(nobody, &group)) return false;
+    position = static_cast<std::uint8_t>(group.batch.size());
     group.batch.push_back({addition.place, addition.value, word, by_nic ? free_words_.back() : nullptr});
     if (by_nic) free_words_.pop_back();
     return true;
@@ -156,8 +184,7 @@ class Signals final : public transport::Owner {
 
   void end_batch(Group& group) {
     for (const Addition& addition : group.batch) {
-      const Group* holder = &group;
-      claim_of(group, addition.word).compare_exchange_strong(holder, nullptr);
+      claim_of(group, addition.word).store(nullptr, std::memory_order_release);
       if (addition.staged != nullptr) free_words_.push_back(addition.staged);
     }
     group.batch.clear();
@@ -176,19 +203,12 @@ class Signals final : public transport::Owner {
     writer_.read_own(*group.batch_request, *this, usable != 0 ? std::countr_zero(usable) : 0, to, from, is_repeatable);
   }
 
-  std::vector<std::uint64_t*>& free_words() {
-    for (; made_words_ < transport::FabricTraits::kSignalWords; ++made_words_)
-      free_words_.push_back(reinterpret_cast<std::uint64_t*>(rails_.memory(rails_.traits.words_offset())) +
-                            made_words_);
-    return free_words_;
-  }
-
   transport::Transport<F>& transport_;
   transport::Rails<F>& rails_;
   transport::Writer<F>& writer_;
   List<Group, Group> busy_;
   std::vector<std::uint64_t*> free_words_;
-  std::size_t made_words_ = 0;
+  std::array<std::uint8_t, std::tuple_size_v<Claims>> positions_{};  // For each claim, that of its word in its batch.
 };
 
 }  // namespace railyard::rma

@@ -31,7 +31,7 @@ class Target final : public transport::Owner {
   // Its first credit goes out after its welcome, and once its group has joined.
   void on_accept(Connection& connection) override { waiting_.include(static_cast<Incoming&>(connection)); }
 
-  void on_immediate(unsigned rail, wire::Immediate bits, std::size_t length) override {
+  [[gnu::flatten]] void on_immediate(unsigned rail, wire::Immediate bits, std::size_t length) override {
     const wire::RmaImmediate immediate{bits.bits};
     Incoming* const connection =
         immediate.connection() < by_index_.size() ? by_index_[immediate.connection()] : nullptr;
@@ -54,8 +54,9 @@ class Target final : public transport::Owner {
       connection.awaited_window = wire::get<std::uint32_t>(body.data());
       return describe_window(connection);
     }
-    if (header.type != wire::Type::rma_signal || !arrive(connection, header.value, Incoming::kPacket))
-      return transport_.reject(connection, "it is not an initiator's, or has no credit");
+    if (header.type != wire::Type::rma_signal || wire::get<wire::RmaSignal>(body.data()).code > wire::kSignalCodes ||
+        !arrive(connection, header.value, Incoming::kPacket))
+      return transport_.reject(connection, "it is not an initiator's, or has a wrong code or no credit");
     transport_.rails.store(connection.signals, 0, body);
     retire(connection);
   }
@@ -133,7 +134,7 @@ class Target final : public transport::Owner {
   }
 
   bool retire_code(Incoming& connection, unsigned code) {
-    return signal(connection, connection.codes ? (*connection.codes)[code] : wire::SignalWord{}, 1);
+    return signal(connection, code <= connection.codes.size() ? connection.codes[code - 1] : wire::SignalWord{}, 1);
   }
 
   [[gnu::noinline]] bool retire_packet(Incoming& connection) {
@@ -141,8 +142,8 @@ class Target final : public transport::Owner {
     const wire::SignalWord word{packet.word};
     if (!signal(connection, word, packet.value)) return false;
     transport_.rails.discard(connection.signals.front());
-    if (packet.takes_code != 0 && !connection.codes) connection.codes = std::make_unique<SignalCodes>();
-    if (packet.takes_code != 0) (*connection.codes)[word.code()] = word;
+    if (packet.code > connection.codes.size()) connection.codes.resize(packet.code);
+    if (packet.code != 0) connection.codes[packet.code - 1] = word;
     return true;
   }
 

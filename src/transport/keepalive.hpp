@@ -96,9 +96,11 @@ class Keepalive {
   void survey(Connection& connection) {
     if (connection.owes_reset()) send_resets(connection, true);
     const Wait wait = wait_of(connection);
-    if (connection.peer != nullptr) log_if_stalled(connection, wait);
-    const bool waits = connection.watches_peer || wait != Wait::nothing || connection.state != State::open ||
-                       !connection.is_delivered();
+    const std::uint32_t progress = connection.expected_sequence + connection.writes_landed + connection.writes_started;
+    const bool has_moved = std::exchange(connection.surveyed_progress, progress) != progress;
+    if (connection.peer != nullptr) log_if_stalled(connection, has_moved ? Wait::nothing : wait);
+    const bool waits = (connection.watches_peer && !has_moved) || wait != Wait::nothing ||
+                       connection.state != State::open || !connection.is_delivered();
     if (!waits || connection.state == State::closed) return;
     if (connection.peer != nullptr) probe(*connection.peer, may_read(connection));
     if (transport_.peers.self != nullptr) probe(*transport_.peers.self, true);
@@ -135,9 +137,7 @@ class Keepalive {
 
   // Once a connection has stood still for the timeout, and each time that that wait doubles.
   void log_if_stalled(Connection& connection, Wait wait) const {
-    const std::uint32_t progress = connection.expected_sequence + connection.writes_landed + connection.writes_started;
-    const bool has_moved = std::exchange(connection.surveyed_progress, progress) != progress;
-    if (wait == Wait::nothing || has_moved || connection.error) {
+    if (wait == Wait::nothing || connection.error) {
       connection.still_for = connection.logged_wait = {};
       return;
     }

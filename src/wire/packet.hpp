@@ -219,7 +219,7 @@ struct RmaCredit {
 struct [[gnu::packed]] RmaSignal {
   std::uint64_t word;
   std::uint64_t value;
-  std::uint32_t takes_code;  // From here on, the word's code in a write's immediate data adds 1 to it.
+  std::uint32_t code;  // Unless it is 0: from here on, this in a write's immediate data adds 1 to the word.
 };
 
 static_assert(sizeof(RmaWindow) == 56 && sizeof(RmaCredit) == 8 && kHeaderBytes + sizeof(RmaSignal) == kInlineBytes);

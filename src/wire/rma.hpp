@@ -9,7 +9,6 @@ namespace railyard::wire {
 // Each write and each signal packet of a connection has a sequence number, of which the low 8 bits are sent.
 inline constexpr unsigned kMaxRmaCredits = 256;
 inline constexpr unsigned kMaxRmaConnections = 1U << 14;
-// A prime, so that the signals of a peer's contexts get different codes however far apart they are.
 inline constexpr unsigned kSignalCodes = 251;
 
 // owner:2 | connection:14 | sequence:8 | signal code:8. The code 0 is for no signal.
@@ -36,7 +35,6 @@ struct SignalWord {
   }
   constexpr std::uint32_t window() const { return static_cast<std::uint32_t>(bits >> 37); }
   constexpr std::uint64_t offset() const { return bits * 8 % kMaxWindowBytes; }
-  constexpr unsigned code() const { return 1 + static_cast<unsigned>(bits % kSignalCodes); }
 };
 
 }  // namespace railyard::wire

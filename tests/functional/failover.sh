@@ -14,7 +14,7 @@ subtests on_softefa --gpu p5 $tests --gtest_filter='GpuFailover.*'
 [ -z "$SANITIZERS" ] || end_of_quick_tier
 selftest="./railyard selftest -o tests/functional/selftest.json"
 # shellcheck disable=SC2086
-check "the assumptions hold on softefa" passes_with "ok +A1.*ok +A2.*ok +A3.*ok +A4" on_softefa --gpu --fault=twice:all p5 $selftest
+check "the assumptions hold on softefa" passes_with "ok +A1.*ok +A2.*ok +A3.*ok +A4.*ok +A5" on_softefa --gpu --fault=twice:all p5 $selftest
 [ -z "$SANITIZERS" ] || finish
 # shellcheck disable=SC2086
 check "a NIC that breaks them is found out" fails_with "failure +A1.*failure +A2.*failure +A4" \

@@ -90,9 +90,7 @@ void RmaJob::write_scripts() {
       window.memory = &window.registration;
       window.is_never_reset = kind == counters && random_.percent(70);
       if (has_words && random_.percent(40))
-        window.map_word = [&window](std::uint64_t offset) {
-          return reinterpret_cast<std::uint64_t*>(window.at(offset));
-        };
+        window.map_page = [](std::uintptr_t page) { return std::bit_cast<std::byte*>(page); };
     }
   }
   for (std::size_t from = 0; from < ranks_.size(); ++from) {
@@ -106,7 +104,7 @@ void RmaJob::write_scripts() {
   }
 }
 
-// The first two of an initiator have the same code.
+// The first two of an initiator have the same code, once there are all of them.
 std::size_t RmaJob::offset_of(Word word, std::size_t initiator) {
   return 8 * (word == shared ? wire::kSignalCodes + 3 : word == second ? wire::kSignalCodes + initiator : initiator);
 }
