@@ -47,6 +47,7 @@ class RailHealth {
     Rail& rail = status_of(peer).rails[path.rail];
     if (peer.is_usable(path.rail)) peer.last_error = error;
     if (rail.state == State::up) {
+      if (now_ - rail.since >= kMostHoldOff) rail.hold_off = {};
       rail.strikes = now_ - rail.since < kStrikesCountFor ? rail.strikes + 1 : 1;
       rail.rounds = 0;
       rail.has_echoed = false;

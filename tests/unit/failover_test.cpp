@@ -226,7 +226,9 @@ TEST_F(Rails, EachConnectionOnABusyPathHasAPacketSentAgain) {
     pair().connect();
     connections.push_back(pair().sending);
   }
+  pair().pass_time(100ms);
   pair().receiver.fabric.paused = true;
+  const transport::Path& busy = *pair().sending->home;
   for (int count = 0; count < 32; ++count) pair().send(8);
   for (transport::Connection* connection : connections) pair().sender.engine.teardown().hang_up(*connection);
   pair().pass_time(10s);
@@ -234,7 +236,7 @@ TEST_F(Rails, EachConnectionOnABusyPathHasAPacketSentAgain) {
     const auto is_its = [&](const transport::Copy& one) {
       return wire::header_of(one.bytes).connection == connection->remote_id;
     };
-    for (const transport::Path& control : connection->peer->controls()) EXPECT_TRUE(control.packets.any(is_its));
+    EXPECT_TRUE(busy.packets.any(is_its));
   }
 }
 
