@@ -77,7 +77,8 @@ check-programs: all-am $(check_PROGRAMS) $(CHECK_MODULES)
 
 # For scripts/lint.sh.
 TIDY_FILES = $(sort $(filter-out %/unity.cpp,$(filter %.cpp,$(SOURCES) $(FUZZ_TARGETS) $(SIM_FILES) $(UNIT_TEST_FILES) \
-  $(PLUGIN_TEST_FILES) $(COMMAND_FILES) $(ENGINE_USER_FILES) $(OFI_FILES) $(SUPPORT_FILES))))
+  $(PLUGIN_TEST_FILES) $(COMMAND_FILES) $(ENGINE_USER_FILES) $(OFI_FILES) $(SUPPORT_FILES) $(DEVICE_FILES) \
+  $(NET_BENCH_FILES) $(COLLECTIVES_FILES) $(PROBE_FILES))))
 PHONY_TARGETS += tidy
 tidy: $(addprefix tidy/,$(addsuffix UnifiedSource.cpp,$(sort $(dir $(TIDY_FILES)))))
 TIDY_FLAGS = -std=c++20 -Wall -Wextra -fsized-deallocation $(DEFAULT_INCLUDES) $(AM_CPPFLAGS) $(MPI_CPPFLAGS) $(NCCL_CPPFLAGS)

@@ -7,8 +7,15 @@ bench_tuner_bench_LDADD = $(SUPPORT_LIBS)
 
 if HAVE_CLI11
 noinst_PROGRAMS += bench/net_bench
-bench_net_bench_SOURCES = bench/bare.cpp bench/bare.hpp bench/costs.cpp bench/costs.hpp bench/net_bench.cpp \
+NET_BENCH_FILES = bench/bare.cpp bench/bare.hpp bench/costs.cpp bench/costs.hpp \
   bench/one_sided.cpp bench/one_sided.hpp bench/proxy.cpp bench/proxy.hpp bench/ring.cpp bench/ring.hpp \
   bench/scale.cpp bench/scale.hpp tools/softefa/client.cpp
+bench_net_bench_SOURCES = bench/net_bench.cpp
+if FAST_BUILD
+nodist_bench_net_bench_SOURCES = bench/unity.cpp
+bench/unity.cpp: FILES = $(NET_BENCH_FILES)
+else
+bench_net_bench_SOURCES += $(NET_BENCH_FILES)
+endif
 bench_net_bench_LDADD = $(SUPPORT_LIBS) $(LIBFABRIC_LIBS) $(HWLOC_LIBS)
 endif

@@ -68,8 +68,7 @@ profiles: railyard
 
 # All that needs libfabric or hwloc: see common/probe.hpp.
 execplugin_LTLIBRARIES += railyard-probe.la
-railyard_probe_la_SOURCES = \
-  src/plugin/declining.cpp src/plugin/discovery.cpp src/plugin/nccl_settings.cpp src/plugin/tuning.cpp \
+PROBE_FILES = \
   tools/railyard/module.cpp \
   tools/railyard/bench/write_test.cpp tools/railyard/bench/write_test.hpp \
   tools/railyard/doctor/host_checks.cpp tools/railyard/doctor/host_checks.hpp \
@@ -77,6 +76,13 @@ railyard_probe_la_SOURCES = \
   tools/railyard/probe/raw_endpoint.cpp tools/railyard/probe/raw_endpoint.hpp \
   tools/railyard/selftest/assumptions.cpp tools/railyard/selftest/assumptions.hpp \
   tools/railyard/topo/layout.cpp tools/railyard/topo/layout.hpp
+railyard_probe_la_SOURCES = src/plugin/declining.cpp src/plugin/discovery.cpp src/plugin/nccl_settings.cpp src/plugin/tuning.cpp
+if FAST_BUILD
+nodist_railyard_probe_la_SOURCES = tools/railyard/probe/unity.cpp
+tools/railyard/probe/unity.cpp: FILES = $(PROBE_FILES)
+else
+railyard_probe_la_SOURCES += $(PROBE_FILES)
+endif
 railyard_probe_la_LDFLAGS = -module $(MODULE_FLAGS)
 railyard_probe_la_LIBADD = src/libofi.la src/libcore.la $(LIBFABRIC_LIBS) $(HWLOC_LIBS) -ldl
 endif

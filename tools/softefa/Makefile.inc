@@ -1,6 +1,6 @@
 if HAVE_VERBS
 bin_PROGRAMS += softefa
-softefa_SOURCES = \
+DEVICE_FILES = \
   tools/softefa/client.cpp tools/softefa/client.hpp \
   tools/softefa/cuda.hpp \
   tools/softefa/device/abi.hpp \
@@ -19,6 +19,12 @@ softefa_SOURCES = \
   tools/softefa/device/wire.cpp tools/softefa/device/wire.hpp \
   tools/softefa/interface.hpp \
   tools/softefa/socket.hpp
+if FAST_BUILD
+nodist_softefa_SOURCES = tools/softefa/device/unity.cpp
+tools/softefa/device/unity.cpp: FILES = $(DEVICE_FILES)
+else
+softefa_SOURCES = $(DEVICE_FILES)
+endif
 softefa_LDADD = src/libcore.la $(HWLOC_LIBS) -ldl
 
 # It is loaded into programs such as mpirun, which have no sanitizer's runtime.
