@@ -20,7 +20,7 @@ COLLECTIVES = {"all_gather": 2, "reduce_scatter": 3, "all_reduce": 4}
 ALGORITHMS = ["Tree", "Ring", "CollNetDirect", "CollNetChain", "NVLS", "NVLSTree", "PAT"]
 PROTOCOLS = ["LL", "LL128", "Simple"]
 CELLS = [f"{algorithm}/{protocol}" for algorithm in ALGORITHMS for protocol in PROTOCOLS]
-NODES = "2,3,4,6,8,12,16,24,32,48,64,96,128,192,256"
+NODES = "2,3,4,6,8,12,16,24,32,48,64,96,128,192,256,512,1024"
 LAST_POWER = 38
 # Every power of two, and 15 sizes between each and the next. A range that holds none of them is found only if the
 # answers on its two sides differ.

@@ -7,7 +7,7 @@ work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
 # It changes with a built-in profile. If it changes without one, raise kModelRevision too.
-checksum=9ac1b5ab433c35a8
+checksum=17e84760d1d71ebf
 check "the decisions are those of other processors and compilers" passes_with $checksum tests/functional/decisions
 
 # With the flags for floating point that the Makefile gives the tuner.
