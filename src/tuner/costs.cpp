@@ -86,6 +86,8 @@ void CostCurves::add_line(std::uint64_t first_size, const Costs& below, const Co
                           std::uint64_t high) {
   Stretch& stretch = add_stretch(first_size);
   stretch.start.known |= stretch.start.measured = below.measured & above.measured;
+  if (stretch.start.measured != 0)
+    stretch.start.unbeaten = stretch.start.measured & ~(slower_than_the_best(below) & slower_than_the_best(above));
   for (std::size_t at = 0; at < kCandidates.size(); ++at) {
     if (!has(stretch.start.measured, at)) continue;
     stretch.root[at] = 0;

@@ -45,6 +45,7 @@ struct Costs {
   Set known = 0;
   Set measured = 0;  // The other known ones are modelled.
   Set beaten = 0;    // Measured only up to a smaller size, and slower than another there.
+  Set unbeaten = 0;  // As fast as any at one of the two nearest measured sizes.
   std::array<std::uint8_t, kCandidates.size()> channels{};  // With which each was measured, or 0.
 };
 

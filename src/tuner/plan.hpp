@@ -30,7 +30,7 @@ struct Plan {
   std::string recorded_name;   // Such as "AWS's choice".
   Set needs_support = 0;       // Those whose curves were fitted to choices, which hold no times.
   bool is_below = false;       // The choices are all for more nodes.
-  bool counts_beaten = false;  // See Costs::beaten.
+  bool counts_beaten = false;  // See Costs::beaten and Costs::unbeaten.
 
   const Rule& rule_at(std::uint64_t bytes) const { return rules[last_up_to(first_sizes, bytes)]; }
 

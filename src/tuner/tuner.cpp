@@ -75,6 +75,8 @@ Decision Tuner::by_times(const Query& query, const Costs& costs, const Offer& of
   if ((rivals & ~safe_) != 0) return {Reason::safer, best};
   const bool is_measured = has(costs.measured, best);
   if (is_measured && plan.counts_beaten) rivals &= ~costs.beaten;
+  // A time may step anywhere between two sizes, as at the eager limit, so NCCL's choice must have lost at both.
+  if (plan.counts_beaten && (rivals & costs.unbeaten) != 0) return {Reason::too_close, offer.choice};
   if ((rivals & ~costs.known) != 0) return {Reason::no_evidence, offer.choice};
 
   const std::size_t rival = cheapest(rivals, costs.us);

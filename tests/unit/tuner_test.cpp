@@ -241,12 +241,20 @@ TEST(Evidence, OfARunThatWasStoppedHoldsOnlyIfItHadLost) {
   EXPECT_THAT(beyond("[[10, 60], [20, 50]]"), Is(Reason::no_evidence, ring_ll));
 }
 
+TEST(Evidence, BetweenTwoSizesReplacesOnlyAChoiceThatLostAtBoth) {
+  const Tuner tuner = tuner_of(measured("Tree", "LL", "[[4096, 114], [8192, 201], [16384, 226]]") +
+                               measured("Tree", "Simple", "[[4096, 140], [8192, 145], [16384, 177]]"));
+  EXPECT_THAT(decision_of(tuner, 6144, offer_of(tree_ll)), Is(Reason::too_close, tree_ll));
+  for (const std::uint64_t bytes : {8192, 12288})
+    EXPECT_THAT(decision_of(tuner, bytes, offer_of(tree_ll)), Is(Reason::measured, tree_simple));
+}
+
 TEST(Evidence, OfTheModelNeedsRecordedChoicesOnBothSides) {
   // AWS's tuner leaves 2 to 2.5 GiB open here, between Ring LL128 and Ring Simple.
   const Tuner gap = tuner_of(kP5, {8, 64});
   EXPECT_THAT(decision_of(gap, 2200ULL << 20, offer_of(tree_simple)), Is(Reason::modelled, ring_simple));
   EXPECT_FALSE(decision_of(gap, 2200ULL << 20, offer_of(ring_ll128)).overrides());
-  for (const Job job : {Job{2, 2}, {2, 8}, {16, 32}, {16, 64}, {16, 70}, {512, 512}})
+  for (const Job job : {Job{2, 2}, {2, 8}, {16, 32}, {16, 64}, {16, 70}, {2048, 2048}})
     EXPECT_EQ(decision_of(tuner_of(kP5en, job), 16ULL << 30, offer_of(tree_ll)).reason, Reason::modelled) << job.text();
   // Nothing is recorded for more than 8 ranks on a node, nor for all-gather on 8 of p5.
   EXPECT_FALSE(decision_of(tuner_of(kP5en, {16, 256}), 16ULL << 30, offer_of(tree_ll)).overrides());
