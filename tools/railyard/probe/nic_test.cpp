@@ -26,15 +26,17 @@ void write_both_ways(const plugin::Host& host, std::size_t nic, const std::optio
   RawEndpoint near(host.provider, nic, host.settings);
   RawEndpoint far(host.provider, nic, host.settings, gpu_memory);
   near.connect(far.address());
-  far.connect(near.address());
+  // They come back into another slot, so that only the way there and back can make them equal.
+  RawEndpoint::Address back = near.address();
+  back.buffer += RawEndpoint::kSlotBytes;
+  far.connect(back);
   std::vector<std::byte> sent(RawEndpoint::kSlotBytes);
   std::ranges::generate(sent, [number = nic]() mutable { return std::byte(++number % 251); });
   std::ranges::copy(sent, near.bytes(0).begin());
   write_slot(near, far);
   if (gpu_memory) near.read_end_of(0);  // A flush.
-  std::ranges::fill(near.bytes(0), std::byte{});
   write_slot(far, near);
-  if (!std::ranges::equal(near.bytes(0), sent))
+  if (!std::ranges::equal(near.bytes(1), sent))
     throw std::runtime_error("a write arrived with wrong bytes. Replace the instance");
 }
 
