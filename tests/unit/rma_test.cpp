@@ -113,5 +113,49 @@ TEST(RmaDefects, AWindowThatStaysOpenIsCaught) {
   EXPECT_THAT(first_broken_rule(with(Defect::registration_stays_open), Trouble::abort), HasSubstr("rule 9"));
 }
 
+constexpr std::array kRmaTypes{wire::Type::rma_signal, wire::Type::rma_query, wire::Type::rma_window,
+                               wire::Type::rma_credit};
+
+TEST(RmaPackets, OfAWrongSizeAreRefused) {
+  for (const wire::Type type : kRmaTypes) {
+    for (const int change : {-1, 1}) {
+      const auto resize = [=](Network& network) {
+        network.on_packet = [=](const SimFabric&, Bytes& packet) {
+          if (wire::type_of(packet) == type) packet.resize(packet.size() + change);
+          return true;
+        };
+      };
+      EXPECT_THAT(first_broken_rule(resize), HasSubstr("its type or size is wrong"));
+    }
+  }
+}
+
+// A peer that lies can break the rules. It must not make the other end reach outside its memory, which ASan watches.
+TEST(RmaPackets, WithADamagedByteEndAtWorstInAnError) {
+  RmaJob::Coverage coverage;
+  int refusals = 0;
+  test::for_each_seed(150, [&](std::uint64_t seed) {
+    RmaJob job(seed, Trouble::none, coverage);
+    Random& random = job.network().random;
+    job.network().on_packet = [&](const SimFabric&, Bytes& packet) {
+      if (wire::type_of(packet) != kRmaTypes[seed % kRmaTypes.size()] || !random.percent(20)) return true;
+      if (random.percent(20)) {
+        wire::Header header = wire::header_of(packet);
+        header.type = kRmaTypes[random.below(kRmaTypes.size())];
+        wire::put_header(packet.data(), header);
+      } else {
+        packet[random.between(wire::kHeaderBytes, packet.size() - 1)] = std::byte(random.below(256));
+      }
+      return true;
+    };
+    try {
+      job.run();
+    } catch (const Violation& violation) {
+      refusals += std::string_view(violation.what()).find("malformed") != std::string_view::npos ? 1 : 0;
+    }
+  });
+  EXPECT_GT(refusals, 0);
+}
+
 }  // namespace
 }  // namespace railyard::sim
