@@ -7,6 +7,7 @@ namespace railyard {
 template <class Tag = void>
 class Link {
  public:
+  // NOLINTNEXTLINE(bugprone-crtp-constructor-accessibility): Tag is only a name, even where it is the derived class.
   Link() = default;
   Link(const Link&) = delete;
   Link& operator=(const Link&) = delete;

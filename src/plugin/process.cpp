@@ -11,8 +11,8 @@
 #include "base/log.hpp"
 #include "plugin/declining.hpp"
 #include "plugin/fork.hpp"
-#include "plugin/tuning.hpp"
 #include "plugin/nccl_settings.hpp"
+#include "plugin/tuning.hpp"
 
 namespace railyard::plugin {
 namespace {

@@ -167,7 +167,7 @@ void Network::land_read(Transfer& transfer) {
 }
 
 // A read that fails may have done this too.
-void Network::place_read(const Transfer& transfer) {
+void Network::place_read(const Transfer& transfer) const {
   const auto region = transfer.to->regions_.find(transfer.write.key);
   if (region == transfer.to->regions_.end() || lost_its_source(transfer)) return;
   const std::span<std::byte> memory = region->second;

@@ -119,7 +119,7 @@ class Network {
   bool land_packet(Transfer& transfer);
   bool land_write(Transfer& transfer);
   void land_read(Transfer& transfer);
-  void place_read(const Transfer& transfer);
+  void place_read(const Transfer& transfer) const;
   static bool lost_its_source(const Transfer& transfer);
   static void complete(Transfer& transfer, std::optional<transport::Cause> failure = {});
 

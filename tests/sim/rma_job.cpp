@@ -27,10 +27,11 @@ RmaJob::RmaJob(std::uint64_t seed, Trouble trouble, Coverage& coverage, Failover
   const std::size_t ranks = random_.between(2, 3);
   ranks_.reserve(ranks);
   while (ranks_.size() < ranks) add_rank(seed, ranks);
-  write_scripts();
+  make_windows(write_scripts());
+  fill_windows();
   if (trouble != Trouble::none) trouble_at_ = 20us * random_.below(random_.one_of({200, 2000}));
-  std::vector<SimFabric*> fabrics;
-  for (Rank& rank : ranks_) fabrics.push_back(&rank.node->fabric);
+  std::vector<SimFabric*> fabrics(ranks);
+  std::ranges::transform(ranks_, fabrics.begin(), [](Rank& rank) { return &rank.node->fabric; });
   if (recovers_) faults_.emplace(network_, fabrics, Nic::dead);
 
   network_.on_landing = [this](std::byte* to, std::span<const std::byte> /*bytes*/) {
@@ -64,13 +65,14 @@ void RmaJob::add_rank(std::uint64_t seed, std::size_t ranks) {
 }
 
 // Each step has bytes of its own, at the same offset in the inbox that it fills and the outbox that it takes from.
-void RmaJob::write_scripts() {
+std::size_t RmaJob::write_scripts() {
   std::size_t end = 0;
+  const int most_steps = recovers_ ? 20 : 150;
   const Word usual = random_.one_of({first, resettable});
   for (Rank& rank : ranks_) {
     for (Script& script : rank.scripts) {
       script.totals.fill(kFirstValue);
-      for (std::size_t left = random_.below(random_.one_of({4, 20, recovers_ ? 20 : 150})); left > 0; --left) {
+      for (std::size_t left = random_.below(random_.one_of({4, 20, most_steps})); left > 0; --left) {
         const Kind kind = random_.percent(85) ? Kind::put : random_.one_of({Kind::get, Kind::get, Kind::flush});
         const std::size_t size = kind == Kind::flush ? 0 : random_.below(random_.one_of({1, 64, 64, 3000}));
         const Word word =
@@ -80,12 +82,16 @@ void RmaJob::write_scripts() {
       }
     }
   }
+  return end;
+}
+
+void RmaJob::make_windows(std::size_t box_bytes) {
   for (Rank& rank : ranks_) {
     for (const WindowKind kind : {inbox, outbox, counters, flags}) {
       Window& window = rank.windows[kind];
       const bool has_words = kind == counters || kind == flags;
       // Ranks may differ in a window's size.
-      window.bytes.resize((has_words ? offset_of(shared, 0) : end) + 8 + 8 * random_.below(3));
+      window.bytes.resize((has_words ? offset_of(shared, 0) : box_bytes) + 8 + 8 * random_.below(3));
       window.registration = rank.node->fabric.register_memory(window.bytes, random_.percent(kind == inbox ? 100 : 75));
       window.memory = &window.registration;
       window.is_never_reset = kind == counters && random_.percent(70);
@@ -93,6 +99,9 @@ void RmaJob::write_scripts() {
         window.map_page = [](std::uintptr_t page) { return std::bit_cast<std::byte*>(page); };
     }
   }
+}
+
+void RmaJob::fill_windows() {
   for (std::size_t from = 0; from < ranks_.size(); ++from) {
     for (std::size_t to = 0; to < ranks_.size(); ++to) {
       for (const Word word : {first, second, shared}) word_at(ranks_[to], word, from) = kFirstValue;

@@ -69,7 +69,9 @@ class RmaJob {
   };
 
   void add_rank(std::uint64_t seed, std::size_t ranks);
-  void write_scripts();
+  std::size_t write_scripts();  // Returns the bytes that an inbox needs.
+  void make_windows(std::size_t box_bytes);
+  void fill_windows();
   static std::size_t offset_of(Word word, std::size_t initiator);
   static std::uint64_t& word_at(Rank& target, Word word, std::size_t initiator);
 

@@ -344,7 +344,7 @@ TEST(Update, AddsToTablesThatAreWrittenAsValues) {
 TEST(Fit, RecoversACurveAndPredictsAJobThatItNeverSaw) {
   test::for_each_seed(50, [](std::uint64_t seed) {
     sim::Random random(seed);
-    const tuner::Profile start = tuner::generic_profile();
+    const tuner::Profile& start = tuner::generic_profile();
     tuner::Curve truth = start.curves[random.below(start.curves.size())];
     const auto factor = [&](std::size_t least, std::size_t most) {
       return static_cast<double>(random.between(least, most)) / 100;

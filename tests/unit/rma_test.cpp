@@ -50,7 +50,7 @@ std::function<void(Network&)> with(Defect defect) {
 
 // Changes the body of every packet of a type.
 template <class Body, class Change>
-std::function<void(Network&)> with(wire::Type type, Change change) {
+std::function<void(Network&)> with(wire::Type type, const Change& change) {
   return [=](Network& network) {
     network.on_packet = [type, change = change](const SimFabric&, Bytes& packet) mutable {
       if (wire::type_of(packet) != type) return true;
