@@ -40,6 +40,7 @@ CORE_FILES = \
   src/p2p/loopback.hpp \
   src/p2p/receiver.hpp \
   src/p2p/sender.hpp \
+  src/p2p/tagged.hpp \
   src/rma/group.hpp \
   src/rma/groups.hpp \
   src/rma/initiator.hpp \

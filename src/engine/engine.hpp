@@ -119,8 +119,9 @@ class Engine {
 
   const transport::Config config_;
   transport::Progress<F> progress_;
-  p2p::Sender<F> sender_{progress_};
-  p2p::Receiver<F> receiver_{progress_};
+  p2p::Tagged<F> tagged_{progress_.transport};
+  p2p::Sender<F> sender_{progress_, tagged_};
+  p2p::Receiver<F> receiver_{progress_, tagged_};
   rma::Groups<F> groups_{progress_};
   std::optional<failover::Failover<F>> failover_;
 };

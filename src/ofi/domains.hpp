@@ -7,7 +7,7 @@
 namespace railyard::ofi {
 
 // Besides writes, GPU memory is the source of eager packets and of the reads that flush.
-inline constexpr std::uint64_t kGpuAccess = FI_WRITE | FI_REMOTE_WRITE | FI_SEND | FI_REMOTE_READ;
+inline constexpr std::uint64_t kGpuAccess = FI_WRITE | FI_REMOTE_WRITE | FI_SEND | FI_RECV | FI_REMOTE_READ;
 
 class RegionCache;
 

@@ -48,6 +48,9 @@ class OfiFabric {
   transport::Posted gather(transport::Destination to, std::byte* bytes, std::size_t size,
                            const transport::WorkRequest& payload, transport::Operation& operation);
   transport::Posted read(transport::Destination from, transport::WorkRequest& read);
+  transport::Posted send_tagged(transport::Destination to, transport::WorkRequest& send);
+  transport::Posted receive_tagged(transport::WorkRequest& receive);
+  transport::Posted discard_tagged(unsigned rail, std::uint64_t match);
 
   transport::Posted write(transport::Destination to, transport::WorkRequest& write) {
     if (is_tcp_) return write_on_tcp(to, write);

@@ -31,7 +31,13 @@ Info make_hints(bool efa_only, const char* fabric, std::uint64_t mode) {
   hints->domain_attr->mr_mode = FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
   if (efa_only) hints->caps |= FI_READ | FI_REMOTE_READ;
   if (efa_only) hints->fabric_attr->prov_name = strdup("efa");
-  if (fabric != nullptr) hints->fabric_attr->name = strdup(fabric);
+  if (fabric == nullptr) return hints;
+  hints->fabric_attr->name = strdup(fabric);
+  // Tagged sends have not been tried on releases before this one.
+  if (fabric == std::string_view("efa") && fi_version() >= FI_VERSION(1, 22)) {
+    hints->caps |= FI_TAGGED;
+    hints->tx_attr->msg_order = hints->rx_attr->msg_order = FI_ORDER_SAS;
+  }
   return hints;
 }
 

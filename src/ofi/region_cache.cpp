@@ -8,7 +8,9 @@
 namespace railyard::ofi {
 namespace {
 
-std::uint64_t access_for(const Range& range) { return range.gpu ? kGpuAccess : FI_WRITE | FI_REMOTE_WRITE | FI_SEND; }
+std::uint64_t access_for(const Range& range) {
+  return range.gpu ? kGpuAccess : FI_WRITE | FI_REMOTE_WRITE | FI_SEND | FI_RECV;
+}
 
 }  // namespace
 

@@ -2,14 +2,16 @@
 #pragma once
 
 #include "p2p/loopback.hpp"
+#include "p2p/tagged.hpp"
 
 namespace railyard::p2p {
 
 template <Fabric F>
 class Receiver final : public transport::Owner {
  public:
-  explicit Receiver(transport::Progress<F>& progress)
+  Receiver(transport::Progress<F>& progress, Tagged<F>& tagged)
       : loopback(progress),
+        tagged_(tagged),
         transport_(progress.transport),
         credits_(progress.credits),
         config_(transport_.rails.config),
@@ -29,8 +31,9 @@ class Receiver final : public transport::Owner {
     for (std::size_t position = 0; position < buffers.size(); ++position) {
       const Buffer& buffer = buffers[position];
       if (auto* parked = connection.parked.find([&](const transport::Copy& one) { return one.key == buffer.tag; })) {
+        connection.parked.remove(*parked);
         deliver(connection, parked->bytes, buffer, request, request.sizes[position]);
-        transport_.rails.discard(*parked);
+        transport_.rails.copies.release(*parked);
       } else if (!connection.error) [[likely]] {
         open_slot(connection, buffer, request, request.sizes[position]);
       } else {
@@ -56,6 +59,7 @@ class Receiver final : public transport::Owner {
     auto& connection = static_cast<ReceiveConnection&>(base);
     if (header.type == wire::Type::eager) return on_eager(connection, body);
     if (header.type == wire::Type::empty) return on_empty(connection, {wire::get<std::uint32_t>(body.data())});
+    if (header.type == wire::Type::recall) return on_recall(connection);
     if (header.type != wire::Type::demand)
       return transport_.reject(connection, "its type is not one that a sender uses");
     if (connection.window == 0) open_window(connection, eager_budget_);
@@ -93,23 +97,50 @@ class Receiver final : public transport::Owner {
       slot.request->fail();
       if (!slot.is_advertised()) close_slot(connection, slot);
     }
+    // The sender cannot end while its tagged sends wait.
+    if (!connection.peer_has_closed()) {
+      discard_from(connection,
+                   connection.parked.find([](const transport::Copy& one) { return eager_of(one.bytes).match != 0; }));
+    }
   }
 
   void on_drained(Connection& base) override {
     auto& connection = static_cast<ReceiveConnection&>(base);
     for (Slot& slot : connection.slots) close_slot(connection, slot);
+    // The payloads of its tagged receives are at this end.
+    for (transport::Transfer& transfer : connection.transfers) {
+      if (transfer.kind == transport::Operation::Kind::tagged) transfer.has_landed = connection.peer_has_closed();
+    }
     credits_.forget(connection);
   }
 
   void on_destroy(Connection& base) override {
     auto& connection = static_cast<ReceiveConnection&>(base);
     on_drained(connection);
-    for (transport::Copy& parked : connection.parked) transport_.rails.discard(parked);
+    if (!connection.parked.empty()) discard_from(connection, &connection.parked.front());
     unadvertised_.exclude(connection);
     eager_budget_ += connection.window;
   }
 
  private:
+  static wire::Eager eager_of(Bytes body) { return wire::get<wire::Eager>(body.data()); }
+
+  // With all later ones, which a receive must not get in its place.
+  void discard_from(ReceiveConnection& connection, transport::Copy* parked) {
+    while (parked != nullptr) {
+      tagged_.discard(connection, eager_of(parked->bytes));
+      transport_.rails.discard(*std::exchange(parked, connection.parked.after(*parked)));
+    }
+  }
+
+  [[gnu::cold]] void on_recall(ReceiveConnection& connection) {
+    transport_.fail(
+        connection,
+        make_error(Fault::remote, "peer {} has ended the connection in the middle of a send. Look at that rank's log",
+                   connection.peer->name),
+        wire::Reason::closed);
+  }
+
   void open_slot(ReceiveConnection& connection, const Buffer& buffer, Request& request, int& size) {
     Slot& slot = slots.acquire();
     slot.buffer = {buffer.data, std::min(buffer.size, wire::kMaxMessageBytes), buffer.tag, buffer.memory};
@@ -181,6 +212,8 @@ class Receiver final : public transport::Owner {
   [[gnu::noinline]] void open_window(ReceiveConnection& connection, std::size_t most) {
     connection.window = static_cast<unsigned>(std::min<std::size_t>(wire::kMaxEagerWindow, most));
     eager_budget_ -= connection.window;
+    // An eager packet that came after the connection had gone would leave its tagged send waiting.
+    connection.needs_bye = connection.window > 0 && transport_.rails.traits.largest_tagged > 0;
     if (connection.window > 0) move_window(connection);
   }
 
@@ -188,28 +221,29 @@ class Receiver final : public transport::Owner {
     if (connection.error) return;
     connection.eager_limit = connection.eager_delivered + connection.window;
     transport_.send_body(connection, wire::Type::window,
-                         wire::Window{connection.eager_limit, static_cast<std::uint32_t>(config_.eager_limit)});
+                         wire::Window{connection.eager_limit, static_cast<std::uint32_t>(config_.eager_limit),
+                                      static_cast<std::uint32_t>(transport_.rails.traits.largest_tagged)});
   }
 
   void on_eager(ReceiveConnection& connection, Bytes body) {
-    if (connection.eager_seen == connection.eager_limit) [[unlikely]] {
+    const wire::Eager eager = eager_of(body);
+    if (connection.eager_seen == connection.eager_limit ||
+        (eager.match != 0 && eager.length - 1 >= transport_.rails.traits.largest_tagged)) [[unlikely]] {
       return transport_.reject(connection, "an eager message is beyond the window");
     }
     if (connection.error) [[unlikely]] {
-      return;
+      return tagged_.discard(connection, eager);
     }
-    const auto eager = wire::get<wire::Eager>(body.data());
-    const Bytes payload = body.subspan(sizeof eager);
     ++connection.eager_seen;
     ++connection.counts->messages_received;
-    connection.home->counts->bytes_received += payload.size();
+    connection.home->counts->bytes_received += eager.length;
     Slot* const slot = match(connection, eager);
-    if (slot == nullptr) return transport_.rails.store(connection.parked, eager.tag, payload);
+    if (slot == nullptr) return transport_.rails.store(connection.parked, eager.tag, body);
     const Buffer buffer = slot->buffer;
     Request& request = *slot->request;
     int& size = *slot->size;
     close_slot(connection, *slot);
-    deliver(connection, payload, buffer, request, size);
+    deliver(connection, body, buffer, request, size);
   }
 
   // The oldest slot with the message's tag whose advert the sender had not seen. It has used those that it had seen.
@@ -230,23 +264,28 @@ class Receiver final : public transport::Owner {
     complete(connection, *slot);
   }
 
-  void deliver(ReceiveConnection& connection, Bytes payload, const Buffer& buffer, Request& request, int& size) {
+  void deliver(ReceiveConnection& connection, Bytes body, const Buffer& buffer, Request& request, int& size) {
     // The window moves when a quarter is left, which is NCCL's 8 steps. A sender that has used it up goes on with
     // adverts.
     if (4 * (connection.eager_limit - ++connection.eager_delivered) <= connection.window) move_window(connection);
-    if (payload.size() > buffer.size) [[unlikely]] {
+    const wire::Eager eager = eager_of(body);
+    if (eager.length > buffer.size) [[unlikely]] {
       request.fail();
-      return transport_.fail(connection, oversized(payload.size(), buffer.size, buffer.tag), wire::Reason::misused);
+      tagged_.discard(connection, eager);
+      return transport_.fail(connection, oversized(eager.length, buffer.size, buffer.tag), wire::Reason::misused);
     }
-    size = static_cast<int>(payload.size());
-    if (!payload.empty()) {
-      buffer.memory->received += payload.size();
+    size = static_cast<int>(eager.length);
+    if (size > 0) {
+      buffer.memory->received += eager.length;
+      if (eager.match != 0) return tagged_.receive(request, buffer, eager);
+      const Bytes payload = body.subspan(sizeof eager);
       if (buffer.memory->on_gpu) return loopback.deliver(request, buffer, payload);
       transport_.rails.fabric.copy(buffer.data, payload.data(), payload.size());
     }
     --request.pending;
   }
 
+  Tagged<F>& tagged_;
   transport::Transport<F>& transport_;
   transport::Credits<F>& credits_;
   const transport::Config& config_;

@@ -1,7 +1,7 @@
 // The sending end of connections. A message is written into an advertised buffer, goes eager, or is declined.
 #pragma once
 
-#include "p2p/connection.hpp"
+#include "p2p/tagged.hpp"
 #include "transport/progress.hpp"
 
 namespace railyard::p2p {
@@ -16,7 +16,8 @@ inline constexpr unsigned kLongRun = 16;
 template <Fabric F>
 class Sender final : public transport::Owner {
  public:
-  explicit Sender(transport::Progress<F>& progress) : transport_(progress.transport), writer_(progress.writer) {}
+  Sender(transport::Progress<F>& progress, Tagged<F>& tagged)
+      : transport_(progress.transport), writer_(progress.writer), tagged_(tagged) {}
 
   Pool<HeldAdvert> adverts;
 
@@ -25,7 +26,7 @@ class Sender final : public transport::Owner {
   Request* send(SendConnection& connection, const Buffer& message, Poll poll) {
     HeldAdvert* held = find_advert(connection, message.tag);
     // For a GPU a write is quicker than an eager message.
-    if (held == nullptr && (transport_.rails.traits.reaches_gpu || !may_go_eager(connection, message))) {
+    if (held == nullptr && (transport_.rails.traits.reaches_gpu || !fits_a_packet(connection, message))) {
       poll();
       held = find_advert(connection, message.tag);
     }
@@ -35,9 +36,11 @@ class Sender final : public transport::Owner {
     Request* request = nullptr;
     if (held != nullptr) {
       request = send_to_advert(connection, message, *held);
-    } else if (may_go_eager(connection, message) && !waits_for_advert(connection)) {
-      request = send_eager(connection, message);
+    } else if (fits_a_packet(connection, message)) {
+      if (!waits_for_advert(connection)) request = send_eager(connection, message);
       if (request == nullptr) poll();
+    } else if (message.size <= connection.window.largest_tagged && has_window(connection)) {
+      request = send_tagged(connection, message);
     }
     connection.was_declined |= request == nullptr;
     const bool is_small =
@@ -57,7 +60,16 @@ class Sender final : public transport::Owner {
     if (window.limit - connection.eager_sent > wire::kMaxEagerWindow)
       return transport_.reject(connection, "a window is too wide");
     const std::int32_t own_largest = transport_.rails.config.eager_limit;
-    if (own_largest >= 0) connection.window = {window.limit, std::min<std::uint32_t>(window.largest, own_largest)};
+    if (own_largest < 0) return;
+    connection.window = {window.limit, std::min<std::uint32_t>(window.largest, own_largest),
+                         std::min<std::uint32_t>(window.largest_tagged, transport_.rails.traits.largest_tagged)};
+  }
+
+  // Its bye waits for its tagged sends, and those for receives that may never be posted.
+  void on_failure(Connection& base) override {
+    auto& connection = static_cast<SendConnection&>(base);
+    if (connection.tagged_sends > 0 && !connection.peer_has_ended() && !std::exchange(connection.has_recalled, true))
+      transport_.send(connection, wire::Type::recall);
   }
 
   void on_completion(transport::Transfer& transfer, bool /*succeeded*/) override { transport_.finish(transfer); }
@@ -116,8 +128,10 @@ class Sender final : public transport::Owner {
 
   static bool is_on_gpu(const Buffer& message) { return message.size > 0 && message.memory->on_gpu; }
 
-  bool may_go_eager(const SendConnection& connection, const Buffer& message) const {
-    return message.size <= connection.window.largest && connection.eager_sent != connection.window.limit &&
+  static bool has_window(const SendConnection& connection) { return connection.eager_sent != connection.window.limit; }
+
+  bool fits_a_packet(const SendConnection& connection, const Buffer& message) const {
+    return message.size <= connection.window.largest && has_window(connection) &&
            (!is_on_gpu(message) || transport_.rails.traits.gathers_from_gpu);
   }
 
@@ -142,10 +156,27 @@ class Sender final : public transport::Owner {
       transport_.close_request(request);
       return nullptr;
     }
+    count_eager(connection, message);
+    return &request;
+  }
+
+  [[gnu::noinline]] Request* send_tagged(SendConnection& connection, const Buffer& message) {
+    Request& request = open_request(connection, message, 1);
+    const wire::Eager eager{message.tag, static_cast<std::uint32_t>(message.size), connection.adverts_seen,
+                            tagged_.send(request, message)};
+    if (eager.match == 0) {
+      transport_.close_request(request);
+      return nullptr;
+    }
+    transport_.send_body(connection, wire::Type::eager, eager);
+    count_eager(connection, message);
+    return &request;
+  }
+
+  static void count_eager(SendConnection& connection, const Buffer& message) {
     connection.eager_messages[connection.eager_sent++ % wire::kMaxEagerWindow] = {message.tag, false};
     connection.home->counts->bytes_sent += message.size;
     count(connection, message);
-    return &request;
   }
 
   // `eager_seen` is the low bits of the count of eager messages that had arrived when the adverts were made.
@@ -193,6 +224,7 @@ class Sender final : public transport::Owner {
 
   transport::Transport<F>& transport_;
   transport::Writer<F>& writer_;
+  Tagged<F>& tagged_;
 };
 
 }  // namespace railyard::p2p

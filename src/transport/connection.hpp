@@ -81,6 +81,7 @@ struct Connection : Link<Unacknowledged>, Link<CreditAccount>, Link<Released> {
   // Whether the peer has said bye, and all its writes have landed.
   bool is_drained() const { return peers_writes == writes_landed; }
   bool peer_has_ended() const { return peers_writes || state == State::closed; }
+  bool peer_has_closed() const { return peers_writes && !has_peer_failed; }
   // Whether all that was sent has arrived, or no longer can.
   bool is_delivered() const {
     return peer_has_ended() || (!wire::is_after(must_arrive, acknowledged) && writes_acknowledged == writes_started);
@@ -98,6 +99,7 @@ struct Connection : Link<Unacknowledged>, Link<CreditAccount>, Link<Released> {
   bool is_aborted = false;       // Its user ended it with requests in flight.
   bool is_reset = false;         // Its peer was given up, and has since been told over a rail that works.
   bool watches_peer = false;     // Its peer is probed even while nothing here waits for it.
+  bool needs_bye = false;        // It is not freed before the peer's, however long that takes.
   bool has_peer_failed = false;  // As its bye says.
   std::uint8_t ack_rail = 0;
   unsigned open_requests = 0;

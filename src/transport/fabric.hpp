@@ -53,14 +53,14 @@ struct Memory {
 
 // Belongs to the fabric from its post until its completion, or until its endpoint closes.
 struct Operation {
-  enum class Kind : std::uint8_t { write, read, ping, send, receive };
+  enum class Kind : std::uint8_t { write, read, ping, send, receive, tagged };
 
   std::array<void*, 8> provider_space{};
   Kind kind = Kind::write;
   std::uint8_t rail = 0;
 };
 
-// An RDMA write or read, or the payload of a send.
+// An RDMA write or read, the payload of a send, or a tagged send or receive, whose match tag is its `key`.
 struct WorkRequest : Operation {
   bool is_timed = false;  // Its completion must mean that it has arrived, and not just that it has left.
   std::uint32_t immediate = 0;
@@ -111,12 +111,14 @@ struct FabricTraits {
   bool replaces_endpoints = false;
   bool reaches_gpu = false;
   bool gathers_from_gpu = false;
+  std::size_t largest_tagged = 0;  // Bytes. 0 unless tagged sends are quicker than writes.
 
-  // After its first line, packet memory holds the send buffers, the receive buffers, and what stages messages and
-  // signals for a GPU.
+  // After its first line, packet memory holds the send buffers, the receive buffers, room for tagged sends that are
+  // discarded, and what stages messages and signals for a GPU.
   std::size_t buffer_stride() const { return (packet_bytes + kAlignment - 1) / kAlignment * kAlignment; }
   std::size_t receives_offset() const { return kAlignment + rails * max_sends * wire::kControlPacketBytes; }
-  std::size_t staging_offset() const { return receives_offset() + rails * posted_receives * buffer_stride(); }
+  std::size_t discard_offset() const { return receives_offset() + rails * posted_receives * buffer_stride(); }
+  std::size_t staging_offset() const { return discard_offset() + largest_tagged; }
   std::size_t words_offset() const { return staging_offset() + kStagingBuffers * buffer_stride(); }
   std::size_t packet_memory_bytes() const { return reaches_gpu ? words_offset() + 8 * kSignalWords : staging_offset(); }
 };
@@ -148,6 +150,10 @@ concept Fabric = requires(F fabric, unsigned rail, wire::Address address, Destin
   { fabric.gather(destination, bytes, size, work, operation) } -> std::same_as<Posted>;
   { fabric.write(destination, work) } -> std::same_as<Posted>;
   { fabric.read(destination, work) } -> std::same_as<Posted>;
+  // A tagged send arrives before any later packet on its rail. A discard has no completion.
+  { fabric.send_tagged(destination, work) } -> std::same_as<Posted>;
+  { fabric.receive_tagged(work) } -> std::same_as<Posted>;
+  { fabric.discard_tagged(rail, work.key) } -> std::same_as<Posted>;
   { fabric.last_failure() } -> std::same_as<std::string>;
   // Those of the rails, a bit for each, that may have completions.
   { fabric.ready(1U << rail) } -> std::same_as<unsigned>;

@@ -36,14 +36,14 @@ struct Budget {
   List<Path> waiting{};  // Paths that found none left, and have no completion of their own to wait for.
 };
 
-// A packet that cannot be posted or handled yet, or an eager payload that awaits its receive.
+// A packet that cannot be posted or handled yet, or an eager message that awaits its receive.
 struct Copy : Link<> {
-  std::uint32_t key = 0;  // A packet's sequence number, or a payload's tag.
+  std::uint32_t key = 0;  // A packet's sequence number, or a message's tag.
   std::vector<std::byte> bytes;
   Copy* next_free = nullptr;
 };
 
-// A write, a read, or the gathered payload of a packet. One with no connection only tests its path.
+// A write, a read, or the payload of an eager message. One with no connection only tests its path.
 struct Transfer : WorkRequest, Link<>, Link<Connection> {
   enum class State : std::uint8_t { held, queued, posted, complete };
 

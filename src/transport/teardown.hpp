@@ -128,7 +128,7 @@ class Teardown {
     if (!connection.transfers.empty() || is_retransmitting) return false;
     if (connection.owes_reset()) return connection.released_for > kResetTimeouts * rails_.config.peer_timeout;
     if (connection.state == State::closed) return !connection.holds_memory();
-    return connection.state == State::closing && connection.released_for > kLinger &&
+    return connection.state == State::closing && connection.released_for > kLinger && !connection.needs_bye &&
            (connection.is_aborted || connection.is_delivered());
   }
 

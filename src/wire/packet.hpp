@@ -16,7 +16,7 @@ static_assert(std::endian::native == std::endian::little, "structs are copied to
 
 using Bytes = std::span<const std::byte>;
 
-inline constexpr std::uint8_t kVersion = 5;
+inline constexpr std::uint8_t kVersion = 6;
 inline constexpr unsigned kMaxRails = 4;
 inline constexpr std::size_t kMaxMessageBytes = std::size_t{1} << 30;
 // Every packet fits, but for the payload of an eager message.
@@ -74,6 +74,7 @@ enum class Type : std::uint8_t {
   demand,  // Its `value` says whether the sender wants adverts for host memory.
   eager,
   empty,
+  recall,  // The sender has ended the connection, and needs its tagged sends to be discarded.
   // Those of ncclRma.
   rma_query,  // Followed by the number of a window.
   rma_window,
@@ -189,17 +190,19 @@ inline constexpr unsigned kMaxAdvertsInPacket = 16;
 // Lets the sender make eager messages until it has made `limit` in all.
 struct Window {
   std::uint32_t limit;
-  std::uint32_t largest;  // Bytes.
+  std::uint32_t largest;  // Bytes in a packet.
+  std::uint32_t largest_tagged;
 };
 inline constexpr unsigned kMaxEagerWindow = 32;
 
-// Followed by `length` bytes.
-struct Eager {
+// It and a header leave no room for a payload to go inline, which would have the CPU read that from GPU memory.
+struct [[gnu::packed]] Eager {
   std::uint32_t tag;
   std::uint32_t length;
   std::uint32_t adverts_seen;
-  // With these no payload goes inline, which would have the CPU read it, and it may be in GPU memory.
-  std::array<std::uint32_t, 2> unused{};
+  std::uint64_t match = 0;  // Of the tagged send that has the payload. If it is 0, the payload follows.
+
+  std::size_t bytes_in_packet() const { return match == 0 ? length : 0; }
 };
 inline constexpr std::size_t kEagerOverhead = kHeaderBytes + sizeof(Eager);
 
@@ -226,7 +229,7 @@ struct [[gnu::packed]] RmaSignal {
 
 static_assert(sizeof(RmaWindow) == 56 && sizeof(RmaCredit) == 8 && kHeaderBytes + sizeof(RmaSignal) == kInlineBytes);
 static_assert(sizeof(HelloHeader) == 16 && sizeof(Greeting) == 760 && sizeof(Bye) == 8 && sizeof(Fence) == 8 &&
-              sizeof(Fenced) == 32 && sizeof(Window) == 8 && kEagerOverhead == kInlineBytes);
+              sizeof(Fenced) == 32 && sizeof(Window) == 12 && kEagerOverhead == kInlineBytes);
 static_assert(kHeaderBytes + sizeof(Advert) == kInlineBytes &&
               kHeaderBytes + kMaxAdvertsInPacket * (sizeof(Advert) + sizeof(Keys)) <= kControlPacketBytes);
 
@@ -251,7 +254,7 @@ inline bool is_well_formed(Type type, Bytes body) {
   switch (type) {
     case Type::adverts: return are_adverts(body);
     case Type::eager:
-      return body.size() >= sizeof(Eager) && body.size() - sizeof(Eager) == get<Eager>(body.data()).length;
+      return body.size() >= sizeof(Eager) && body.size() - sizeof(Eager) == get<Eager>(body.data()).bytes_in_packet();
     case Type::window: return body.size() == sizeof(Window);
     case Type::rma_window: return body.size() == sizeof(RmaWindow);
     case Type::rma_credit: return body.size() == sizeof(RmaCredit);
@@ -270,6 +273,7 @@ inline bool is_well_formed(Type type, Bytes body) {
     case Type::fenced: return body.size() == sizeof(Fenced);
     case Type::ping:
     case Type::demand:
+    case Type::recall:
     case Type::credit_request:
     case Type::credit_grant: return body.empty();
     case Type::hello: break;

@@ -17,7 +17,9 @@ SimFabric::SimFabric(Network& network, Shape shape)
   traits_.posted_receives = shape.posted_receives;
   traits_.max_sends = traits_.max_transfers = shape.transmit_depth / 2;
   traits_.immediate_budget = shape.immediate_budget;
-  traits_.moves_bytes_in_software = traits_.refusal_means_gone = network.weather.software;
+  traits_.largest_tagged = shape.largest_tagged;
+  traits_.refusal_means_gone = network.weather.software;
+  traits_.moves_bytes_in_software = network.weather.software || shape.largest_tagged > 0;
   traits_.loops_back = !network.weather.software || shape.reaches_gpu;
   traits_.reads_in_hardware = !network.weather.software && shape.reads_in_hardware;
   traits_.replaces_endpoints = shape.recovers;
@@ -128,6 +130,33 @@ transport::Posted SimFabric::read(transport::Destination from, transport::WorkRe
   return transmit(from, read, {}, std::move(transfer));
 }
 
+transport::Posted SimFabric::send_tagged(transport::Destination to, transport::WorkRequest& send) {
+  check_source(send);
+  require(send.length <= std::min(traits_.largest_tagged, network_.fabrics_[fabric_of(to)]->traits_.largest_tagged),
+          "a tagged send is too long");
+  Network::Transfer transfer;
+  transfer.is_tagged = true;
+  transfer.write = send;
+  return transmit(to, send, {send.local, send.length}, std::move(transfer));
+}
+
+transport::Posted SimFabric::receive_tagged(transport::WorkRequest& receive) {
+  check_source(receive);
+  require(owned_.insert(&receive).second, "invariant 5: a context is posted twice");
+  return post_tagged_receive(receive.key, &receive);
+}
+
+transport::Posted SimFabric::discard_tagged(unsigned /*rail*/, std::uint64_t match) {
+  return network_.defect == Defect::discard_is_lost ? transport::Posted::yes : post_tagged_receive(match, nullptr);
+}
+
+transport::Posted SimFabric::post_tagged_receive(std::uint64_t match, transport::WorkRequest* receive) {
+  require(!closed_, "a receive is posted on a closed endpoint");
+  require(tagged_receives_.emplace(match, receive).second, "a tagged send is received twice");
+  if (auto found = unexpected_.extract(match)) network_.transfers_.push_back(std::move(found.mapped()));
+  return transport::Posted::yes;
+}
+
 void SimFabric::check_source(const transport::WorkRequest& write) const {
   const auto key = std::bit_cast<std::uint64_t>(write.descriptor);
   const auto source = regions_.find(key);
@@ -165,7 +194,8 @@ transport::Posted SimFabric::transmit(transport::Destination to, transport::Oper
     return transport::Posted::later;
   }
   require(owned_.insert(&operation).second, "invariant 5: a context is posted twice");
-  require(++rail.transmits <= traits_.max_sends + traits_.max_transfers, "invariant 9: a send queue overran");
+  require(transfer.is_tagged || ++rail.transmits <= traits_.max_sends + traits_.max_transfers,
+          "invariant 9: a send queue overran");
   if (transfer.is_write && traits_.replaces_endpoints) network_.check_is_only_attempt(transfer);
   rail.connected.insert(to);
   transfer.posted_at = network_.now;
@@ -174,7 +204,7 @@ transport::Posted SimFabric::transmit(transport::Destination to, transport::Oper
   transfer.source = bytes.data();
   transfer.as_posted.assign(bytes.begin(), bytes.end());
   transfer.bytes.insert(transfer.bytes.end(), bytes.begin(), bytes.end());
-  if (transfer.is_write || transfer.is_read || network_.on_packet(*this, transfer.bytes)) {
+  if (transfer.is_write || transfer.is_read || transfer.is_tagged || network_.on_packet(*this, transfer.bytes)) {
     network_.transfers_.push_back(std::move(transfer));
   } else {
     Network::complete(transfer);
@@ -254,7 +284,7 @@ void SimFabric::account_for(unsigned rail, const Completion& completion) {
     return;
   }
   owned_.erase(completion.operation);
-  if (completion.operation->kind != transport::Operation::Kind::receive) --rails_[rail].transmits;
+  if (completion.operation->kind < transport::Operation::Kind::receive) --rails_[rail].transmits;
 }
 
 std::vector<SimFabric::Completion> SimFabric::take_completions(unsigned rail) {

@@ -52,6 +52,7 @@ Job::Job(std::uint64_t seed, Trouble trouble, Coverage& coverage, Failover failo
 
 void Job::add_nodes(std::uint64_t seed) {
   const bool reads_in_hardware = random_.percent(70);
+  const bool emulates_writes = !recovers_ && !network_.weather.software && seed % 3 == 0;
   for (std::size_t number = random_.between(2, 3); number > 0; --number) {
     SimFabric::Shape shape;
     shape.rails = random_.between(recovers_ && random_.percent(80) ? 2 : 1, wire::kMaxRails);
@@ -63,6 +64,10 @@ void Job::add_nodes(std::uint64_t seed) {
     shape.separate_sinks = !recovers_ && random_.percent(50);
     shape.reaches_gpu = random_.percent(50);
     shape.gathers_from_gpu = !recovers_ && shape.reaches_gpu && random_.percent(70);
+    if (emulates_writes) {
+      shape.gathers_from_gpu = false;
+      shape.largest_tagged = random_.one_of({0, 1024, 4096, 4096});
+    }
     shape.reads_in_hardware = recovers_ || reads_in_hardware;
     transport::Config config = small_config(seed * 4 + number);
     config.eager_limit = random_.one_of({-1, 0, 256, 256, 256, 1500, 1500});
@@ -238,6 +243,12 @@ void Job::check_teardown() {
   }
   for (const auto& node : nodes_) {
     if (node->dead) continue;
+    // A sender that dies, or loses its rail, between a payload and its packet leaves the payload behind.
+    const bool is_all_alive = !victim_ && std::ranges::none_of(nodes_, [](const auto& one) {
+      return one->dead || one->engine.is_shut_down();
+    });
+    require(!is_all_alive || node->fabric.unmatched_sends() == 0,
+            "invariant 11: a tagged send is left at its receiver");
     require(!orderly || node->engine.census().dropped_packets == 0, "invariant 7: a healthy packet was counted as bad");
     require(node->engine.teardown().shut_down({Fault::usage, "the job is over"}) && is_empty(node),
             "invariant 11: an engine keeps something after it has shut down");
@@ -248,6 +259,8 @@ void Job::check_packet(const Bytes& packet) {
   ++coverage_.packets[wire::type_of(packet)];
   const wire::Header header = wire::header_of(packet);
   coverage_.wraps += header.sequence == 0 && wire::is_sequenced(header.type) ? 1 : 0;
+  coverage_.tagged +=
+      header.type == wire::Type::eager && wire::get<wire::Eager>(&packet[wire::kHeaderBytes]).match != 0 ? 1 : 0;
   coverage_.gathered += header.type == wire::Type::eager && packet.size() > wire::kControlPacketBytes ? 1 : 0;
   // With failover acks take several rails, whose queues may hold them for different times.
   if ((header.type != wire::Type::window && header.type != wire::Type::ack) || recovers_) return;

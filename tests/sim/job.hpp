@@ -28,6 +28,7 @@ struct Coverage {
   std::size_t parked_or_early = 0;
   std::size_t wraps = 0;
   std::size_t gathered = 0;
+  std::size_t tagged = 0;
   std::size_t failed_ends = 0;
   std::size_t shutdowns = 0;
 };

@@ -24,6 +24,8 @@ bool Network::step() {
   } else if (transfer.is_read) {
     land_read(transfer);
     over = true;
+  } else if (transfer.is_tagged) {
+    over = land_tagged(transfer);
   } else if (weather.software && transfer.operation != nullptr && random.percent(50)) {
     complete(transfer);
   } else if (!weather.software || !transfer.to->paused) {
@@ -39,9 +41,10 @@ bool Network::is_hindered(const Transfer& transfer) {
 }
 
 void Network::hinder(Transfer transfer) {
-  // Where reads cannot show that a rail is silent, the protocol counts on the network to give up.
-  const bool has_timed_out =
-      !transfer.from->traits_.reads_in_hardware && now - transfer.posted_at > std::chrono::seconds(15);
+  // Where reads cannot always show that a rail is silent, the protocol counts on the network to give up.
+  const transport::FabricTraits& traits = transfer.from->traits_;
+  const bool has_timed_out = (!traits.reads_in_hardware || traits.moves_bytes_in_software) &&
+                             now - transfer.posted_at > std::chrono::seconds(15);
   if (has_timed_out) transfer.from->rails_[transfer.rail].connected.clear();
   if (has_timed_out || transfer.from->nics[transfer.rail] == Nic::dead ||
       transfer.to->nics[transfer.rail] == Nic::dead) {
@@ -139,6 +142,33 @@ bool Network::land_write(Transfer& transfer) {
   }
   if (is_whole || defect == Defect::write_completes_early) complete(transfer);
   return is_whole;
+}
+
+// A short send may complete while it waits for its receive. No other does, whatever becomes of its receiver.
+bool Network::land_tagged(Transfer& transfer) {
+  SimFabric& target = *transfer.to;
+  if (target.paused) return false;
+  const auto posted = target.tagged_receives_.extract(transfer.write.key);
+  if (!posted) {
+    if (transfer.bytes.size() <= 256 && transfer.operation != nullptr) {
+      complete(transfer);
+      transfer.from = nullptr;
+    }
+    target.unexpected_[transfer.write.key] = transfer;
+    return true;
+  }
+  if (transport::WorkRequest* const receive = posted.mapped()) {
+    const auto region = target.regions_.find(std::bit_cast<std::uint64_t>(receive->descriptor));
+    require(region != target.regions_.end(), "a tagged receive is open in memory that has been released");
+    require(receive->length == transfer.bytes.size() && receive->rail == transfer.rail,
+            "a tagged receive does not fit its send");
+    on_landing(receive->local, transfer.bytes);
+    std::ranges::copy(transfer.bytes, receive->local);
+    if (target.on_gpu_.contains(region->second.data())) target.rails_[transfer.rail].unflushed[receive->local] = now;
+    target.push(transfer.rail, {receive, transfer.bytes.size()});
+  }
+  complete(transfer);
+  return true;
 }
 
 void Network::land_read(Transfer& transfer) {

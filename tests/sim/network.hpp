@@ -66,6 +66,7 @@ enum class Defect : std::uint8_t {
   every_read_is_repeated,
   get_hides_its_rail,
   registration_stays_open,
+  discard_is_lost,
 };
 
 class SimFabric;
@@ -104,6 +105,7 @@ class Network {
     Bytes bytes;
     bool is_write = false;
     bool is_read = false;
+    bool is_tagged = false;
     bool is_announced = false;     // The target has the completion of the write.
     transport::WorkRequest write;  // Also the payload of a packet that the NIC gathers.
     std::vector<std::size_t> lines_left;
@@ -118,6 +120,7 @@ class Network {
   void check_is_only_attempt(const Transfer& write) const;
   bool land_packet(Transfer& transfer);
   bool land_write(Transfer& transfer);
+  bool land_tagged(Transfer& transfer);
   void land_read(Transfer& transfer);
   void place_read(const Transfer& transfer) const;
   static bool lost_its_source(const Transfer& transfer);
@@ -145,6 +148,7 @@ class SimFabric {
     bool recovers = false;
     bool reads_in_hardware = true;  // Unless the weather is software.
     std::size_t largest_transfer = wire::kMaxMessageBytes;
+    std::size_t largest_tagged = 0;  // With that, the CPU moves bytes, as on the efa fabric.
   };
 
   SimFabric(Network& network, Shape shape);
@@ -174,6 +178,10 @@ class SimFabric {
                            const transport::WorkRequest& payload, transport::Operation& operation);
   transport::Posted write(transport::Destination to, transport::WorkRequest& write);
   transport::Posted read(transport::Destination from, transport::WorkRequest& read);
+  transport::Posted send_tagged(transport::Destination to, transport::WorkRequest& send);
+  transport::Posted receive_tagged(transport::WorkRequest& receive);
+  transport::Posted discard_tagged(unsigned rail, std::uint64_t match);
+  std::size_t unmatched_sends() const { return unexpected_.size(); }
   static std::string last_failure() { return "simulated failure"; }
   void copy(std::byte* to, const std::byte* from, std::size_t size) const;
   Status close_endpoint(transport::Role part, unsigned rail);
@@ -250,6 +258,7 @@ class SimFabric {
 
   transport::Posted transmit(transport::Destination to, transport::Operation& operation,
                              std::span<const std::byte> bytes, Network::Transfer transfer);
+  transport::Posted post_tagged_receive(std::uint64_t match, transport::WorkRequest* receive);
   void push(unsigned rail, Completion completion);
   void account_for(unsigned rail, const Completion& completion);
   void orphan_posts(unsigned rail);
@@ -268,6 +277,9 @@ class SimFabric {
   std::set<const std::byte*> on_gpu_;                      // The starts of regions.
   transport::Memory packet_region_;
   std::set<const transport::Operation*> owned_;
+  // By match tag. A null receive discards.
+  std::map<std::uint64_t, transport::WorkRequest*> tagged_receives_;
+  std::map<std::uint64_t, Network::Transfer> unexpected_;
   bool closed_ = false;
 };
 

@@ -102,6 +102,14 @@ TEST(Defects, AnEagerMessageThatForgetsTheAdvertsItHasSeenIsCaught) {
   EXPECT_THAT(first_violation_with_packets(forget, Failover::off), testing::StartsWith("invariant"));
 }
 
+TEST(Defects, ATaggedSendThatIsNotDiscardedIsCaught) {
+  Coverage coverage;
+  EXPECT_THAT(first_violation_among(
+                  20000, [](Network& network) { network.defect = Defect::discard_is_lost; },
+                  [&](auto seed) { return Job(seed, Trouble::abort, coverage); }),
+              testing::StartsWith("invariant"));
+}
+
 TEST(Defects, AByeThatDoesNotCountItsWritesIsCaught) {
   const auto count_none = [](const Network&, const SimFabric&, Bytes& packet) {
     if (wire::type_of(packet) == wire::Type::bye)

@@ -25,6 +25,7 @@ TEST(Jobs, DeliverEveryMessageAndLeaveNothingBehind) {
   EXPECT_GT(coverage->parked_or_early, 0);
   EXPECT_GT(coverage->wraps, 0);
   EXPECT_GT(coverage->gathered, 0);
+  EXPECT_GT(coverage->tagged, 0);
   EXPECT_EQ(coverage->failed_ends, 0);
 }
 
@@ -42,6 +43,7 @@ TEST(Jobs, FailEveryWaiterOfADeadPeerAndNobodyElse) {
 
 TEST(Jobs, NeverTouchMemoryAfterAnAbort) {
   if (const auto coverage = run_jobs(Trouble::abort, 300)) {
+    EXPECT_GT(coverage->packets.at(wire::Type::recall), 0);
     EXPECT_GT(coverage->failed_ends, 0);
   }
 }

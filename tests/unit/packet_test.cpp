@@ -219,9 +219,14 @@ TEST_F(Packets, AnEagerMessageBeyondTheWindowIsRejected) {
   expect_rejected(receiver, receiving, "beyond the window");
 }
 
+TEST_F(Packets, ATaggedSendThatTheReceiverDoesNotTakeIsRejected) {
+  inject(receiver, forged(receiving, wire::Type::eager, wire::Eager{0, 8, wire::kFirstSerial, 1}));
+  expect_rejected(receiver, receiving, "beyond the window");
+}
+
 TEST_F(Packets, TooWideAWindowIsRejected) {
   inject(sender,
-         forged(sending, wire::Type::window, wire::Window{sending->eager_sent + wire::kMaxEagerWindow + 1, 256}));
+         forged(sending, wire::Type::window, wire::Window{sending->eager_sent + wire::kMaxEagerWindow + 1, 256, 0}));
   expect_rejected(sender, sending, "window is too wide");
 }
 
