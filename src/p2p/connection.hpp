@@ -48,7 +48,7 @@ struct SendConnection final : Connection {
   wire::Window window{wire::kFirstSerial, 0, 0};
   unsigned tagged_sends = 0;  // That are not complete.
   bool has_recalled = false;
-  std::optional<Time> waits_until;  // For an advert. It is unset by each message that has one.
+  std::optional<Time> waits_until;  // For an advert, or 0 once that is over. Each message that has one unsets it.
 };
 
 // A receive buffer that awaits its message.

@@ -33,6 +33,12 @@ class Sender final : public transport::Owner {
     if (connection.error || !transport_.may_open_request(connection)) [[unlikely]] {
       return nullptr;
     }
+    // A send that is done must have left: NCCL may not call again, and a queued packet would wait for the next tick.
+    if ((held == nullptr || message.size == 0) && !transport_.rails.may_send(*connection.home)) [[unlikely]] {
+      connection.was_declined = true;
+      poll();
+      return nullptr;
+    }
     Request* request = nullptr;
     if (held != nullptr) {
       request = send_to_advert(connection, message, *held);
@@ -138,10 +144,11 @@ class Sender final : public transport::Owner {
   // In a ring the first message of a collective is ready just before its advert comes. If it went eager, the ranks
   // would stay that far out of step. Once a wait has run out there is none until a message has been written again.
   bool waits_for_advert(SendConnection& connection) const {
-    if (!connection.into_gpu) return false;
+    if (!connection.into_gpu || connection.waits_until == Time{}) return false;
     const Time now = transport_.rails.fabric.now();
     if (!connection.waits_until) connection.waits_until = now + kAdvertWait;
-    return now < *connection.waits_until;
+    if (now >= *connection.waits_until) connection.waits_until = Time{};
+    return connection.waits_until != Time{};
   }
 
   // A short message in host memory is copied into its packet, and so is complete at once.

@@ -70,6 +70,9 @@ class Rails {
     return packet != nullptr ? packet->bytes : spare_.data();
   }
 
+  // Whether `send` would post a packet, and not queue it.
+  bool may_send(Path& path) { return path.packets.empty() && has_room(path); }
+
   void send(Path& path, Bytes packet) {
     if (!path.packets.empty() || !post(path, packet)) [[unlikely]] {
       store(path.packets, 0, packet);

@@ -36,6 +36,19 @@ TEST_F(Messages, OnlySmallOnesGoBeforeTheirReceive) {
   EXPECT_NE(send(257), nullptr);
 }
 
+// NCCL need not call again once its sends are done.
+TEST_F(Messages, OneThatIsDoneHasBeenPosted) {
+  std::size_t posted = 0;
+  network.on_packet = [&](const SimFabric&, const Bytes& packet) {
+    posted += wire::type_of(packet) == wire::Type::eager ? 1 : 0;
+    return true;
+  };
+  std::size_t done = 0;
+  while (sender.engine.send(*sending, {nullptr, 0, 0, nullptr}) != nullptr) ++done;
+  EXPECT_GT(done, 0);
+  EXPECT_EQ(posted, done);
+}
+
 TEST_F(Messages, ALargeOneIsSpreadEvenlyOverTheRails) {
   const transport::Request& request = receive(kArena);
   ASSERT_NE(send(40960), nullptr);
