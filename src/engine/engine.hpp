@@ -49,7 +49,7 @@ class Engine {
 
   // Null means not yet, unless the connection has an error.
   p2p::Request* send(p2p::SendConnection& connection, const p2p::Buffer& message) {
-    return sender_.send(connection, message, [this] { poll(); });
+    return sender_.send(connection, message, [&] { poll(&connection); });
   }
 
   // Null means not yet.
@@ -69,12 +69,12 @@ class Engine {
   // Frees a request that has completed.
   void finish(p2p::Request& request) { progress_.transport.close_request(request); }
 
-  // One pass over the rails. Returns the number of completions.
-  std::size_t poll() {
+  // One pass over the rails, for the connection that the user waits on, if any. Returns the number of completions.
+  std::size_t poll(const p2p::Connection* caller = nullptr) {
     const unsigned rails = progress_.ready();
     const bool is_idle =
         rails == 0 && !receiver_.has_adverts() && !progress_.transport.rails.has_retries() && !groups_.target.is_busy();
-    return is_idle ? 0 : poll(rails);
+    return is_idle ? 0 : poll(rails, caller);
   }
 
   void tick() { progress_.tick(); }
@@ -92,8 +92,8 @@ class Engine {
   }
 
  private:
-  [[gnu::noinline, gnu::flatten]] std::size_t poll(unsigned rails) {
-    receiver_.advertise();
+  [[gnu::noinline, gnu::flatten]] std::size_t poll(unsigned rails, const p2p::Connection* caller) {
+    receiver_.advertise(caller);
     const std::size_t completions = progress_.poll(rails);
     if (groups_.target.is_busy()) groups_.target.progress();
     return completions;

@@ -35,9 +35,9 @@ Status OfiFabric::open(Domains& domains, const Settings& settings, std::uint32_t
   traits_.reads_in_hardware = quirks.reads_in_hardware;
   traits_.reaches_gpu = quirks.reaches_gpu;
   traits_.gathers_from_gpu = quirks.gathers_from_gpu;
-  // NCCL's chunk for a send. Beyond that, a crossing of the wire is under a tenth of a message's time.
+  // The provider moves a tagged send in packets, and has a long write read. Beyond this size that is quicker.
   if (quirks.emulates_writes && !quirks.has_failover && (domains.rail(0).info()->caps & FI_TAGGED) != 0)
-    traits_.largest_tagged = 512 << 10;
+    traits_.largest_tagged = 128 << 10;
   traits_.replaces_endpoints = quirks.has_failover;
   is_tcp_ = quirks.is_tcp;
   read_count_ = static_cast<std::size_t>(settings.cq_read_count);
@@ -116,13 +116,9 @@ transport::Posted OfiFabric::read(transport::Destination from, transport::WorkRe
                          read.key, static_cast<transport::Operation*>(&read)));
 }
 
-// Without FI_DELIVERY_COMPLETE the provider sends up to 300 KB of a message ahead, and keeps that at the receiver.
 transport::Posted OfiFabric::send_tagged(transport::Destination to, transport::WorkRequest& send) {
-  const iovec bytes{send.local, send.length};
-  const fi_msg_tagged message{&bytes, &send.descriptor, 1, to, send.key, 0, static_cast<transport::Operation*>(&send),
-                              0};
-  return outcome(fi_tsendmsg(rails_[send.rail].writer(), &message,
-                             FI_COMPLETION | (send.length > traits_.packet_bytes ? FI_DELIVERY_COMPLETE : 0)));
+  return outcome(fi_tsend(rails_[send.rail].writer(), send.local, send.length, send.descriptor, to, send.key,
+                          static_cast<transport::Operation*>(&send)));
 }
 
 transport::Posted OfiFabric::receive_tagged(transport::WorkRequest& receive) {
@@ -134,6 +130,10 @@ transport::Posted OfiFabric::receive_tagged(transport::WorkRequest& receive) {
 transport::Posted OfiFabric::discard_tagged(unsigned rail, std::uint64_t match) {
   return outcome(fi_trecv(rails_[rail].receiver(), packet_memory_.get() + traits_.discard_offset(),
                           traits_.largest_tagged, packet_descriptors_[rail], FI_ADDR_UNSPEC, match, 0, nullptr));
+}
+
+void OfiFabric::cancel(transport::Operation& receive) {
+  if (fid_ep* const endpoint = rails_[receive.rail].receiver()) fi_cancel(&endpoint->fid, &receive);
 }
 
 void OfiFabric::give_up_ring(unsigned rail) {

@@ -51,6 +51,7 @@ class OfiFabric {
   transport::Posted send_tagged(transport::Destination to, transport::WorkRequest& send);
   transport::Posted receive_tagged(transport::WorkRequest& receive);
   transport::Posted discard_tagged(unsigned rail, std::uint64_t match);
+  void cancel(transport::Operation& receive);
 
   transport::Posted write(transport::Destination to, transport::WorkRequest& write) {
     if (is_tcp_) return write_on_tcp(to, write);

@@ -36,7 +36,7 @@ struct SendConnection final : Connection {
   wire::Keys last_keys{};
   bool into_gpu = false;      // As the last advert says.
   bool was_declined = false;  // A send, since the last sample.
-  unsigned small_run = 0;     // Sends in a row that could have gone eager to host memory.
+  unsigned small_run = 0;     // Sends in a row that had no need of an advert.
 
   // An eager message fills the oldest free buffer with its tag, whose advert may be on its way here.
   struct EagerMessage {

@@ -43,10 +43,11 @@ class Receiver final : public transport::Owner {
     return &request;
   }
 
-  // Before each poll. NCCL posts several receives before it tests one, and their adverts share a packet.
+  // Before each poll. NCCL posts up to 8 receives on a connection before it tests one, and meanwhile calls on others.
+  // So a `caller` sends only the first advert of another connection, and the rest share a packet.
   bool has_adverts() const { return !unadvertised_.empty(); }
-  void advertise() {
-    if (has_adverts()) advertise_all();
+  void advertise(const Connection* caller) {
+    if (has_adverts()) advertise_all(caller);
   }
 
   // Half of the budget is kept for connections that come later and turn out to be busy.
@@ -97,6 +98,7 @@ class Receiver final : public transport::Owner {
       slot.request->fail();
       if (!slot.is_advertised()) close_slot(connection, slot);
     }
+    tagged_.on_failure(connection);
     // The sender cannot end while its tagged sends wait.
     if (!connection.peer_has_closed()) {
       discard_from(connection,
@@ -107,10 +109,6 @@ class Receiver final : public transport::Owner {
   void on_drained(Connection& base) override {
     auto& connection = static_cast<ReceiveConnection&>(base);
     for (Slot& slot : connection.slots) close_slot(connection, slot);
-    // The payloads of its tagged receives are at this end.
-    for (transport::Transfer& transfer : connection.transfers) {
-      if (transfer.kind == transport::Operation::Kind::tagged) transfer.has_landed = connection.peer_has_closed();
-    }
     credits_.forget(connection);
   }
 
@@ -123,12 +121,13 @@ class Receiver final : public transport::Owner {
   }
 
  private:
+  bool takes_tagged() const { return transport_.rails.traits.largest_tagged > 0; }
   static wire::Eager eager_of(Bytes body) { return wire::get<wire::Eager>(body.data()); }
 
   // With all later ones, which a receive must not get in its place.
   void discard_from(ReceiveConnection& connection, transport::Copy* parked) {
     while (parked != nullptr) {
-      tagged_.discard(connection, eager_of(parked->bytes));
+      tagged_.discard(connection, eager_of(parked->bytes).match);
       transport_.rails.discard(*std::exchange(parked, connection.parked.after(*parked)));
     }
   }
@@ -150,8 +149,8 @@ class Receiver final : public transport::Owner {
     if (buffer.memory != nullptr) ++buffer.memory->uses;
     connection.slots.push_back(slot);
     if (connection.unadvertised == nullptr) connection.unadvertised = &slot;
-    if (connection.wants_adverts || (buffer.memory != nullptr && buffer.memory->on_gpu))
-      unadvertised_.include(connection);
+    const bool is_written = buffer.memory != nullptr && buffer.memory->on_gpu && !takes_tagged();
+    if (connection.wants_adverts || is_written) unadvertised_.include(connection);
   }
 
   void close_slot(ReceiveConnection& connection, Slot& slot) {
@@ -178,8 +177,11 @@ class Receiver final : public transport::Owner {
     return slot != nullptr && slot->name == immediate.slot_name() && slot->is_advertised() ? slot : nullptr;
   }
 
-  [[gnu::noinline, gnu::flatten]] void advertise_all() {
+  [[gnu::noinline, gnu::flatten]] void advertise_all(const Connection* caller) {
     for (ReceiveConnection& connection : unadvertised_) {
+      if (caller != nullptr && caller != &connection && !connection.slots.empty() &&
+          connection.slots.front().is_advertised())
+        continue;
       unadvertised_.exclude(connection);
       const auto fill = [&](std::byte* at) {
         for (unsigned count = 0; count < wire::kMaxAdvertsInPacket && connection.unadvertised != nullptr; ++count)
@@ -213,7 +215,7 @@ class Receiver final : public transport::Owner {
     connection.window = static_cast<unsigned>(std::min<std::size_t>(wire::kMaxEagerWindow, most));
     eager_budget_ -= connection.window;
     // An eager packet that came after the connection had gone would leave its tagged send waiting.
-    connection.needs_bye = connection.window > 0 && transport_.rails.traits.largest_tagged > 0;
+    connection.needs_bye = connection.window > 0 && takes_tagged();
     if (connection.window > 0) move_window(connection);
   }
 
@@ -232,7 +234,7 @@ class Receiver final : public transport::Owner {
       return transport_.reject(connection, "an eager message is beyond the window");
     }
     if (connection.error) [[unlikely]] {
-      return tagged_.discard(connection, eager);
+      return tagged_.discard(connection, eager.match);
     }
     ++connection.eager_seen;
     ++connection.counts->messages_received;
@@ -271,7 +273,7 @@ class Receiver final : public transport::Owner {
     const wire::Eager eager = eager_of(body);
     if (eager.length > buffer.size) [[unlikely]] {
       request.fail();
-      tagged_.discard(connection, eager);
+      tagged_.discard(connection, eager.match);
       return transport_.fail(connection, oversized(eager.length, buffer.size, buffer.tag), wire::Reason::misused);
     }
     size = static_cast<int>(eager.length);

@@ -42,15 +42,13 @@ class Sender final : public transport::Owner {
     Request* request = nullptr;
     if (held != nullptr) {
       request = send_to_advert(connection, message, *held);
-    } else if (fits_a_packet(connection, message)) {
-      if (!waits_for_advert(connection)) request = send_eager(connection, message);
-      if (request == nullptr) poll();
-    } else if (message.size <= connection.window.largest_tagged && has_window(connection)) {
+    } else if (may_go_tagged(connection, message)) {
       request = send_tagged(connection, message);
+    } else if (fits_a_packet(connection, message) && !waits_for_advert(connection)) {
+      request = send_eager(connection, message);
     }
     connection.was_declined |= request == nullptr;
-    const bool is_small =
-        !connection.into_gpu && std::cmp_less_equal(message.size, transport_.rails.config.eager_limit);
+    const bool is_small = needs_no_advert(connection, message);
     if (is_small || connection.small_run > 0) count_run(connection, is_small, request != nullptr);
     return request;
   }
@@ -122,6 +120,11 @@ class Sender final : public transport::Owner {
     return &request;
   }
 
+  bool needs_no_advert(const SendConnection& connection, const Buffer& message) const {
+    if (connection.window.largest_tagged > 0) return message.size <= connection.window.largest_tagged;
+    return !connection.into_gpu && std::cmp_less_equal(message.size, transport_.rails.config.eager_limit);
+  }
+
   // Adverts double the packets of small messages, and on tcp each is a system call at both ends. So they are called off
   // after a run of those, until a send needs one.
   void count_run(SendConnection& connection, bool is_small, bool was_sent) {
@@ -139,6 +142,12 @@ class Sender final : public transport::Owner {
   bool fits_a_packet(const SendConnection& connection, const Buffer& message) const {
     return message.size <= connection.window.largest && has_window(connection) &&
            (!is_on_gpu(message) || transport_.rails.traits.gathers_from_gpu);
+  }
+
+  // Between host buffers a packet is quicker.
+  bool may_go_tagged(const SendConnection& connection, const Buffer& message) const {
+    return message.size - 1 < connection.window.largest_tagged && has_window(connection) &&
+           (connection.into_gpu || !fits_a_packet(connection, message)) && tagged_.may_send(connection);
   }
 
   // In a ring the first message of a collective is ready just before its advert comes. If it went eager, the ranks
@@ -170,12 +179,9 @@ class Sender final : public transport::Owner {
   [[gnu::noinline]] Request* send_tagged(SendConnection& connection, const Buffer& message) {
     Request& request = open_request(connection, message, 1);
     const wire::Eager eager{message.tag, static_cast<std::uint32_t>(message.size), connection.adverts_seen,
-                            tagged_.send(request, message)};
-    if (eager.match == 0) {
-      transport_.close_request(request);
-      return nullptr;
-    }
+                            transport_.random() | 1};
     transport_.send_body(connection, wire::Type::eager, eager);
+    tagged_.send(request, message, eager.match);
     count_eager(connection, message);
     return &request;
   }

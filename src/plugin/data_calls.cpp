@@ -164,7 +164,7 @@ void end_range(transport::Request& request) {
   }
   auto& awaited = *static_cast<transport::Request*>(request);
   const auto engine = static_cast<LockedEngine*>(awaited.connection->user)->access();
-  if (awaited.pending != 0) engine->poll();
+  if (awaited.pending != 0) engine->poll(awaited.connection);
   if (awaited.pending != 0) return awaited.has_failed() ? report_failure(awaited) : nccl::Result::success;
   for (unsigned i = 0; sizes != nullptr && i < awaited.count; ++i) sizes[i] = awaited.sizes[i];
   end_range(awaited);

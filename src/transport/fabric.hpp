@@ -154,6 +154,8 @@ concept Fabric = requires(F fabric, unsigned rail, wire::Address address, Destin
   { fabric.send_tagged(destination, work) } -> std::same_as<Posted>;
   { fabric.receive_tagged(work) } -> std::same_as<Posted>;
   { fabric.discard_tagged(rail, work.key) } -> std::same_as<Posted>;
+  // A tagged receive that has met no send then ends in an error.
+  fabric.cancel(operation);
   { fabric.last_failure() } -> std::same_as<std::string>;
   // Those of the rails, a bit for each, that may have completions.
   { fabric.ready(1U << rail) } -> std::same_as<unsigned>;

@@ -317,7 +317,18 @@ class Rails {
     return true;
   }
 
-  bool post(Transfer& transfer) { return has_room(*transfer.path) && post_now(transfer); }
+  bool post(Transfer& transfer) {
+    if (transfer.kind == Operation::Kind::tagged) return post_tagged(transfer);
+    return has_room(*transfer.path) && post_now(transfer);
+  }
+
+  // It may wait long for its receive, so it takes nothing of the budget that adverts need.
+  [[gnu::noinline]] bool post_tagged(Transfer& send) {
+    const Posted posted = fabric.send_tagged(send.path->destination, send);
+    if (posted == Posted::yes) send.state = Transfer::State::posted;
+    if (posted != Posted::yes) on_refusal(*send.path, posted);
+    return posted == Posted::yes;
+  }
 
   bool post_now(Transfer& transfer) {
     Path& path = *transfer.path;

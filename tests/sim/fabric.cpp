@@ -150,6 +150,11 @@ transport::Posted SimFabric::discard_tagged(unsigned /*rail*/, std::uint64_t mat
   return network_.defect == Defect::discard_is_lost ? transport::Posted::yes : post_tagged_receive(match, nullptr);
 }
 
+void SimFabric::cancel(transport::Operation& receive) {
+  if (std::erase_if(tagged_receives_, [&](const auto& entry) { return entry.second == &receive; }) > 0 && !closed_)
+    push(receive.rail, {&receive, 0, 0, transport::Cause::rail});
+}
+
 transport::Posted SimFabric::post_tagged_receive(std::uint64_t match, transport::WorkRequest* receive) {
   require(!closed_, "a receive is posted on a closed endpoint");
   require(tagged_receives_.emplace(match, receive).second, "a tagged send is received twice");

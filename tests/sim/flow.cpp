@@ -28,7 +28,7 @@ bool has_connected(End& end) {
 
 // Whether the oldest request has completed. A failure finishes the end, as it stops NCCL's proxy.
 bool has_completed(End& end, const transport::Request& request) {
-  if (request.pending != 0) end.node.engine.poll();
+  if (request.pending != 0) end.node.engine.poll(request.connection);
   if (request.has_failed()) {
     end.error = end.connection->error;
     end.stage = End::Stage::finished;

@@ -243,7 +243,7 @@ void Job::check_teardown() {
   }
   for (const auto& node : nodes_) {
     if (node->dead) continue;
-    // A sender that dies, or loses its rail, between a payload and its packet leaves the payload behind.
+    // A sender that dies, or loses its rail, may leave a payload without its packet.
     const bool is_all_alive = !victim_ && std::ranges::none_of(nodes_, [](const auto& one) {
       return one->dead || one->engine.is_shut_down();
     });

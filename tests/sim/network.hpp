@@ -181,6 +181,7 @@ class SimFabric {
   transport::Posted send_tagged(transport::Destination to, transport::WorkRequest& send);
   transport::Posted receive_tagged(transport::WorkRequest& receive);
   transport::Posted discard_tagged(unsigned rail, std::uint64_t match);
+  void cancel(transport::Operation& receive);
   std::size_t unmatched_sends() const { return unexpected_.size(); }
   static std::string last_failure() { return "simulated failure"; }
   void copy(std::byte* to, const std::byte* from, std::size_t size) const;

@@ -62,7 +62,9 @@ TEST(StoppedPeers, LeaveAHealthyOneItsWholeShare) {
       pair.sending = *pair.sender.engine.connect(handle);
       while (!pair.sending->is_ready()) pair.settle(), peer.engine.poll();
       peer.fabric.paused = true;
-      for (unsigned count = 0; count < wire::kMaxEagerWindow; ++count) ASSERT_NE(pair.send(8), nullptr);
+      unsigned sent = 0;
+      while (pair.send(8) != nullptr) ++sent;
+      ASSERT_GT(sent, 8);
     }
     pair.pass_time(40s);
     EXPECT_EQ(error_of(pair.sending), "none");
@@ -79,7 +81,8 @@ TEST(LostPeers, KeepNoPacketsThoughTheirPostsAreStuck) {
   ASSERT_NE(pair.send(8), nullptr);
   pair.pass_time(3s);
   pair.receiver.fabric.cut_off[0] = true;
-  for (int count = 0; count < 8; ++count) ASSERT_NE(pair.send(8), nullptr);
+  for (int count = 0; count < 8; ++count)
+    pair.sender.engine.progress().transport.send(*pair.sending, wire::Type::demand);
   ASSERT_GE(pair.sender.engine.census().stored_packets, 8);
   pair.pass_time(35s);
   ASSERT_TRUE(pair.sending->peer->lost);

@@ -49,6 +49,21 @@ TEST_F(Messages, OneThatIsDoneHasBeenPosted) {
   EXPECT_EQ(posted, done);
 }
 
+TEST_F(Messages, AdvertsAfterTheFirstWaitForATestOnTheirConnectionAndShareAPacket) {
+  std::vector<std::size_t> lengths;
+  network.on_packet = [&](const SimFabric&, const Bytes& packet) {
+    if (wire::type_of(packet) == wire::Type::adverts) lengths.push_back(packet.size() - wire::kHeaderBytes);
+    return true;
+  };
+  for (int count = 0; count < 8; ++count) {
+    receive(1000);
+    receiver.engine.poll(sending);
+  }
+  EXPECT_EQ(lengths.size(), 1);
+  receiver.engine.poll(receiving);
+  EXPECT_THAT(lengths, testing::ElementsAre(sizeof(wire::Advert) + sizeof(wire::Keys), 7 * sizeof(wire::Advert)));
+}
+
 TEST_F(Messages, ALargeOneIsSpreadEvenlyOverTheRails) {
   const transport::Request& request = receive(kArena);
   ASSERT_NE(send(40960), nullptr);

@@ -153,7 +153,7 @@ TEST_F(EfaGpuAborts, ADmabufIsRegisteredAnewAfterItsCallerHasClosedIt) {
 }
 
 // A send with no advert is a tagged one here, by each of the provider's protocols for host memory.
-constexpr std::array<std::size_t, 3> kTaggedSizes{kLate, 200000, 512 << 10};
+constexpr std::array<std::size_t, 3> kTaggedSizes{8200, kLate, 128 << 10};
 
 // Each end's one engine has a second connection, which must outlive what `body` does to the first.
 void with_tagged_sends(
@@ -214,7 +214,7 @@ TEST_F(EfaFabric, AReceiverThatClosesEndsTheSendsThatWaitForIt) {
 
 TEST_F(EfaFabric, ATaggedSendThatIsLongerThanItsReceiveWritesNothing) {
   with_tagged_sends([](const Link& link, const Slot& source, const std::vector<void*>& sends) {
-    const HostBytes target(kLate - 1);
+    const HostBytes target(kTaggedSizes[0] - 1);
     void* const receive = post_receive(link.receive, unscoped_slot(link.receive, Memory::host, target.bytes));
     EXPECT_THAT(failure_of([&] { await_request(*link.receive.net, receive); }), HasSubstr("larger than its receive"));
     await_ends(*link.send.net, sends);
