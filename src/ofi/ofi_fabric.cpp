@@ -35,9 +35,10 @@ Status OfiFabric::open(Domains& domains, const Settings& settings, std::uint32_t
   traits_.reads_in_hardware = quirks.reads_in_hardware;
   traits_.reaches_gpu = quirks.reaches_gpu;
   traits_.gathers_from_gpu = quirks.gathers_from_gpu;
-  // The provider moves a tagged send in packets, and has a long write read. Beyond this size that is quicker.
-  if (quirks.emulates_writes && !quirks.has_failover && (domains.rail(0).info()->caps & FI_TAGGED) != 0)
-    traits_.largest_tagged = 128 << 10;
+  if (quirks.has_tagged_sends && !quirks.has_failover) {
+    traits_.largest_tagged = 128 << 10;  // Beyond this, the NIC takes longer over the packets than over a read.
+    traits_.tagged_segment = 8 << 10;
+  }
   traits_.replaces_endpoints = quirks.has_failover;
   is_tcp_ = quirks.is_tcp;
   read_count_ = static_cast<std::size_t>(settings.cq_read_count);
@@ -126,10 +127,10 @@ transport::Posted OfiFabric::receive_tagged(transport::WorkRequest& receive) {
                           FI_ADDR_UNSPEC, receive.key, 0, static_cast<transport::Operation*>(&receive)));
 }
 
-// FI_DISCARD would not tell the sender.
+// Not FI_DISCARD, as the send may have yet to come.
 transport::Posted OfiFabric::discard_tagged(unsigned rail, std::uint64_t match) {
   return outcome(fi_trecv(rails_[rail].receiver(), packet_memory_.get() + traits_.discard_offset(),
-                          traits_.largest_tagged, packet_descriptors_[rail], FI_ADDR_UNSPEC, match, 0, nullptr));
+                          traits_.tagged_segment, packet_descriptors_[rail], FI_ADDR_UNSPEC, match, 0, nullptr));
 }
 
 void OfiFabric::cancel(transport::Operation& receive) {

@@ -29,6 +29,7 @@ struct Quirks {
   bool is_direct = false;
   bool writes_use_receives = false;  // The NIC lacks unsolicited write receive.
   bool emulates_writes = false;
+  bool has_tagged_sends = false;  // In their place, and one of 8 KiB completes without its receive.
   bool reads_in_hardware = false;
   bool keeps_lines_in_order = false;  // Each aligned 128 bytes of a write.
   bool announces_order = false;       // And the endpoint option for that can be set.

@@ -46,8 +46,6 @@ struct SendConnection final : Connection {
   std::array<EagerMessage, wire::kMaxEagerWindow> eager_messages{};  // The last ones, by their numbers.
   std::uint32_t eager_sent = wire::kFirstSerial;
   wire::Window window{wire::kFirstSerial, 0, 0};
-  unsigned tagged_sends = 0;  // That are not complete.
-  bool has_recalled = false;
   std::optional<Time> waits_until;  // For an advert, or 0 once that is over. Each message that has one unsets it.
 };
 

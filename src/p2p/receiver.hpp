@@ -31,9 +31,8 @@ class Receiver final : public transport::Owner {
     for (std::size_t position = 0; position < buffers.size(); ++position) {
       const Buffer& buffer = buffers[position];
       if (auto* parked = connection.parked.find([&](const transport::Copy& one) { return one.key == buffer.tag; })) {
-        connection.parked.remove(*parked);
         deliver(connection, parked->bytes, buffer, request, request.sizes[position]);
-        transport_.rails.copies.release(*parked);
+        transport_.rails.discard(*parked);
       } else if (!connection.error) [[likely]] {
         open_slot(connection, buffer, request, request.sizes[position]);
       } else {
@@ -60,7 +59,6 @@ class Receiver final : public transport::Owner {
     auto& connection = static_cast<ReceiveConnection&>(base);
     if (header.type == wire::Type::eager) return on_eager(connection, body);
     if (header.type == wire::Type::empty) return on_empty(connection, {wire::get<std::uint32_t>(body.data())});
-    if (header.type == wire::Type::recall) return on_recall(connection);
     if (header.type != wire::Type::demand)
       return transport_.reject(connection, "its type is not one that a sender uses");
     if (connection.window == 0) open_window(connection, eager_budget_);
@@ -99,11 +97,6 @@ class Receiver final : public transport::Owner {
       if (!slot.is_advertised()) close_slot(connection, slot);
     }
     tagged_.on_failure(connection);
-    // The sender cannot end while its tagged sends wait.
-    if (!connection.peer_has_closed()) {
-      discard_from(connection,
-                   connection.parked.find([](const transport::Copy& one) { return eager_of(one.bytes).match != 0; }));
-    }
   }
 
   void on_drained(Connection& base) override {
@@ -115,7 +108,10 @@ class Receiver final : public transport::Owner {
   void on_destroy(Connection& base) override {
     auto& connection = static_cast<ReceiveConnection&>(base);
     on_drained(connection);
-    if (!connection.parked.empty()) discard_from(connection, &connection.parked.front());
+    for (transport::Copy& parked : connection.parked) {
+      tagged_.discard(connection, eager_of(parked.bytes));
+      transport_.rails.discard(parked);
+    }
     unadvertised_.exclude(connection);
     eager_budget_ += connection.window;
   }
@@ -123,22 +119,6 @@ class Receiver final : public transport::Owner {
  private:
   bool takes_tagged() const { return transport_.rails.traits.largest_tagged > 0; }
   static wire::Eager eager_of(Bytes body) { return wire::get<wire::Eager>(body.data()); }
-
-  // With all later ones, which a receive must not get in its place.
-  void discard_from(ReceiveConnection& connection, transport::Copy* parked) {
-    while (parked != nullptr) {
-      tagged_.discard(connection, eager_of(parked->bytes).match);
-      transport_.rails.discard(*std::exchange(parked, connection.parked.after(*parked)));
-    }
-  }
-
-  [[gnu::cold]] void on_recall(ReceiveConnection& connection) {
-    transport_.fail(
-        connection,
-        make_error(Fault::remote, "peer {} has ended the connection in the middle of a send. Look at that rank's log",
-                   connection.peer->name),
-        wire::Reason::closed);
-  }
 
   void open_slot(ReceiveConnection& connection, const Buffer& buffer, Request& request, int& size) {
     Slot& slot = slots.acquire();
@@ -214,7 +194,7 @@ class Receiver final : public transport::Owner {
   [[gnu::noinline]] void open_window(ReceiveConnection& connection, std::size_t most) {
     connection.window = static_cast<unsigned>(std::min<std::size_t>(wire::kMaxEagerWindow, most));
     eager_budget_ -= connection.window;
-    // An eager packet that came after the connection had gone would leave its tagged send waiting.
+    // An eager packet that came after the connection had gone would leave its tagged sends with the provider.
     connection.needs_bye = connection.window > 0 && takes_tagged();
     if (connection.window > 0) move_window(connection);
   }
@@ -234,7 +214,7 @@ class Receiver final : public transport::Owner {
       return transport_.reject(connection, "an eager message is beyond the window");
     }
     if (connection.error) [[unlikely]] {
-      return tagged_.discard(connection, eager.match);
+      return tagged_.discard(connection, eager);
     }
     ++connection.eager_seen;
     ++connection.counts->messages_received;
@@ -273,16 +253,20 @@ class Receiver final : public transport::Owner {
     const wire::Eager eager = eager_of(body);
     if (eager.length > buffer.size) [[unlikely]] {
       request.fail();
-      tagged_.discard(connection, eager.match);
+      tagged_.discard(connection, eager);
       return transport_.fail(connection, oversized(eager.length, buffer.size, buffer.tag), wire::Reason::misused);
     }
     size = static_cast<int>(eager.length);
     if (size > 0) {
       buffer.memory->received += eager.length;
-      if (eager.match != 0) return tagged_.receive(request, buffer, eager);
       const Bytes payload = body.subspan(sizeof eager);
-      if (buffer.memory->on_gpu) return loopback.deliver(request, buffer, payload);
-      transport_.rails.fabric.copy(buffer.data, payload.data(), payload.size());
+      if (eager.match != 0) {
+        tagged_.receive(request, buffer, eager);
+      } else if (buffer.memory->on_gpu) {
+        return loopback.deliver(request, buffer, payload);
+      } else {
+        transport_.rails.fabric.copy(buffer.data, payload.data(), payload.size());
+      }
     }
     --request.pending;
   }

@@ -44,7 +44,7 @@ class Sender final : public transport::Owner {
       request = send_to_advert(connection, message, *held);
     } else if (may_go_tagged(connection, message)) {
       request = send_tagged(connection, message);
-    } else if (fits_a_packet(connection, message) && !waits_for_advert(connection)) {
+    } else if (fits_a_packet(connection, message) && (message.size == 0 || !waits_for_advert(connection))) {
       request = send_eager(connection, message);
     }
     connection.was_declined |= request == nullptr;
@@ -67,13 +67,6 @@ class Sender final : public transport::Owner {
     if (own_largest < 0) return;
     connection.window = {window.limit, std::min<std::uint32_t>(window.largest, own_largest),
                          std::min<std::uint32_t>(window.largest_tagged, transport_.rails.traits.largest_tagged)};
-  }
-
-  // Its bye waits for its tagged sends, and those for receives that may never be posted.
-  void on_failure(Connection& base) override {
-    auto& connection = static_cast<SendConnection&>(base);
-    if (connection.tagged_sends > 0 && !connection.peer_has_ended() && !std::exchange(connection.has_recalled, true))
-      transport_.send(connection, wire::Type::recall);
   }
 
   void on_completion(transport::Transfer& transfer, bool /*succeeded*/) override { transport_.finish(transfer); }
@@ -177,11 +170,11 @@ class Sender final : public transport::Owner {
   }
 
   [[gnu::noinline]] Request* send_tagged(SendConnection& connection, const Buffer& message) {
-    Request& request = open_request(connection, message, 1);
+    Request& request = open_request(connection, message, 0);
     const wire::Eager eager{message.tag, static_cast<std::uint32_t>(message.size), connection.adverts_seen,
                             transport_.random() | 1};
     transport_.send_body(connection, wire::Type::eager, eager);
-    tagged_.send(request, message, eager.match);
+    tagged_.send(request, message, eager);
     count_eager(connection, message);
     return &request;
   }

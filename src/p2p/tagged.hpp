@@ -1,8 +1,9 @@
 // The payloads of eager messages that go as tagged sends, on a NIC whose writes the provider emulates. There a packet
-// cannot take bytes from GPU memory, and a write that waits for its advert costs one more crossing of the wire.
+// cannot take bytes from GPU memory, and a write costs its advert, and a read as well if it is longer than a packet.
 //
-// The eager packet gives the length and a random match tag. So the receiver knows what to discard, and a receive never
-// truncates: the efa provider does not end the send of a long message that it truncates.
+// A payload is cut into segments of one packet, so its sends complete without their receives, and an abort needs
+// nothing of the peer. The eager packet gives the length and the first match tag, so the receiver knows what to
+// discard.
 #pragma once
 
 #include "p2p/connection.hpp"
@@ -15,71 +16,84 @@ class Tagged final : public transport::Owner {
  public:
   explicit Tagged(transport::Transport<F>& transport) : transport_(transport), rails_(transport.rails) {}
 
-  bool may_send(const SendConnection& connection) const {
-    return transport::is_within_share(connection.tagged_sends, sends_left_);
+  // A stream is quicker by writes, as a NIC starts only so many packets in a second.
+  static bool may_send(const Connection& connection) {
+    return connection.peer->sink(connection.home->rail).queued_bytes < std::size_t{256} << 10;
   }
 
-  // A long send completes only once it is received or discarded.
-  void send(Request& request, const Buffer& payload, std::uint64_t match) {
-    auto& connection = static_cast<SendConnection&>(*request.connection);
-    ++connection.tagged_sends;
-    --sends_left_;
-    rails_.submit(make(request, payload, match));
+  void send(Request& request, const Buffer& payload, const wire::Eager& eager) {
+    for_each_segment(eager, [&](std::size_t offset, std::size_t length, std::uint64_t match) {
+      transport::Path& sink = request.connection->peer->sink(request.connection->home->rail);
+      rails_.submit(make(request, Kind::tagged_send, sink, {payload.data + offset, length, 0, payload.memory}, match));
+    });
   }
 
-  // After an orderly bye the payload is at this end, whatever becomes of the peer.
   void receive(Request& request, const Buffer& buffer, const wire::Eager& eager) {
-    transport::Transfer& transfer = make(request, {buffer.data, eager.length, 0, buffer.memory}, eager.match);
-    transfer.state = transport::Transfer::State::posted;
-    transfer.has_landed = request.connection->peer_has_closed();
-    if (!rails_.is_open() || !is_posted(rails_.fabric.receive_tagged(transfer))) transport_.drop(transfer);
+    Connection& connection = *request.connection;
+    if (!rails_.is_open()) return request.fail();
+    for_each_segment(eager, [&](std::size_t offset, std::size_t length, std::uint64_t match) {
+      transport::Transfer& segment = make(request, Kind::tagged_receive, *connection.home,
+                                          {buffer.data + offset, length, 0, buffer.memory}, match);
+      segment.state = transport::Transfer::State::posted;
+      segment.has_landed = true;  // Only its cancellation can show otherwise.
+      check(rails_.fabric.receive_tagged(segment));
+    });
+    if (connection.error) on_failure(connection);
   }
 
-  // Lets the send end, and frees what the provider keeps of it.
-  void discard(const Connection& connection, std::uint64_t match) {
-    if (match != 0 && rails_.is_open()) is_posted(rails_.fabric.discard_tagged(connection.home->rail, match));
+  // Frees what the provider keeps of a message, if it is a tagged one.
+  void discard(const Connection& connection, const wire::Eager& eager) {
+    if (eager.match == 0) return;
+    for_each_segment(eager, [&](std::size_t, std::size_t, std::uint64_t match) { discard(connection, match); });
   }
 
-  // A payload that has not come may never, and must not once the memory is released.
+  // A segment that has come is delivered, whatever has become of the peer. One that has not may never.
   void on_failure(Connection& connection) override {
-    for (transport::Transfer& transfer : connection.transfers) {
-      if (transfer.kind != transport::Operation::Kind::tagged) continue;
-      transfer.has_landed = connection.peer_has_closed();
-      if (!transfer.has_landed) rails_.fabric.cancel(transfer);
+    for (transport::Transfer& segment : connection.transfers) {
+      if (segment.kind == Kind::tagged_receive) rails_.fabric.cancel(segment);
     }
   }
 
-  void on_completion(transport::Transfer& transfer, bool succeeded) override {
-    if (transfer.connection->is_initiator) {
-      --static_cast<SendConnection*>(transfer.connection)->tagged_sends;
-      ++sends_left_;
-    } else if (succeeded) {
-      static_cast<ReceiveConnection*>(transfer.connection)->unflushed_rails |= 1U << transfer.rail;
-    } else {
-      discard(*transfer.connection, transfer.key);
+  void on_completion(transport::Transfer& segment, bool succeeded) override {
+    if (segment.kind == Kind::tagged_receive) {
+      static_cast<ReceiveConnection*>(segment.connection)->unflushed_rails |= 1U << segment.rail;
+      if (!succeeded) discard(*segment.connection, segment.key);
     }
-    transport_.finish(transfer);
+    transport_.finish(segment);
   }
 
  private:
-  transport::Transfer& make(Request& request, const Buffer& buffer, std::uint64_t match) {
-    transport::Transfer& transfer = rails_.transfers.acquire();
-    transfer.kind = transport::Operation::Kind::tagged;
-    transfer.key = match;
-    point(transfer, *request.connection->home, buffer);
-    transport_.enlist(transfer, request, *this, *buffer.memory);
-    return transfer;
+  using Kind = transport::Operation::Kind;
+
+  template <class Visitor>
+  void for_each_segment(const wire::Eager& eager, Visitor visit) const {
+    const std::size_t each = rails_.traits.tagged_segment;
+    for (std::size_t offset = 0; offset < eager.length; offset += each)
+      visit(offset, std::min(each, eager.length - offset), eager.match + offset);
+  }
+
+  transport::Transfer& make(Request& request, Kind kind, transport::Path& path, const Buffer& bytes,
+                            std::uint64_t match) {
+    transport::Transfer& segment = rails_.transfers.acquire();
+    segment.kind = kind;
+    segment.key = match;
+    point(segment, path, bytes);
+    transport_.enlist(segment, request, *this, *bytes.memory);
+    ++request.pending;
+    return segment;
+  }
+
+  void discard(const Connection& connection, std::uint64_t match) {
+    if (rails_.is_open()) check(rails_.fabric.discard_tagged(connection.home->rail, match));
   }
 
   // Only a lack of memory refuses a receive.
-  bool is_posted(transport::Posted posted) {
+  void check(transport::Posted posted) {
     if (posted != transport::Posted::yes) rails_.break_down("cannot post a receive: " + rails_.fabric.last_failure());
-    return posted == transport::Posted::yes;
   }
 
   transport::Transport<F>& transport_;
   transport::Rails<F>& rails_;
-  std::size_t sends_left_ = 512;
 };
 
 }  // namespace railyard::p2p

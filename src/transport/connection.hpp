@@ -81,7 +81,6 @@ struct Connection : Link<Unacknowledged>, Link<CreditAccount>, Link<Released> {
   // Whether the peer has said bye, and all its writes have landed.
   bool is_drained() const { return peers_writes == writes_landed; }
   bool peer_has_ended() const { return peers_writes || state == State::closed; }
-  bool peer_has_closed() const { return peers_writes && !has_peer_failed; }
   // Whether all that was sent has arrived, or no longer can.
   bool is_delivered() const {
     return peer_has_ended() || (!wire::is_after(must_arrive, acknowledged) && writes_acknowledged == writes_started);

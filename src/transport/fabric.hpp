@@ -53,7 +53,7 @@ struct Memory {
 
 // Belongs to the fabric from its post until its completion, or until its endpoint closes.
 struct Operation {
-  enum class Kind : std::uint8_t { write, read, ping, send, receive, tagged };
+  enum class Kind : std::uint8_t { write, read, ping, tagged_send, send, receive, tagged_receive };
 
   std::array<void*, 8> provider_space{};
   Kind kind = Kind::write;
@@ -111,14 +111,17 @@ struct FabricTraits {
   bool replaces_endpoints = false;
   bool reaches_gpu = false;
   bool gathers_from_gpu = false;
-  std::size_t largest_tagged = 0;  // Bytes. 0 unless tagged sends are quicker than writes.
+  // Bytes, or 0 unless tagged sends are quicker than writes: the longest message for which they are, and the longest
+  // send that completes without its receive.
+  std::size_t largest_tagged = 0;
+  std::size_t tagged_segment = 0;
 
-  // After its first line, packet memory holds the send buffers, the receive buffers, room for tagged sends that are
+  // After its first line, packet memory holds the send buffers, the receive buffers, room for a tagged send that is
   // discarded, and what stages messages and signals for a GPU.
   std::size_t buffer_stride() const { return (packet_bytes + kAlignment - 1) / kAlignment * kAlignment; }
   std::size_t receives_offset() const { return kAlignment + rails * max_sends * wire::kControlPacketBytes; }
   std::size_t discard_offset() const { return receives_offset() + rails * posted_receives * buffer_stride(); }
-  std::size_t staging_offset() const { return discard_offset() + largest_tagged; }
+  std::size_t staging_offset() const { return discard_offset() + tagged_segment; }
   std::size_t words_offset() const { return staging_offset() + kStagingBuffers * buffer_stride(); }
   std::size_t packet_memory_bytes() const { return reaches_gpu ? words_offset() + 8 * kSignalWords : staging_offset(); }
 };
@@ -150,7 +153,7 @@ concept Fabric = requires(F fabric, unsigned rail, wire::Address address, Destin
   { fabric.gather(destination, bytes, size, work, operation) } -> std::same_as<Posted>;
   { fabric.write(destination, work) } -> std::same_as<Posted>;
   { fabric.read(destination, work) } -> std::same_as<Posted>;
-  // A tagged send arrives before any later packet on its rail. A discard has no completion.
+  // A tagged send that has completed is matched before a later packet on its rail arrives. A discard has no completion.
   { fabric.send_tagged(destination, work) } -> std::same_as<Posted>;
   { fabric.receive_tagged(work) } -> std::same_as<Posted>;
   { fabric.discard_tagged(rail, work.key) } -> std::same_as<Posted>;

@@ -70,7 +70,8 @@ class Progress {
       on_packet({packet.bytes, received_bytes}, packet.rail);
       return rails().post_receive(packet);
     }
-    if (operation.kind == Operation::Kind::tagged) return on_tagged(static_cast<Transfer&>(operation), received_bytes);
+    if (operation.kind == Operation::Kind::tagged_receive)
+      return on_tagged_receive(static_cast<Transfer&>(operation), received_bytes);
     auto& packet = static_cast<Packet&>(operation);
     packet.path->peer->unanswered_for[packet.rail] = {};
     Transfer* const payload = packet.payload;
@@ -89,7 +90,7 @@ class Progress {
   [[gnu::cold, gnu::noinline]] void on_error(Operation& operation, const CompletionError& error) {
     keepalive.sampler.on_error(operation, error.cause);
     if (operation.kind < Operation::Kind::send) return writer.on_error(static_cast<Transfer&>(operation), error);
-    if (operation.kind == Operation::Kind::tagged) return writer.fail(static_cast<Transfer&>(operation), error);
+    if (operation.kind == Operation::Kind::tagged_receive) return writer.fail(static_cast<Transfer&>(operation), error);
     auto& packet = static_cast<Packet&>(operation);
     if (operation.kind == Operation::Kind::receive) {
       transport.drop_malformed("it was too long or was cut short");
@@ -202,9 +203,8 @@ class Progress {
     if (rails().recovery != nullptr) rails().recovery->on_ack(connection, rail);
   }
 
-  [[gnu::noinline]] void on_tagged(Transfer& transfer, std::size_t received_bytes) {
-    if (!transfer.connection->is_initiator && received_bytes != transfer.length)
-      return writer.fail(transfer, {"a payload is shorter than its packet says"});
+  [[gnu::noinline]] void on_tagged_receive(Transfer& transfer, std::size_t received_bytes) {
+    if (received_bytes != transfer.length) return writer.fail(transfer, {"a payload is shorter than its packet says"});
     transfer.owner->on_completion(transfer, true);
   }
 

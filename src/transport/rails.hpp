@@ -317,23 +317,12 @@ class Rails {
     return true;
   }
 
-  bool post(Transfer& transfer) {
-    if (transfer.kind == Operation::Kind::tagged) return post_tagged(transfer);
-    return has_room(*transfer.path) && post_now(transfer);
-  }
-
-  // It may wait long for its receive, so it takes nothing of the budget that adverts need.
-  [[gnu::noinline]] bool post_tagged(Transfer& send) {
-    const Posted posted = fabric.send_tagged(send.path->destination, send);
-    if (posted == Posted::yes) send.state = Transfer::State::posted;
-    if (posted != Posted::yes) on_refusal(*send.path, posted);
-    return posted == Posted::yes;
-  }
+  bool post(Transfer& transfer) { return has_room(*transfer.path) && post_now(transfer); }
 
   bool post_now(Transfer& transfer) {
     Path& path = *transfer.path;
     const bool is_write = transfer.kind == Operation::Kind::write;
-    const Posted posted = is_write ? fabric.write(path.destination, transfer) : post_read_or_ping(transfer, path);
+    const Posted posted = is_write ? fabric.write(path.destination, transfer) : post_other(transfer, path);
     if (!is_taken(path, posted)) return false;
     if (is_write) path.counts->bytes_sent += transfer.length;
     transfer.state = Transfer::State::posted;
@@ -343,9 +332,10 @@ class Rails {
   }
 
   // Failover replaces sinks, so only a ping that tests one goes there.
-  [[gnu::noinline]] Posted post_read_or_ping(Transfer& transfer, const Path& sink) {
+  [[gnu::noinline]] Posted post_other(Transfer& transfer, const Path& sink) {
     const Destination control = sink.peer->control(sink.rail).destination;
     if (transfer.kind == Operation::Kind::read) return fabric.read(control, transfer);
+    if (transfer.kind == Operation::Kind::tagged_send) return fabric.send_tagged(control, transfer);
     return fabric.send(sink.peer->is_self ? control : sink.destination, memory(0), wire::kHeaderBytes, transfer);
   }
 

@@ -93,8 +93,8 @@ class Sampler {
     Time& declined_for = connection.samples.declined_for;
     declined_for = has_moved ? Time{} : owners == Wait::receive ? kSecond : std::max(Time{}, declined_for - weight_);
     if (!connection.is_ready()) return Wait::connect;
-    if (connection.transfers.any([](const Transfer& one) { return one.kind == Operation::Kind::tagged; }))
-      return connection.is_initiator ? Wait::receive : Wait::message;
+    if (!connection.transfers.empty() && connection.transfers.front().kind == Operation::Kind::tagged_receive)
+      return Wait::message;
     if (!connection.transfers.empty())
       return connection.is_local(connection.transfers.front()) ? Wait::own_nic : Wait::delivery;
     if (declined_for > Time{}) return Wait::receive;

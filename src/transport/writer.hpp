@@ -107,7 +107,8 @@ class Writer {
     const char* const what =
         transfer.connection->is_local(transfer)
             ? (is_read ? "cannot flush GPU memory or add a signal to it: " : "cannot deliver a message to GPU memory: ")
-            : (is_read || !transfer.connection->is_initiator ? "cannot be read from: " : "cannot be written to: ");
+            : (is_read || transfer.kind == Operation::Kind::tagged_receive ? "cannot be read from: "
+                                                                           : "cannot be written to: ");
     transport_.fail(*transfer.connection, rails_.failure(*transfer.path, what + error.text));
     transport_.drop(transfer);
   }

@@ -74,7 +74,6 @@ enum class Type : std::uint8_t {
   demand,  // Its `value` says whether the sender wants adverts for host memory.
   eager,
   empty,
-  recall,  // The sender has ended the connection, and needs its tagged sends to be discarded.
   // Those of ncclRma.
   rma_query,  // Followed by the number of a window.
   rma_window,
@@ -200,7 +199,7 @@ struct [[gnu::packed]] Eager {
   std::uint32_t tag;
   std::uint32_t length;
   std::uint32_t adverts_seen;
-  std::uint64_t match = 0;  // Of the tagged send that has the payload. If it is 0, the payload follows.
+  std::uint64_t match = 0;  // Plus an offset, the tag of the tagged send with those bytes. If it is 0, they follow.
 
   std::size_t bytes_in_packet() const { return match == 0 ? length : 0; }
 };
@@ -273,7 +272,6 @@ inline bool is_well_formed(Type type, Bytes body) {
     case Type::fenced: return body.size() == sizeof(Fenced);
     case Type::ping:
     case Type::demand:
-    case Type::recall:
     case Type::credit_request:
     case Type::credit_grant: return body.empty();
     case Type::hello: break;

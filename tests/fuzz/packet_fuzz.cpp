@@ -46,7 +46,7 @@ class Session {
 
  private:
   static constexpr int kMostSteps = 24;
-  static constexpr unsigned kTypes = static_cast<unsigned>(wire::Type::recall) + 1;
+  static constexpr unsigned kTypes = static_cast<unsigned>(wire::Type::empty) + 1;
   static constexpr std::size_t kRoom = 1100;
   static constexpr std::size_t kStride = 2048;
 

@@ -18,6 +18,7 @@ SimFabric::SimFabric(Network& network, Shape shape)
   traits_.max_sends = traits_.max_transfers = shape.transmit_depth / 2;
   traits_.immediate_budget = shape.immediate_budget;
   traits_.largest_tagged = shape.largest_tagged;
+  traits_.tagged_segment = shape.largest_tagged > 0 ? 4 * kLine : 0;
   traits_.refusal_means_gone = network.weather.software;
   traits_.moves_bytes_in_software = network.weather.software || shape.largest_tagged > 0;
   traits_.loops_back = !network.weather.software || shape.reaches_gpu;
@@ -132,7 +133,7 @@ transport::Posted SimFabric::read(transport::Destination from, transport::WorkRe
 
 transport::Posted SimFabric::send_tagged(transport::Destination to, transport::WorkRequest& send) {
   check_source(send);
-  require(send.length <= std::min(traits_.largest_tagged, network_.fabrics_[fabric_of(to)]->traits_.largest_tagged),
+  require(send.length <= std::min(traits_.tagged_segment, network_.fabrics_[fabric_of(to)]->traits_.tagged_segment),
           "a tagged send is too long");
   Network::Transfer transfer;
   transfer.is_tagged = true;
@@ -158,8 +159,22 @@ void SimFabric::cancel(transport::Operation& receive) {
 transport::Posted SimFabric::post_tagged_receive(std::uint64_t match, transport::WorkRequest* receive) {
   require(!closed_, "a receive is posted on a closed endpoint");
   require(tagged_receives_.emplace(match, receive).second, "a tagged send is received twice");
-  if (auto found = unexpected_.extract(match)) network_.transfers_.push_back(std::move(found.mapped()));
+  match_tagged(match);
   return transport::Posted::yes;
+}
+
+void SimFabric::match_tagged(std::uint64_t match) {
+  if (!unexpected_.contains(match) || !tagged_receives_.contains(match)) return;
+  const Bytes bytes = std::move(unexpected_.extract(match).mapped());
+  transport::WorkRequest* const receive = tagged_receives_.extract(match).mapped();
+  if (receive == nullptr) return;
+  const auto region = regions_.find(std::bit_cast<std::uint64_t>(receive->descriptor));
+  require(region != regions_.end(), "a tagged receive is open in memory that has been released");
+  require(receive->length == bytes.size(), "a tagged receive does not fit its send");
+  network_.on_landing(receive->local, bytes);
+  std::ranges::copy(bytes, receive->local);
+  if (on_gpu_.contains(region->second.data())) rails_[receive->rail].unflushed[receive->local] = network_.now;
+  push(receive->rail, {receive, bytes.size()});
 }
 
 void SimFabric::check_source(const transport::WorkRequest& write) const {
@@ -199,8 +214,7 @@ transport::Posted SimFabric::transmit(transport::Destination to, transport::Oper
     return transport::Posted::later;
   }
   require(owned_.insert(&operation).second, "invariant 5: a context is posted twice");
-  require(transfer.is_tagged || ++rail.transmits <= traits_.max_sends + traits_.max_transfers,
-          "invariant 9: a send queue overran");
+  require(++rail.transmits <= traits_.max_sends + traits_.max_transfers, "invariant 9: a send queue overran");
   if (transfer.is_write && traits_.replaces_endpoints) network_.check_is_only_attempt(transfer);
   rail.connected.insert(to);
   transfer.posted_at = network_.now;

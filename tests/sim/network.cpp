@@ -144,30 +144,13 @@ bool Network::land_write(Transfer& transfer) {
   return is_whole;
 }
 
-// A short send may complete while it waits for its receive. No other does, whatever becomes of its receiver.
+// It completes whether or not its receive is posted.
 bool Network::land_tagged(Transfer& transfer) {
   SimFabric& target = *transfer.to;
   if (target.paused) return false;
-  const auto posted = target.tagged_receives_.extract(transfer.write.key);
-  if (!posted) {
-    if (transfer.bytes.size() <= 256 && transfer.operation != nullptr) {
-      complete(transfer);
-      transfer.from = nullptr;
-    }
-    target.unexpected_[transfer.write.key] = transfer;
-    return true;
-  }
-  if (transport::WorkRequest* const receive = posted.mapped()) {
-    const auto region = target.regions_.find(std::bit_cast<std::uint64_t>(receive->descriptor));
-    require(region != target.regions_.end(), "a tagged receive is open in memory that has been released");
-    require(receive->length == transfer.bytes.size() && receive->rail == transfer.rail,
-            "a tagged receive does not fit its send");
-    on_landing(receive->local, transfer.bytes);
-    std::ranges::copy(transfer.bytes, receive->local);
-    if (target.on_gpu_.contains(region->second.data())) target.rails_[transfer.rail].unflushed[receive->local] = now;
-    target.push(transfer.rail, {receive, transfer.bytes.size()});
-  }
   complete(transfer);
+  target.unexpected_[transfer.write.key] = transfer.bytes;
+  target.match_tagged(transfer.write.key);
   return true;
 }
 

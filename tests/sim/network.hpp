@@ -120,7 +120,7 @@ class Network {
   void check_is_only_attempt(const Transfer& write) const;
   bool land_packet(Transfer& transfer);
   bool land_write(Transfer& transfer);
-  bool land_tagged(Transfer& transfer);
+  static bool land_tagged(Transfer& transfer);
   void land_read(Transfer& transfer);
   void place_read(const Transfer& transfer) const;
   static bool lost_its_source(const Transfer& transfer);
@@ -260,6 +260,7 @@ class SimFabric {
   transport::Posted transmit(transport::Destination to, transport::Operation& operation,
                              std::span<const std::byte> bytes, Network::Transfer transfer);
   transport::Posted post_tagged_receive(std::uint64_t match, transport::WorkRequest* receive);
+  void match_tagged(std::uint64_t match);
   void push(unsigned rail, Completion completion);
   void account_for(unsigned rail, const Completion& completion);
   void orphan_posts(unsigned rail);
@@ -280,7 +281,7 @@ class SimFabric {
   std::set<const transport::Operation*> owned_;
   // By match tag. A null receive discards.
   std::map<std::uint64_t, transport::WorkRequest*> tagged_receives_;
-  std::map<std::uint64_t, Network::Transfer> unexpected_;
+  std::map<std::uint64_t, Bytes> unexpected_;
   bool closed_ = false;
 };
 

@@ -43,7 +43,7 @@ TEST(Jobs, FailEveryWaiterOfADeadPeerAndNobodyElse) {
 
 TEST(Jobs, NeverTouchMemoryAfterAnAbort) {
   if (const auto coverage = run_jobs(Trouble::abort, 300)) {
-    EXPECT_GT(coverage->packets.at(wire::Type::recall), 0);
+    EXPECT_GT(coverage->tagged, 0);
     EXPECT_GT(coverage->failed_ends, 0);
   }
 }

@@ -107,6 +107,8 @@ Status ask_about_order(Provider& provider, const Domain& /*domain*/, fid_ep* end
   Quirks& quirks = provider.quirks;
   const Interface& interface = provider.interfaces[0];
   quirks.emulates_writes = !quirks.is_direct && emulates(endpoint, kEmulatesWrites);
+  quirks.has_tagged_sends = quirks.emulates_writes && (interface.info->caps & FI_TAGGED) != 0 &&
+                            !environment::get("FI_EFA_INTER_MIN_READ_MESSAGE_SIZE");
   quirks.reads_in_hardware = quirks.is_direct || !emulates(endpoint, kEmulatesReads);
   const int code = quirks.emulates_writes ? -FI_EOPNOTSUPP : set_option(endpoint, kWritesLinesInOrder, true);
   quirks.announces_order = code == 0;

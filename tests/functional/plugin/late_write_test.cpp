@@ -152,74 +152,54 @@ TEST_F(EfaGpuAborts, ADmabufIsRegisteredAnewAfterItsCallerHasClosedIt) {
   expect_no_late_write({.memory = Memory::gpu_by_dmabuf});
 }
 
-// A send with no advert is a tagged one here, by each of the provider's protocols for host memory.
+// With no advert these go as tagged sends: in two segments, in three, and in the most.
 constexpr std::array<std::size_t, 3> kTaggedSizes{8200, kLate, 128 << 10};
 
-// Each end's one engine has a second connection, which must outlive what `body` does to the first.
-void with_tagged_sends(
-    const std::function<void(const Link&, const Slot& source, const std::vector<void*>& sends)>& body) {
+// They are done before any receive is posted. Each end's one engine has a second connection, which must outlive what
+// `body` does to the first.
+void with_tagged_sends(const std::function<void(const Link&)>& body) {
   const Variable shared("OFI_NCCL_ENGINES_PER_DEVICE", "1");
   const HostBytes bytes(kTaggedSizes.back());
-  fill_with(bytes.bytes, kSent);
   with_net([&](Scope& scope, Net& net) {
     const Link link = unscoped_link(net, net, 0, 1);
-    const Link neighbour = unscoped_link(net, net, 0, 1);
+    const Link neighbour = link_locally(scope, net, net, 0, 1);
     exchange(link, short_script());
     Slot source = unscoped_slot(link.send, Memory::host, bytes.bytes);
-    std::vector<void*> sends;
-    for (const std::size_t size : kTaggedSizes) source.size = size, sends.push_back(post_send(link.send, source));
+    for (const std::size_t size : kTaggedSizes) {
+      source.size = size;
+      fill_pattern(bytes.bytes, size);
+      await_request(net, post_send(link.send, source));
+    }
+    check(net.deregister_memory(link.send.pointer, source.memory), "deregMr");
+    body(link);
     exchange(neighbour, short_script());
-    body(link, source, sends);
-    exchange(neighbour, short_script());
-    exchange(link_locally(scope, net, net, 0, 1), short_script());
   });
 }
 
-void await_ends(Net& net, const std::vector<void*>& requests) {
-  for (void* request : requests) {
-    bool done = false;
-    await("a request's end", [&] { return net.test(request, done, nullptr) != Result::success || done; });
-  }
-}
-
-TEST_F(EfaFabric, ASendNeedsNoAdvert) {
-  with_tagged_sends([](const Link& link, const Slot&, const std::vector<void*>& sends) {
+TEST_F(EfaFabric, ASendNeedsNoAdvertAndOutlivesItsSender) {
+  with_tagged_sends([](const Link& link) {
+    check(link.send.net->close_send(link.send.pointer), "closeSend");
     const HostBytes target(1 << 20);
     const Slot slot = unscoped_slot(link.receive, Memory::host, target.bytes);
-    for (std::size_t number = 0; number < sends.size(); ++number) {
+    for (const std::size_t size : kTaggedSizes) {
       void* const receive = post_receive(link.receive, slot);
-      await("the message", [&] { return is_done(*link.receive.net, receive, kTaggedSizes[number]); });
-      EXPECT_EQ(bytes_with(Memory::host, target.bytes, kSent), kTaggedSizes[number]);
-      await_request(*link.send.net, sends[number]);
+      await("the message", [&] { return is_done(*link.receive.net, receive, size); });
+      EXPECT_EQ(first_mismatch(target.bytes.first(size), size), size);
     }
   });
 }
 
-TEST_F(EfaFabric, ASenderAbortsSendsThatHaveNoReceiveAndHurtsNobodyElse) {
-  with_tagged_sends([](const Link& link, const Slot& source, const auto&) {
-    check(link.send.net->deregister_memory(link.send.pointer, source.memory), "deregMr");
-    void* const receive = post_receive(link.receive, {nullptr, 0, 1, nullptr});
-    EXPECT_THAT(failure_of([&] { await_request(*link.receive.net, receive); }),
-                HasSubstr(returned(Result::remote_error)));
-  });
-}
-
-TEST_F(EfaFabric, AReceiverThatClosesEndsTheSendsThatWaitForIt) {
-  with_tagged_sends([](const Link& link, const Slot& source, const std::vector<void*>& sends) {
-    check(link.receive.net->close_receive(link.receive.pointer), "closeRecv");
-    await_ends(*link.send.net, sends);
-    check(link.send.net->deregister_memory(link.send.pointer, source.memory), "deregMr");
-  });
+TEST_F(EfaFabric, AReceiverClosesOnTaggedSendsAndHurtsNobodyElse) {
+  with_tagged_sends(
+      [](const Link& link) { check(link.receive.net->close_receive(link.receive.pointer), "closeRecv"); });
 }
 
 TEST_F(EfaFabric, ATaggedSendThatIsLongerThanItsReceiveWritesNothing) {
-  with_tagged_sends([](const Link& link, const Slot& source, const std::vector<void*>& sends) {
+  with_tagged_sends([](const Link& link) {
     const HostBytes target(kTaggedSizes[0] - 1);
     void* const receive = post_receive(link.receive, unscoped_slot(link.receive, Memory::host, target.bytes));
     EXPECT_THAT(failure_of([&] { await_request(*link.receive.net, receive); }), HasSubstr("larger than its receive"));
-    await_ends(*link.send.net, sends);
-    check(link.send.net->deregister_memory(link.send.pointer, source.memory), "deregMr");
-    EXPECT_EQ(bytes_with(Memory::host, target.bytes, kSent), 0);
+    EXPECT_TRUE(is_filled_with(target.bytes, std::byte{0}));
   });
 }
 
