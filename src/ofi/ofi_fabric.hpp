@@ -63,6 +63,7 @@ class OfiFabric {
   std::string last_failure() const { return describe_code(last_failure_); }
 
   unsigned ready(unsigned rails) const {
+    if (is_tcp_) return rails;
     unsigned found = unchecked_rails_;
 #pragma GCC unroll 4
     for (unsigned rail = 0; rail < wire::kMaxRails; ++rail) {

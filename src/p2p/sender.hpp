@@ -46,6 +46,7 @@ class Sender final : public transport::Owner {
       request = send_tagged(connection, message);
     } else if (fits_a_packet(connection, message) && (message.size == 0 || !waits_for_advert(connection))) {
       request = send_eager(connection, message);
+      if (request == nullptr) poll();
     }
     connection.was_declined |= request == nullptr;
     const bool is_small = needs_no_advert(connection, message);

@@ -1,9 +1,8 @@
 // The payloads of eager messages that go as tagged sends, on a NIC whose writes the provider emulates. There a packet
 // cannot take bytes from GPU memory, and a write costs its advert, and a read as well if it is longer than a packet.
 //
-// A payload is cut into segments of one packet, so its sends complete without their receives, and an abort needs
-// nothing of the peer. The eager packet gives the length and the first match tag, so the receiver knows what to
-// discard.
+// A payload is cut into segments of one packet. Their sends complete without their receives, so an abort needs nothing
+// of the peer. The provider would do the same with a longer send, but no more once it has emulated a long write.
 #pragma once
 
 #include "p2p/connection.hpp"

@@ -6,12 +6,13 @@
 namespace railyard::platform {
 namespace {
 
-constexpr unsigned kOld = Instance::large_buffers | Instance::gpu_direct | Instance::unordered_writes;
+constexpr unsigned kOldest = Instance::unordered_writes | Instance::needs_flush;
+constexpr unsigned kOld = kOldest | Instance::large_buffers | Instance::gpu_direct;
 constexpr unsigned kNew = Instance::rdma_write | Instance::large_buffers | Instance::gpu_direct | Instance::nvls;
 
 // The latencies and NCCL's settings are those that aws-ofi-nccl 1.21 gives each type.
 constexpr Instance kInstances[] = {
-    {"p3dn", "24xlarge", 1, 1, 4, 150, Instance::unordered_writes},
+    {"p3dn", "24xlarge", 1, 1, 4, 150, kOldest},
     {"p4d", "24xlarge", 4, 1, 1, 75, kOld},
     {"p4de", "24xlarge", 4, 1, 1, 75, kOld},
     {"p5", "48xlarge", 32, 4, 1, 75, kNew},
@@ -19,8 +20,8 @@ constexpr Instance kInstances[] = {
     {"p5en", "48xlarge", 16, 2, 1, 35, kNew | Instance::one_device_per_gpu | Instance::keeps_lines},
     {"p6-b200", "48xlarge", 8, 1, 1, 35, kNew | Instance::one_device_per_gpu},
     {"p6-b300", "48xlarge", 16, 2, 1, 35, kNew},
-    {"p6e-gb200", "36xlarge", 4, 0, 1, 35, kNew | Instance::nics_without_gpu},
-    {"g5", "48xlarge", 1, 1, 1, 75, Instance::unordered_writes},
+    {"p6e-gb200", "36xlarge", 4, 0, 1, 35, kNew | Instance::nics_without_gpu | Instance::needs_flush},
+    {"g5", "48xlarge", 1, 1, 1, 75, kOldest},
     {"g6e", "48xlarge", 4, 1, 1, 75, 0},
     {"g7e", "48xlarge", 4, 1, 1, 35, Instance::large_buffers | Instance::gpu_direct},
 };

@@ -20,6 +20,7 @@ struct Instance {
     gpu_direct = 32,
     rdma_write = 64,
     keeps_lines = 128,  // Its NICs keep 128-byte order, and deny it only because they may place the same bytes twice.
+    needs_flush = 256,  // NCCL asks for flushes there: on GPUs before Hopper, and beside a Grace processor.
   };
 
   std::string_view family;

@@ -215,6 +215,8 @@ class Progress {
     transport.close_at_once(connection, rails().failure(*payload.path, "cannot be sent to: " + error.text));
     transport.send_reset(*connection.home, connection.remote_id, {wire::Reason::failed, connection.writes_started},
                          connection.error->text);
+    // The efa fabric and tcp keep all packets to a peer in order, so those of other connections are held up too.
+    if (rails().traits.moves_bytes_in_software) rails().lose(*payload.path, "cannot be sent to: " + error.text, false);
     transport.drop(payload);
   }
 

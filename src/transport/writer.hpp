@@ -96,6 +96,8 @@ class Writer {
       return rails_.end_probe(transfer);
     }
     if (rails_.recovery != nullptr) return rails_.recovery->on_completion(transfer, &error);
+    // Every later packet to the peer would wait behind a tagged send that is lost.
+    if (transfer.kind == Operation::Kind::tagged_send) rails_.lose(path, "cannot be sent to: " + error.text, false);
     ++path.counts->errors;
     fail(transfer, error);
   }

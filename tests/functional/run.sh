@@ -30,7 +30,7 @@ for release in 2.19.3 2.21.5 2.26.6 2.27.3 2.28.9 2.32.3; do
 done
 check "it says what it replaces" passes_with "in place of NCCL_NET_PLUGIN=${theirs}[^,]*, NCCL_TUNER_PLUGIN=.*NCCL_GIN_TYPE=5.*PROFILER" \
   in_image ./railyard run true
-check "on the first rank only" passes_with '^quiet$' in_image SLURM_PROCID=3 ./railyard run echo quiet
+check "on the first rank only" passes_with '^quiet$' in_image SLURM_PROCID=3 SLURM_STEP_NUM_TASKS=4 ./railyard run echo quiet
 check "NCCL's files stay out of the environment, and a profiler of the user's stays" passes_with '^unset inspector$' \
   env NCCL_CONF_FILE=/proc/self/fd/0 NCCL_PROFILER_PLUGIN=inspector ./railyard run sh -c 'echo ${NCCL_A-unset} $NCCL_PROFILER_PLUGIN' <<END
 NCCL_A=1

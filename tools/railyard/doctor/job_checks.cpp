@@ -41,11 +41,9 @@ void check_gpu_direct(const plugin::Host& host, Findings& findings) {
   }
 }
 
-// NCCL asks for flushes on GPUs before Hopper, beside a Grace processor, and when it is told to.
 void check_flushes(const plugin::Host& host, Findings& findings) {
   const bool is_forced = number_in("NCCL_NET_FORCE_FLUSH").value_or(0) != 0;
-  if (!host.settings.flush_disable || !(is_forced || is_one_of(host.instance.family, "p3dn,p4d,p4de,g5,p6e-gb200")))
-    return;
+  if (!host.settings.flush_disable || !(is_forced || host.instance.has(Instance::needs_flush))) return;
   findings.push_back(
       {"gpudirect", Verdict::failure,
        fmt::format("OFI_NCCL_GDR_FLUSH_DISABLE=1 ignores the flushes that NCCL asks for {}, so a GPU may compute on "

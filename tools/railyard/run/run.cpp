@@ -9,6 +9,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/environment.hpp"
+#include "counters/identity.hpp"
 #include "platform/sysfs.hpp"
 #include "railyard/common/output.hpp"
 #include "railyard/common/probe_loader.hpp"
@@ -45,17 +46,13 @@ void warn_unless_plugin_loads() {
   if (child > 0) waitpid(child, nullptr, 0);
 }
 
-bool is_first_rank() {
-  return std::ranges::all_of(std::array{"OMPI_COMM_WORLD_RANK", "PMI_RANK", "RANK", "SLURM_PROCID"},
-                             [](const char* name) { return environment::get(name).value_or("0") == "0"; });
-}
-
 void tell_of_replaced(const std::vector<Variable>& variables) {
   std::vector<std::string> replaced;
   for (const Variable& variable : variables) {
     if (variable.changes_choice) replaced.push_back(fmt::format("{}={}", variable.name, variable.earlier.value_or("")));
   }
-  if (!replaced.empty() && is_first_rank()) print_warning("this job uses Railyard in place of " + join(replaced, ", "));
+  const bool is_first_rank = counters::identify(environment::entries(), "").rank <= 0;
+  if (!replaced.empty() && is_first_rank) print_warning("this job uses Railyard in place of " + join(replaced, ", "));
 }
 
 void show(const std::vector<Variable>& variables, const std::vector<std::string>& command, bool json) {
