@@ -207,7 +207,7 @@ class Receiver final : public transport::Owner {
                                       static_cast<std::uint32_t>(transport_.rails.traits.largest_tagged)});
   }
 
-  void on_eager(ReceiveConnection& connection, Bytes body) {
+  [[gnu::noinline, gnu::flatten]] void on_eager(ReceiveConnection& connection, Bytes body) {
     const wire::Eager eager = eager_of(body);
     if (connection.eager_seen == connection.eager_limit ||
         (eager.match != 0 && eager.length - 1 >= transport_.rails.traits.largest_tagged)) [[unlikely]] {

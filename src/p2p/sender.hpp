@@ -155,7 +155,7 @@ class Sender final : public transport::Owner {
   }
 
   // A short message in host memory is copied into its packet, and so is complete at once.
-  [[gnu::noinline]] Request* send_eager(SendConnection& connection, const Buffer& message) {
+  [[gnu::noinline, gnu::flatten]] Request* send_eager(SendConnection& connection, const Buffer& message) {
     const wire::Eager eager{message.tag, static_cast<std::uint32_t>(message.size), connection.adverts_seen};
     const bool is_copied = message.size <= kLongestCopied && !is_on_gpu(message);
     Request& request = open_request(connection, message, is_copied ? 0 : 1);

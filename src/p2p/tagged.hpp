@@ -27,7 +27,7 @@ class Tagged final : public transport::Owner {
     });
   }
 
-  void receive(Request& request, const Buffer& buffer, const wire::Eager& eager) {
+  [[gnu::noinline]] void receive(Request& request, const Buffer& buffer, const wire::Eager& eager) {
     Connection& connection = *request.connection;
     if (!rails_.is_open()) return request.fail();
     for_each_segment(eager, [&](std::size_t offset, std::size_t length, std::uint64_t match) {
@@ -41,7 +41,7 @@ class Tagged final : public transport::Owner {
   }
 
   // Frees what the provider keeps of a message, if it is a tagged one.
-  void discard(const Connection& connection, const wire::Eager& eager) {
+  [[gnu::noinline]] void discard(const Connection& connection, const wire::Eager& eager) {
     if (eager.match == 0) return;
     for_each_segment(eager, [&](std::size_t, std::size_t, std::uint64_t match) { discard(connection, match); });
   }
