@@ -92,7 +92,7 @@ subtests on_softefa p5 $programs/plugin_tests --gtest_filter='Efa.*:EfaDirect.*'
 subtests on_softefa p4d $programs/plugin_tests --gtest_filter="$general"
 each_on_softefa "$with_peers" p4d
 if [ -z "$no_old" ]; then
-  subtests on_softefa_with "$old" p4d $programs/plugin_tests --gtest_filter='EfaFabric.Finalize*:Forks.AChild*'
+  subtests on_softefa_with "$old" p4d $programs/plugin_tests --gtest_filter='EfaFabric.Finalize*:EfaFabric.*Tagged*:EfaFabric.ASend*:Forks.AChild*'
 else
   skip "$no_old" "closing beside a silent NIC on libfabric 1.22"
 fi

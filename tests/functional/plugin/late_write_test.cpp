@@ -8,6 +8,7 @@
 #include "softefa/cuda.hpp"
 #include "support/fabric_spy.hpp"
 #include "support/pattern.hpp"
+#include "support/usage.hpp"
 
 namespace railyard::test {
 namespace {
@@ -192,6 +193,24 @@ TEST_F(EfaFabric, ASendNeedsNoAdvertAndOutlivesItsSender) {
 TEST_F(EfaFabric, AReceiverClosesOnTaggedSendsAndHurtsNobodyElse) {
   with_tagged_sends(
       [](const Link& link) { check(link.receive.net->close_receive(link.receive.pointer), "closeRecv"); });
+}
+
+// They come to 32 MiB, and the provider grows its pool by 9 MiB at a time.
+TEST_F(EfaFabric, TaggedSendsThatNobodyReceivesAreFreed) {
+  const HostBytes bytes(kTaggedSizes.back());
+  with_net([&](Scope& outer, Net& net) {
+    exchange(link_locally(outer, net, net, 0, 1), short_script());
+    std::size_t before = 0;
+    for (int round = 0; round < 272; ++round) {
+      if (round == 16) before = current_usage().heap_bytes;
+      Scope::run([&](Scope& scope) {
+        const Link link = link_locally(scope, net, net, 0, 1);
+        void* const memory = register_bytes(scope, link.send, bytes.bytes);
+        await_request(net, post_send(link.send, {bytes.bytes.data(), bytes.bytes.size(), 1, memory}));
+      });
+    }
+    EXPECT_LT(current_usage().heap_bytes, before + (16 << 20));
+  });
 }
 
 TEST_F(EfaFabric, ATaggedSendThatIsLongerThanItsReceiveWritesNothing) {
