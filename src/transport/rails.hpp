@@ -70,8 +70,9 @@ class Rails {
     return packet != nullptr ? packet->bytes : spare_.data();
   }
 
-  // Whether `send` would post a packet, and not queue it.
-  bool may_send(Path& path) { return path.packets.empty() && has_room(path); }
+  // Whether `send` would post a packet, and not queue it. A rail that is out of use may never have room, and it takes a
+  // packet that goes unanswered to move a connection off it.
+  bool may_send(Path& path) { return (path.packets.empty() && has_room(path)) || !path.peer->is_usable(path.rail); }
 
   void send(Path& path, Bytes packet) {
     if (!path.packets.empty() || !post(path, packet)) [[unlikely]] {

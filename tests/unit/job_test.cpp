@@ -75,13 +75,14 @@ TEST(Jobs, WithFailoverOutliveEverySchedulesFaults) {
 }
 
 // Probes that crowd out a retransmission, an idle peer whose ack is refused, and a paused peer whose rails each fail
-// for the whole timeout, but not together.
+// for the whole timeout, but not together. And a send that would be declined for ever on a rail that is out of use.
 TEST(Jobs, WithFailoverOutliveRareSchedules) {
   Coverage coverage;
   EXPECT_NO_THROW(Job(77, Trouble::none, coverage, Failover::on).run());
   EXPECT_NO_THROW(Job(277, Trouble::queue, coverage, Failover::on).run());
   EXPECT_NO_THROW(Job(1534, Trouble::pause, coverage, Failover::on).run());
   EXPECT_NO_THROW(Job(1743, Trouble::pause, coverage, Failover::on).run());
+  EXPECT_NO_THROW(Job(2291, Trouble::none, coverage, Failover::on).run());
 }
 
 // Every sender writes all that it may while the receiver does not poll. The simulator throws at an overrun.
