@@ -135,7 +135,8 @@ Status LockedEngine::release_region(const ofi::Region& region, transport::Connec
 Status LockedEngine::end_connection(transport::Connection& connection) {
   has_new_work_.store(true, std::memory_order_relaxed);
   access()->teardown().hang_up(connection);
-  wait_for_peers([&](Engine&) { return !connection.holds_memory() && connection.is_delivered(); });
+  wait_for_peers(
+      [&](Engine& engine) { return !engine.teardown().holds_memory(connection.id) && connection.is_delivered(); });
   const bool must_stop = fabric_.traits().moves_bytes_in_software && access()->teardown().holds_memory(connection.id);
   return must_stop ? stop_transfers() : Status{};
 }

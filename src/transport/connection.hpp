@@ -87,7 +87,7 @@ struct Connection : Link<Unacknowledged>, Link<CreditAccount>, Link<Released> {
   }
   // A peer that has been given up may be alive and waiting, and reachable on another rail or later.
   bool owes_reset() const {
-    return peer != nullptr && peer->lost && error && !peer->is_gone && !peers_writes && !is_reset;
+    return peer != nullptr && peer->lost && error && !peer->gone_at && !peers_writes && !is_reset;
   }
   bool is_local(const Transfer& transfer) const { return transfer.path->peer != peer; }
 

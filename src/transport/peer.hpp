@@ -115,7 +115,7 @@ struct Peer {
   bool is_self = false;           // It stands for this engine's own NICs.
   bool has_greeted = false;       // Until then its name is from a handle, and may be cut short.
   bool needs_every_rail = false;  // So that a rail that is cut off fails the connect, and not some later message.
-  bool is_gone = false;           // Its endpoints have closed.
+  std::optional<Time> gone_at;    // When its endpoints were found to have closed.
   std::optional<Error> lost;      // Set for good: a new connection to the same engine gets a new Peer.
   std::string last_error;
   unsigned connections = 0;

@@ -239,7 +239,7 @@ class Rails {
   [[gnu::cold]] void lose(const Path& path, const std::string& what, bool is_gone) {
     Peer& peer = *path.peer;
     peer.unanswered_for[path.rail] = config.peer_timeout;
-    peer.is_gone |= is_gone;
+    if (is_gone && !peer.gone_at) peer.gone_at = fabric.now();
     if (peer.lost) return;
     peer.unanswered_for.fill(config.peer_timeout);
     peer.lost = failure(path, what);

@@ -53,7 +53,12 @@ class Teardown {
 
   bool holds_memory(std::uint64_t id) const {
     const Connection* connection = transport_.connections.find(id);
-    return connection != nullptr && connection->holds_memory();
+    if (connection == nullptr) return false;
+    // On the efa fabric, what has left an endpoint that is closed soon ends. So no endpoint here need close for it.
+    const Peer* const peer = connection->peer;
+    const bool is_long_gone = rails_.traits.moves_bytes_in_software && !rails_.traits.refusal_means_gone &&
+                              peer != nullptr && peer->gone_at && rails_.fabric.now() - *peer->gone_at > kQuarantine;
+    return is_long_gone ? connection->Connection::holds_memory() : connection->holds_memory();
   }
 
   // Whether a request that was reported done, on a connection that was not aborted, might not be so at the other end.
