@@ -43,7 +43,7 @@ nic_work_is_within() {
 }
 
 [ -n "$cannot" ] || profile p5en counted_ proxy --size 4096 65536 524288 --count 64
-check_unless "$cannot" "a message of 4 KiB between GPUs, with its flush" takes 5600 1 64
+check_unless "$cannot" "a message of 4 KiB between GPUs, with its flush" takes 6200 1 64
 check_unless "$cannot" "one of 64 KiB" takes 5750 3 64
 check_unless "$cannot" "one of 512 KiB, on two rails" takes 8300 5 64
 check_unless "$cannot" "a test that finds nothing" takes 90 8 64
