@@ -75,8 +75,7 @@ constexpr Setting kInherited[] = {
     {"EAGER_MAX_SIZE", Integer{&Settings::eager_max_size, -1, 256 << 10}, "8k",
      "The largest message, in bytes, that is sent before its receive is posted. -1 turns that off. A "
      "connection uses the lower value of its two ends, and at most what one packet holds. Where writes are emulated, "
-     "any "
-     "value but -1 also allows tagged sends of up to 128k."},
+     "any value but -1 also allows tagged sends of up to 128k."},
     {"MIN_STRIPE_SIZE", Integer{&Settings::min_stripe_size, 128, 1 << 30}, "128k",
      "A larger message is striped: one stripe for each such amount, up to one on each rail."},
     {"NET_LATENCY", Real{&Settings::net_latency, -1, 100000}, "-1",

@@ -17,12 +17,12 @@ class Tagged final : public transport::Owner {
 
   // A stream is quicker by writes, as a NIC starts only so many packets in a second.
   static bool may_send(const Connection& connection) {
-    return connection.peer->sink(connection.home->rail).queued_bytes < std::size_t{256} << 10;
+    return sink_of(connection).queued_bytes < std::size_t{256} << 10;
   }
 
   void send(Request& request, const Buffer& payload, const wire::Eager& eager) {
+    transport::Path& sink = sink_of(*request.connection);
     for_each_segment(eager, [&](std::size_t offset, std::size_t length, std::uint64_t match) {
-      transport::Path& sink = request.connection->peer->sink(request.connection->home->rail);
       rails_.submit(make(request, Kind::tagged_send, sink, {payload.data + offset, length, 0, payload.memory}, match));
     });
   }
@@ -63,6 +63,8 @@ class Tagged final : public transport::Owner {
 
  private:
   using Kind = transport::Operation::Kind;
+
+  static transport::Path& sink_of(const Connection& connection) { return connection.peer->sink(connection.home->rail); }
 
   template <class Visitor>
   void for_each_segment(const wire::Eager& eager, Visitor visit) const {

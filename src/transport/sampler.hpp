@@ -93,10 +93,11 @@ class Sampler {
     Time& declined_for = connection.samples.declined_for;
     declined_for = has_moved ? Time{} : owners == Wait::receive ? kSecond : std::max(Time{}, declined_for - weight_);
     if (!connection.is_ready()) return Wait::connect;
-    if (!connection.transfers.empty() && connection.transfers.front().kind == Operation::Kind::tagged_receive)
-      return Wait::message;
-    if (!connection.transfers.empty())
-      return connection.is_local(connection.transfers.front()) ? Wait::own_nic : Wait::delivery;
+    if (!connection.transfers.empty()) {
+      const Transfer& oldest = connection.transfers.front();
+      if (oldest.kind == Operation::Kind::tagged_receive) return Wait::message;
+      return connection.is_local(oldest) ? Wait::own_nic : Wait::delivery;
+    }
     if (declined_for > Time{}) return Wait::receive;
     return owners == Wait::receive ? Wait::nothing : owners;
   }

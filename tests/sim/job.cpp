@@ -241,12 +241,11 @@ void Job::check_teardown() {
     keep_network_going();
     pass_time(may_hurry ? 10 * kTickPeriod : kTickPeriod);
   }
+  // A sender that dies, or loses its rail, may leave a payload without its packet.
+  const auto has_ended = [](const auto& node) { return node->dead || node->engine.is_shut_down(); };
+  const bool is_all_alive = victim_ == nullptr && std::ranges::none_of(nodes_, has_ended);
   for (const auto& node : nodes_) {
     if (node->dead) continue;
-    // A sender that dies, or loses its rail, may leave a payload without its packet.
-    const bool is_all_alive = victim_ == nullptr && std::ranges::none_of(nodes_, [](const auto& one) {
-                                return one->dead || one->engine.is_shut_down();
-                              });
     require(!is_all_alive || node->fabric.unmatched_sends() == 0,
             "invariant 11: a tagged send is left at its receiver");
     require(!orderly || node->engine.census().dropped_packets == 0, "invariant 7: a healthy packet was counted as bad");
