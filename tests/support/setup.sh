@@ -15,6 +15,8 @@ no_other=$([ -e "${RAILYARD_OTHER_LIBFABRIC-}/libfabric.so.1" ] ||
     "or set RAILYARD_OTHER_LIBFABRIC to the lib folder of one")
 
 export LSAN_OPTIONS="suppressions=$top/tests/support/lsan.supp:print_suppressions=0"
+# libfabric clears megabytes for each NIC that is opened. Without this, most of a short test goes on page faults.
+export GLIBC_TUNABLES=glibc.malloc.mmap_threshold=33554432:glibc.malloc.trim_threshold=1073741824
 
 # on_loopback [NAME=VALUE...] COMMAND...
 on_loopback() { timeout 600 "$top/scripts/loopback.sh" env "$@"; }

@@ -135,6 +135,12 @@ int __fxstat(int /*version*/, int descriptor, struct stat* status) { return fsta
 
 // The offset is a key that a command has given out, for a queue or a doorbell.
 void* mmap(void* address, std::size_t length, int protection, int flags, int descriptor, off_t offset) noexcept {
+  // An EFA host has huge pages reserved, which libfabric takes for its packets. Transparent ones stand in for them.
+  if ((flags & MAP_HUGETLB) != 0) {
+    void* const pages = SOFTEFA_NEXT(mmap)(address, length, protection, flags & ~MAP_HUGETLB, descriptor, offset);
+    if (pages != MAP_FAILED) madvise(pages, length, MADV_HUGEPAGE);
+    return pages;
+  }
   if ((flags & MAP_SHARED) == 0 || !is_device_file(descriptor))
     return SOFTEFA_NEXT(mmap)(address, length, protection, flags, descriptor, offset);
   Descriptor memory;
