@@ -61,7 +61,8 @@ class Session {
     const unsigned bits = number();
     return {.rails = bits % wire::kMaxRails + 1,
             .immediate_budget = (bits & 8) != 0 ? 16U : 1024U,
-            .recovers = (bits & 4) != 0};
+            .recovers = (bits & 4) != 0,
+            .largest_tagged = (bits & (16 | 4)) == 16 ? 1024U : 0U};
   }
 
   void step() {

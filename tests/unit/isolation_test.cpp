@@ -89,6 +89,26 @@ TEST(LostPeers, KeepNoPacketsThoughTheirPostsAreStuck) {
   EXPECT_LE(pair.sender.engine.census().stored_packets, 1) << "Only a reset is tried again";
 }
 
+// The efa fabric keeps all sends to a peer in order, so those of its other connections would wait for ever.
+TEST(LostPeers, AreThoseToWhichThePayloadOfASendWasLostOnTheEfaFabric) {
+  constexpr std::size_t kGathered = p2p::kLongestCopied + 1, kTagged = 4096;
+  for (const std::size_t size : {kGathered, kTagged}) {
+    const SimFabric::Shape shape{.largest_tagged = kTagged};
+    Pair pair({.sender = shape, .receiver = shape, .eager_limit = kGathered});
+    pair.connect();
+    const p2p::SendConnection* const neighbour = pair.sending;
+    pair.receiving = *pair.receiver.engine.listen(pair.handle);
+    pair.connect();
+    pair.settle();
+    // Only the payload fails: a packet that announces one seems to have been sent.
+    pair.network.on_packet = [](const SimFabric&, const Bytes& packet) { return packet.size() > kGathered; };
+    pair.receiver.fabric.nics[0] = Nic::dead;
+    ASSERT_NE(pair.send(size), nullptr);
+    pair.pass_time(2 * kTickPeriod);
+    EXPECT_THAT(error_of(neighbour), testing::HasSubstr("cannot be sent to")) << size;
+  }
+}
+
 TEST(Aborts, GiveEverythingBackWhateverThePeerDoes) {
   enum class Peer : std::uint8_t { answers, is_stopped, is_killed };
   for (const Peer peer : {Peer::answers, Peer::is_stopped, Peer::is_killed}) {
