@@ -29,6 +29,7 @@ Status OfiFabric::open(Domains& domains, const Settings& settings, std::uint32_t
   traits_.max_sends = sizes.sends;
   traits_.max_transfers = sizes.transfers;
   traits_.moves_bytes_in_software = !quirks.is_direct;
+  traits_.stops_with_peer = quirks.is_efa && !quirks.is_direct;
   traits_.refusal_means_gone = quirks.is_tcp;
   traits_.inserts_slowly = quirks.is_direct;
   traits_.loops_back = quirks.is_efa || quirks.reaches_gpu;

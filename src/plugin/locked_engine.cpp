@@ -123,7 +123,8 @@ Status LockedEngine::release_region(const ofi::Region& region, transport::Connec
   // Where the NIC moves the bytes, closing the registration stops them.
   const bool in_software = fabric_.traits().moves_bytes_in_software;
   Status status;
-  if ((in_software || !last) && !wait_for_peers(have_let_go)) status = in_software ? stop_transfers() : renew(region);
+  if ((in_software || !last) && !wait_for_peers(have_let_go))
+    status = in_software ? stop_transfers(have_let_go) : renew(region);
   status.also(fence_if_draining());
   if (!last) return status;
   log::registration(ofi::describe_use(*last));
@@ -135,10 +136,10 @@ Status LockedEngine::release_region(const ofi::Region& region, transport::Connec
 Status LockedEngine::end_connection(transport::Connection& connection) {
   has_new_work_.store(true, std::memory_order_relaxed);
   access()->teardown().hang_up(connection);
-  wait_for_peers(
-      [&](Engine& engine) { return !engine.teardown().holds_memory(connection.id) && connection.is_delivered(); });
-  const bool must_stop = fabric_.traits().moves_bytes_in_software && access()->teardown().holds_memory(connection.id);
-  return must_stop ? stop_transfers() : Status{};
+  const auto has_let_go = [&](Engine& engine) { return !engine.teardown().holds_memory(connection.id); };
+  wait_for_peers([&](Engine& engine) { return has_let_go(engine) && connection.is_delivered(); });
+  const bool must_stop = fabric_.traits().moves_bytes_in_software && !has_let_go(*access());
+  return must_stop ? stop_transfers(has_let_go) : Status{};
 }
 
 // What it still has in use by now was registered through another comm.
@@ -200,7 +201,9 @@ bool LockedEngine::wait_for_peers(const Condition& done) {
   return reached;
 }
 
-Status LockedEngine::stop_transfers() {
+Status LockedEngine::stop_transfers(const Condition& have_stopped) {
+  const transport::Time wait = access()->teardown().look_for_gone_peers();
+  if (poll_until(ofi::OfiFabric::now() + wait, have_stopped)) return {};
   return access()->teardown().shut_down(
       make_error(Fault::system,
                  "this communicator's endpoints were closed, to stop transfers in memory that was being released "

@@ -92,7 +92,7 @@ class LockedEngine {
 
   void take_signals();
   static void pause(transport::Time waited);
-  Status stop_transfers();
+  Status stop_transfers(const Condition& have_stopped);
   Status renew(const transport::Memory& memory);
   Status fence_if_draining();
   void note_address_work();

@@ -102,6 +102,7 @@ struct FabricTraits {
   std::size_t immediate_budget = 0;  // Incoming writes whose completions each rail's queue is sure to have room for.
   // Closing a registration does not stop a transfer that has begun. Only closing the endpoints does.
   bool moves_bytes_in_software = true;
+  bool stops_with_peer = false;  // Such a transfer also ends soon after the peer's endpoint has closed.
   // A peer that was reached before, and to which posts are now refused, has gone.
   bool refusal_means_gone = false;
   bool inserts_slowly = false;     // The address of a new peer, unless the engine's user has prepared for it.

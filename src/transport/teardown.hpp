@@ -54,11 +54,20 @@ class Teardown {
   bool holds_memory(std::uint64_t id) const {
     const Connection* connection = transport_.connections.find(id);
     if (connection == nullptr) return false;
-    // On the efa fabric, what has left an endpoint that is closed soon ends. So no endpoint here need close for it.
     const Peer* const peer = connection->peer;
-    const bool is_long_gone = rails_.traits.moves_bytes_in_software && !rails_.traits.refusal_means_gone &&
-                              peer != nullptr && peer->gone_at && rails_.fabric.now() - *peer->gone_at > kQuarantine;
+    const bool is_long_gone = rails_.traits.stops_with_peer && peer != nullptr && peer->gone_at &&
+                              rails_.fabric.now() - *peer->gone_at > kQuarantine;
     return is_long_gone ? connection->Connection::holds_memory() : connection->holds_memory();
+  }
+
+  // The last try before endpoints are closed for memory that is held: a peer that was exiting may have taken its bye.
+  // All are asked at once, so that they share one quarantine. Returns how long to wait for them.
+  Time look_for_gone_peers() {
+    if (!rails_.traits.stops_with_peer) return {};
+    transport_.peers.for_each([&](Peer& peer) {
+      if (peer.connections > 0 && !peer.is_self && !peer.gone_at) rails_.ping(peer.control(0));
+    });
+    return 2 * kQuarantine;
   }
 
   // Whether a request that was reported done, on a connection that was not aborted, might not be so at the other end.

@@ -16,7 +16,7 @@ four=OFI_NCCL_DEVICES=rdmap67s0+rdmap68s0+rdmap69s0+rdmap70s0
 subtests on_softefa p5en $two $tests --gtest_filter='EfaConnections.*:EfaManyAborts.*:EfaLimits.*:EfaTwoRails.*'
 [ -z "$SANITIZERS" ] || end_of_quick_tier
 subtests on_softefa p5 $four $tests --gtest_filter='LatePeers.*'
-subtests on_softefa p4d $tests --gtest_filter='EfaManyAborts.*Gone'
+subtests on_softefa p4d $tests --gtest_filter='EfaAbort.*:EfaManyAborts.*Gone'
 subtests on_softefa p6-b200 $tests --gtest_filter='EfaOneRail.*'
 end_of_quick_tier
 subtests on_softefa p5en $two $tests --gtest_filter='LatePeers.*'

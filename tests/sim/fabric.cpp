@@ -21,6 +21,7 @@ SimFabric::SimFabric(Network& network, Shape shape)
   traits_.tagged_segment = shape.largest_tagged > 0 ? 4 * kLine : 0;
   traits_.refusal_means_gone = network.weather.software;
   traits_.moves_bytes_in_software = network.weather.software || shape.largest_tagged > 0;
+  traits_.stops_with_peer = traits_.moves_bytes_in_software && !network.weather.software;
   traits_.loops_back = !network.weather.software || shape.reaches_gpu;
   traits_.reads_in_hardware = !network.weather.software && shape.reads_in_hardware;
   traits_.replaces_endpoints = shape.recovers;

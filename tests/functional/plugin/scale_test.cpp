@@ -1,6 +1,8 @@
 // A large job's connections, late peers and aborts. bench/scale.hpp measures the same loads.
 #include "support/scale.hpp"
 
+#include <unistd.h>
+
 #include <thread>
 
 #include "stream.hpp"
@@ -138,6 +140,47 @@ void abort_beside_a_stream(AbortsPeer peer) {
 TEST(EfaManyAborts, LeaveNothingBehindIfThePeerAnswers) { abort_beside_a_stream(AbortsPeer::answers); }
 TEST(EfaManyAborts, LeaveNothingBehindIfThePeerAbortsToo) { abort_beside_a_stream(AbortsPeer::aborts_too); }
 TEST(EfaManyAborts, LeaveNothingBehindIfThePeerHasGone) { abort_beside_a_stream(AbortsPeer::has_gone); }
+
+// The NIC of a process that is exiting takes the bye as that of a stopped one does. Had each of these peers to be found
+// gone in its turn, an abort's time would not be enough.
+TEST(EfaAbort, HurtsNobodyElseIfItsPeersExitMeanwhile) {
+  const Variable shared("OFI_NCCL_ENGINES_PER_DEVICE", "1");
+  std::list<Child> peers;
+  while (peers.size() < 5) {
+    peers.emplace_back([](const Channel& channel) {
+      with_net([&](Scope& scope, Net& net) {
+        Connecting connecting{scope, 0, {}, {&net}};
+        channel.get(connecting.handle);
+        drive("connecting", connecting);
+        channel.meet();
+        pause();
+      });
+    });
+  }
+  const HostBytes target(1 << 20);
+  with_net([&](Scope& scope, Net& net) {
+    const Link bystander = link_locally(scope, net, net, 1, 0);
+    std::jthread killer;
+    Scope::run([&](Scope& aborted) {
+      for (const Child& peer : peers) {
+        Accepting accepting(aborted, net, 0);
+        peer.channel.put(accepting.handle);
+        drive("accepting", accepting);
+        const Comm& comm = accepting.comm;
+        const Slot slot{target.bytes.data(), target.bytes.size(), 0, register_bytes(aborted, comm, target.bytes)};
+        bool done = false;
+        check(net.test(post_receive(comm, slot), done, nullptr), "test");
+        peer.channel.meet();
+        peer.pause();
+      }
+      killer = std::jthread([&] {
+        std::this_thread::sleep_for(100ms);
+        for (Child& peer : peers) peer.kill();
+      });
+    });
+    exchange(bystander, short_script());
+  });
+}
 
 }  // namespace
 }  // namespace railyard::test
