@@ -44,11 +44,10 @@ include bench/Makefile.inc
 UNOPTIMISED = tests/unit/% tests/functional/% tests/softefa/%_test.cpp tests/gpu/% tests/support/child.cpp \
   tests/support/rank.cpp tests/support/test_main.cpp bench/net_bench.cpp $(UNOPTIMISED_COMMAND) $(UNOPTIMISED_IF_SANITIZED)
 if SANITIZED
-UNOPTIMISED_IF_SANITIZED = bench/% src/% tools/railyard/%
+UNOPTIMISED_IF_SANITIZED = bench/% src/% tools/railyard/% tests/support/unity.cpp tests/support/fabric_spy.cpp
 endif
-UNOPTIMISED_FLAGS = -O0 -g1
 objects_of = $(foreach suffix,.o .lo,$(patsubst %.cpp,%$(suffix),$(filter %.cpp,$(1))))
-$(call objects_of,$(filter $(UNOPTIMISED),$(SOURCES))): private CXXFLAGS += $(UNOPTIMISED_FLAGS)
+$(call objects_of,$(filter $(UNOPTIMISED),$(SOURCES))): private CXXFLAGS += -O0
 
 # A precompiled header serves only files with the flags that it was made with.
 EXTRA_DIST += include/precompiled.hpp
@@ -60,7 +59,7 @@ $(OPTIMISED_OBJECTS): | optimised.hpp.gch
 $(OPTIMISED_OBJECTS): private AM_CXXFLAGS += -Winvalid-pch -include optimised.hpp
 $(UNOPTIMISED_OBJECTS): | unoptimised.hpp.gch
 $(UNOPTIMISED_OBJECTS): private AM_CXXFLAGS += -Winvalid-pch -include unoptimised.hpp
-unoptimised.hpp.gch: CXXFLAGS += $(UNOPTIMISED_FLAGS)
+unoptimised.hpp.gch: CXXFLAGS += -O0
 optimised.hpp.gch unoptimised.hpp.gch: include/precompiled.hpp config.status
 	$(AM_V_GEN)$(CXXCOMPILE) $(PRECOMPILE_FLAGS) -x c++-header -o $@ $<
 CLEANFILES += optimised.hpp.gch unoptimised.hpp.gch
@@ -81,9 +80,9 @@ TIDY_FILES = $(sort $(filter-out %/unity.cpp,$(filter %.cpp,$(SOURCES) $(FUZZ_TA
   $(PLUGIN_TEST_FILES) $(COMMAND_FILES) $(ENGINE_USER_FILES) $(OFI_FILES) $(SUPPORT_FILES) $(DEVICE_FILES) \
   $(NET_BENCH_FILES) $(COLLECTIVES_FILES) $(PROBE_FILES) $(CORE_FILES) $(MACHINE_FILES) $(OTHER_PLUGIN_FILES) \
   $(FIT_FILES) $(JUDGE_FILES))))
-# Each of these is read as one file, with all below it that is not listed itself.
-TIDY_FOLDERS = $(sort $(foreach file,$(TIDY_FILES),$(firstword $(subst /, ,$(file)))/)) \
-  src/ofi/ src/plugin/ tests/functional/ tools/railyard/ tools/softefa/gpu/ tools/softefa/preload/
+# Each of these is read as one file, with all below it that is not listed itself. The slowest start first.
+TIDY_FOLDERS = tools/railyard/ src/plugin/ tests/ src/ tests/functional/ src/ofi/ tools/softefa/gpu/ tools/softefa/preload/ \
+  $(sort $(foreach file,$(TIDY_FILES),$(firstword $(subst /, ,$(file)))/))
 tidy_files_of = $(filter-out $(addsuffix %,$(filter-out $(1),$(filter $(1)%,$(TIDY_FOLDERS)))),$(filter $(1)%,$(TIDY_FILES)))
 PHONY_TARGETS += tidy
 tidy: $(TIDY_FOLDERS:%=tidy/%UnifiedSource.cpp)

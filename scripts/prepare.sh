@@ -30,5 +30,5 @@ if [ -f Makefile ]; then
 fi
 # ccache does not cache a file that uses a precompiled header.
 case $* in *ccache*) fast=no ;; *) fast=yes ;; esac
-"$top/configure" --quiet --enable-fast-build=$fast --enable-optimised-command=$optimised CXXFLAGS="${CXXFLAGS:--O2 -g1}" "$@"
+"$top/configure" --quiet --enable-fast-build=$fast --enable-optimised-command=$optimised CXXFLAGS="${CXXFLAGS:--O2}" "$@"
 printf '%s\n' "$*" >options

@@ -6,6 +6,8 @@ set -eu
 cd "$(dirname "$0")/.."
 [ "${1-}" != --long ] || { export RAILYARD_TIER=long && shift; }
 [ $# -gt 0 ] || set -- build
+# With huge pages the compilers are a little quicker.
+export GLIBC_TUNABLES=glibc.malloc.hugetlb=1
 scripts/prepare.sh "$@"
 folder=$1
 scripts/packages.sh rpm python3-pip python3-wheel iproute2 curl jq pdsh prometheus util-linux valgrind spin clang libclang-rt-dev \

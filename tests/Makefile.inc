@@ -1,10 +1,10 @@
 # Drives any plugin. The benchmark uses it too.
 noinst_LIBRARIES += tests/libsupport.a
+tests_libsupport_a_SOURCES = tests/support/pattern.cpp tests/support/pattern.hpp
 SUPPORT_FILES = \
   tests/support/child.cpp tests/support/child.hpp \
   tests/support/gpu.cpp tests/support/gpu.hpp \
   tests/support/net.cpp tests/support/net.hpp \
-  tests/support/pattern.hpp \
   tests/support/rma.cpp tests/support/rma.hpp \
   tests/support/rma_rank.cpp tests/support/rma_rank.hpp \
   tests/support/scale.cpp tests/support/scale.hpp \
@@ -16,7 +16,7 @@ if FAST_BUILD
 nodist_tests_libsupport_a_SOURCES = tests/support/unity.cpp
 tests/support/unity.cpp: FILES = $(SUPPORT_FILES)
 else
-tests_libsupport_a_SOURCES = $(SUPPORT_FILES)
+tests_libsupport_a_SOURCES += $(SUPPORT_FILES)
 endif
 SUPPORT_LIBS = tests/libsupport.a src/libcore.la -ldl
 

@@ -13,15 +13,17 @@ fi
 new=$RAILYARD_OTHER_LIBFABRIC
 old=${RAILYARD_OLD_EFA_LIBFABRIC-}
 no_old=$([ -e "$old/libfabric.so.1" ] || echo "there is no libfabric 1.22: set RAILYARD_OLD_EFA_LIBFABRIC to its lib folder")
-mpi() { echo ASAN_OPTIONS=verify_asan_link_order=0:detect_leaks=0 "$MPIRUN" -n "$1" "$programs/$2" --quick; }
+# mpi RANKS PROGRAM [OPTION]
+mpi() { echo ASAN_OPTIONS=verify_asan_link_order=0:detect_leaks=0 "$MPIRUN" -n "$1" "$programs/$2" --quick "${3-$few_devices}"; }
 
 # all_programs WHY_NOT EXPECTED LIBFABRIC [OPTION...] PLATFORM [NAME=VALUE...]
 all_programs() {
   why_not=$1 expected=$2
   shift 2
-  for job in "2 nccl_message_transfer" "2 nccl_connection" "3 ring"; do
-    # shellcheck disable=SC2046,SC2086
-    check_unless "$why_not" "${job#* }: $*" passes_with "provider $expected.*${job#* }: passed" on_softefa_with "$@" $(mpi $job)
+  for program in nccl_message_transfer nccl_connection ring; do
+    case $program in ring) job=$(mpi 3 ring) ;; nccl_connection) job=$(mpi 2 $program "") ;; *) job=$(mpi 2 $program) ;; esac
+    # shellcheck disable=SC2086
+    check_unless "$why_not" "$program: $*" passes_with "provider $expected.*$program: passed" on_softefa_with "$@" $job
   done
 }
 
@@ -69,9 +71,9 @@ check "the benchmarks' ring sends what NCCL would" passes_with " 48 writes" \
 check "peers on different fabrics say so" fails_with "uses efa-direct with unsolicited.*uses efa, in" \
   on_softefa p5en "$MPIRUN" -n 1 $transfer : -n 1 env OFI_NCCL_EFA_FABRIC=efa $transfer
 check "a machine with no DMI runs, and is told the cost" passes_with "instance type cannot be read.*4 rails.*passed" \
-  on_softefa --no-dmi p5 "$MPIRUN" -n 2 $programs/nccl_connection
+  on_softefa --no-dmi p5 "$MPIRUN" -n 2 $programs/nccl_connection --devices=2
 check "a machine that hwloc cannot read runs, and is told the cost" passes_with "railyard: hwloc cannot read.*4 rails.*passed" \
-  on_softefa p5 "$MPIRUN" -n 2 env HWLOC_COMPONENTS=stop $programs/nccl_connection --quick
+  on_softefa p5 "$MPIRUN" -n 2 env HWLOC_COMPONENTS=stop $programs/nccl_connection --devices=2
 check "a container with few NICs runs, and is told the cost" passes_with "only 3 of the 32.*7 of 8 GPUs.*3 rails.*passed" \
   on_softefa p5 FI_EFA_IFACE=rdmap67s0,rdmap68s0,rdmap69s0 "$MPIRUN" -n 2 $programs/nccl_connection
 

@@ -65,10 +65,10 @@ old_script_runs() {
   # shellcheck disable=SC2086
   passes_with "provider efa.*passed" on_softefa "$1" $its_defaults NCCL_NET="AWS Libfabric" FI_PROVIDER=efa \
     FI_EFA_USE_DEVICE_RDMA=1 FI_EFA_USE_HUGE_PAGE=0 FI_EFA_FORK_SAFE=1 NCCL_PROTO=simple \
-    "$MPIRUN" -n 2 "$programs/nccl_connection" --quick && ! echo "$output" | grep '^railyard:'
+    "$MPIRUN" -n 2 "$programs/nccl_connection" $few_devices && ! echo "$output" | grep '^railyard:'
 }
 for machine in p4d p5; do check "a script for aws-ofi-nccl runs on $machine" old_script_runs $machine; done
 check "and one with numbers beyond every range" passes_with "out of range.*passed" on_softefa p5 OFI_NCCL_CQ_SIZE=1 \
   OFI_NCCL_CQ_READ_COUNT=1024 OFI_NCCL_EAGER_MAX_SIZE=1048576 OFI_NCCL_MIN_STRIPE_SIZE=0 \
-  OFI_NCCL_RDMA_MAX_POSTED_EAGER_BUFFERS=100000 "$MPIRUN" -n 2 $programs/nccl_connection --quick
+  OFI_NCCL_RDMA_MAX_POSTED_EAGER_BUFFERS=100000 "$MPIRUN" -n 2 $programs/nccl_connection --devices=2
 finish

@@ -13,7 +13,7 @@ fi
 skip_if_sanitized "start-up on the efa provider"
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
-job="$MPIRUN -n 2 $programs/nccl_connection --quick"
+job="$MPIRUN -n 2 $programs/nccl_connection $few_devices"
 
 # on_efa [--OPTION...] PLATFORM [NAME=VALUE...] [COMMAND...]
 # shellcheck disable=SC2086

@@ -26,5 +26,6 @@ fuzz() {
     echo "$output" | tail -n 2
 }
 check "no handle breaks its decoder" fuzz handle
-check "no packet breaks an engine" fuzz packet base/log base/repeats counters/table sim/fabric sim/network sim/node sim/pair
+check "no packet breaks an engine" fuzz packet base/log base/repeats counters/table sim/fabric sim/network sim/node sim/pair \
+  support/pattern
 finish

@@ -20,7 +20,7 @@ tests_gpu_collectives_SOURCES = $(COLLECTIVES_FILES)
 endif
 tests/gpu/%.o: private AM_CPPFLAGS += $(NCCL_CPPFLAGS)
 tests_gpu_collectives_LDFLAGS = -rdynamic
-tests_gpu_collectives_LDADD = src/libcore.la $(CUDA_LIBS) -ldl
+tests_gpu_collectives_LDADD = tests/libsupport.a src/libcore.la $(CUDA_LIBS) -ldl
 endif
 endif
 endif

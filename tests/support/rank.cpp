@@ -4,6 +4,7 @@
 
 #include <CLI/CLI.hpp>
 #include <cstdio>
+#include <limits>
 #include <thread>
 
 namespace railyard::test {
@@ -35,6 +36,7 @@ void Rank::barrier() { MPI_Barrier(MPI_COMM_WORLD); }
 
 int run(const MpiTest& test, int argc, char** argv) {
   int abi = 0;
+  int most_devices = std::numeric_limits<int>::max();
   bool largest = false;
   bool quick = false;
   Memory memory = Memory::host;
@@ -42,6 +44,7 @@ int run(const MpiTest& test, int argc, char** argv) {
                test.name);
   app.add_option("--abi", abi, "The version of NCCL's interface (default: the newest)")
       ->check(CLI::Range(kOldestAbi, kNewestAbi));
+  app.add_option("--devices", most_devices, "Use only the first so many (default: all)")->check(CLI::PositiveNumber);
   app.add_flag("--largest", largest, "Send a 1 GiB message too, where the test sends by size");
   app.add_flag("--quick", quick, "Leave out timings");
   app.add_flag_callback(
@@ -67,7 +70,7 @@ int run(const MpiTest& test, int argc, char** argv) {
       if (devices == 0) throw std::runtime_error("a rank has no device");
       const std::string log = take_log();
       if (number == 0) std::printf("%s%s: %d ranks, ABI v%d\n", log.c_str(), test.name, count, net.abi());
-      test.body({number, count, devices, largest, quick, memory, net});
+      test.body({number, count, std::min(devices, most_devices), largest, quick, memory, net});
     });
   } catch (const std::exception& error) {
     std::fprintf(stderr, "%s: FAILED on rank %d: %s\n", test.name, number, error.what());

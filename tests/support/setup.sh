@@ -15,8 +15,13 @@ no_other=$([ -e "${RAILYARD_OTHER_LIBFABRIC-}/libfabric.so.1" ] ||
     "or set RAILYARD_OTHER_LIBFABRIC to the lib folder of one")
 
 export LSAN_OPTIONS="suppressions=$top/tests/support/lsan.supp:print_suppressions=0"
-# libfabric clears megabytes for each NIC that is opened. Without this, most of a short test goes on page faults.
-export GLIBC_TUNABLES=glibc.malloc.mmap_threshold=33554432:glibc.malloc.trim_threshold=1073741824
+# libfabric clears megabytes for each NIC that is opened. Without these, most of a short test goes on page faults.
+GLIBC_TUNABLES=$(printf 'glibc.malloc.%s:' mmap_threshold=33554432 trim_threshold=1073741824 top_pad=4194304)glibc.malloc.hugetlb=1
+export GLIBC_TUNABLES
+
+# For an MPI program, which does the same on each device.
+# shellcheck disable=SC2034
+few_devices=$(is_long_tier || echo --devices=2)
 
 # on_loopback [NAME=VALUE...] COMMAND...
 on_loopback() { timeout 600 "$top/scripts/loopback.sh" env "$@"; }
