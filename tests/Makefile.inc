@@ -21,7 +21,7 @@ endif
 SUPPORT_LIBS = tests/libsupport.a src/libcore.la -ldl
 
 if HAVE_GTEST
-check_LIBRARIES += tests/libcheck.a tests/libsim.a
+check_LIBRARIES += tests/libcheck.a
 tests_libcheck_a_SOURCES = tests/support/seeds.hpp \
   tests/support/test_main.cpp
 SIM_FILES = \
@@ -35,12 +35,6 @@ SIM_FILES = \
   tests/sim/pair.cpp tests/sim/pair.hpp \
   tests/sim/rma_job.cpp tests/sim/rma_job.hpp \
   tests/sim/search.hpp
-if FAST_BUILD
-nodist_tests_libsim_a_SOURCES = tests/sim/unity.cpp
-tests/sim/unity.cpp: FILES = $(SIM_FILES)
-else
-tests_libsim_a_SOURCES = $(SIM_FILES)
-endif
 
 check_PROGRAMS += tests/unit/unit_tests
 tests_unit_unit_tests_SOURCES = tools/softefa/device/model.cpp
@@ -66,13 +60,15 @@ UNIT_TEST_FILES = \
   tests/unit/tuner_test.cpp \
   tests/unit/why_test.cpp \
   tests/unit/wire_test.cpp
+# The simulator is linked first, so that its optimised copies of inline functions are the ones kept.
 if FAST_BUILD
-nodist_tests_unit_unit_tests_SOURCES = tests/unit/unity.cpp
+nodist_tests_unit_unit_tests_SOURCES = tests/sim/unity.cpp tests/unit/unity.cpp
+tests/sim/unity.cpp: FILES = $(SIM_FILES)
 tests/unit/unity.cpp: FILES = $(UNIT_TEST_FILES)
 else
-tests_unit_unit_tests_SOURCES += $(UNIT_TEST_FILES)
+tests_unit_unit_tests_SOURCES += $(SIM_FILES) $(UNIT_TEST_FILES)
 endif
-tests_unit_unit_tests_LDADD = tests/libcheck.a tests/libsim.a tools/railyard/libfit.a tools/railyard/libjudge.a $(SUPPORT_LIBS) $(HWLOC_LIBS) $(GTEST_LIBS)
+tests_unit_unit_tests_LDADD = tests/libcheck.a tools/railyard/libfit.a tools/railyard/libjudge.a $(SUPPORT_LIBS) $(HWLOC_LIBS) $(GTEST_LIBS)
 
 check_PROGRAMS += tests/functional/plugin_tests
 PLUGIN_TEST_FILES = \

@@ -32,11 +32,11 @@ general='Efa.*:Misuse.ASend*:Misuse.AHandle*:Misuse.AMal*:Misuse.Bad*:Lifecycle.
 general="$general:Forks.*:Lifecycle.AF*:Resources.TheD*:Resources.AFur*:Resources.ABurst*:Resources.AFailureToOpen*:Resources.StayFlatOverInit*"
 with_peers='Peers.*:Aborts.*-Peers.ThatExited*' # That one expects an IP address.
 slow_if_sanitized=$(is_long_tier || [ -z "$SANITIZERS" ] || echo '-Efa.FiveHundred*:Efa.ManyBusy*:Efa.NoSettingAsks*')
-subtests on_softefa p5en $programs/plugin_tests --gtest_filter="EfaDirect.*:EfaAborts.*:$general$slow_if_sanitized"
+subtests on_few_nics p5en $programs/plugin_tests --gtest_filter="EfaDirect.*:EfaAborts.*:$general$slow_if_sanitized"
 each_on_softefa "$with_peers" p5en
-subtests on_softefa --gpu p5 $programs/plugin_tests --gtest_filter='Gpu.*:EfaGpuAborts.*'
+subtests on_few_nics --gpu p5 $programs/plugin_tests --gtest_filter='Gpu.*:EfaGpuAborts.*'
 # With few engines, those that end share them with those that go on.
-subtests on_softefa --gpu p5 OFI_NCCL_ENGINES_PER_DEVICE=2 $programs/plugin_tests --gtest_filter='Restarts.*'
+subtests on_few_nics --gpu p5 OFI_NCCL_ENGINES_PER_DEVICE=2 $programs/plugin_tests --gtest_filter='Restarts.*'
 [ -z "$SANITIZERS" ] || end_of_quick_tier
 
 if [ ! -x $programs/ring ]; then

@@ -13,10 +13,10 @@ if [ -n "$no_other" ] || [ ! -x softefa ] || [ ! -x $tests ]; then
 fi
 
 callers='Lifecycle.ServesTwoThreads*:Lifecycle.ExitsCleanlyWhile*:Lifecycle.KeepsOther*'
-subtests on_softefa p5en $tests --gtest_filter="$callers:EfaDirect.AnEngineWorks*:EfaAborts.*"
+subtests on_few_nics p5en $tests --gtest_filter="$callers:EfaDirect.AnEngineWorks*:EfaAborts.*"
 each_on_softefa 'Peers.Keep*:Aborts.*' p5en
-subtests on_softefa --gpu p5en $tests --gtest_filter='Gpu.ASlow*:Gpu.AnAbort*:Gpu.MessagesThat*'
-subtests on_softefa p5 $tests --gtest_filter='Failover.TheFirstRail*'
+subtests on_few_nics --gpu p5en $tests --gtest_filter='Gpu.ASlow*:Gpu.AnAbort*:Gpu.MessagesThat*'
+subtests on_few_nics p5 $tests --gtest_filter='Failover.TheFirstRail*'
 subtests on_other_libfabric OFI_NCCL_TCP_THREAD_MIN_CPUS=1 OFI_NCCL_DEVICES=lo+lo $tests \
   --gtest_filter='SendThread.*:Resources.ThreadsWith*:Lifecycle.ServesTwoThreads*:Aborts.While*'
 finish

@@ -42,6 +42,16 @@ on_softefa_with() (
   LD_LIBRARY_PATH=$libfabric timeout 600 ./softefa $options "$platform" "$top/scripts/loopback.sh" env "$@"
 )
 
+# on_few_nics [--OPTION...] PLATFORM [NAME=VALUE...] COMMAND...: the quick tier has only the first 8 NICs of p5 or
+# p5en, as `init` opens every NIC.
+on_few_nics() (
+  is_long_tier || case " $* " in
+  *" p5 "*) export OFI_NCCL_DEVICES=rdmap67s0+rdmap69s0+rdmap68s0+rdmap70s0,rdmap83s0+rdmap85s0+rdmap84s0+rdmap86s0 ;;
+  *" p5en "*) export OFI_NCCL_DEVICES=rdmap67s0+rdmap68s0,rdmap69s0+rdmap70s0,rdmap83s0+rdmap84s0,rdmap85s0+rdmap86s0 ;;
+  esac
+  on_softefa "$@"
+)
+
 # each_on_softefa FILTER [--OPTION...] PLATFORM [NAME=VALUE...]: those of plugin_tests, each in a process of its own.
 # A peer that is forked after libfabric has started shares its parent's device files, so the kernel would keep its queue
 # pairs after it has died.
@@ -50,7 +60,7 @@ each_on_softefa() {
   names=$(echo "$listed" | awk '/^[^ ]/ { suite = $1 } /^ / { print suite $1 }')
   [ -n "$names" ] || check "$1 matches no test" false
   shift
-  for name in $names; do subtests on_softefa "$@" tests/functional/plugin_tests --gtest_filter="$name"; done
+  for name in $names; do subtests on_few_nics "$@" tests/functional/plugin_tests --gtest_filter="$name"; done
 }
 
 # on_two_hosts [NAME=VALUE...] COMMAND...

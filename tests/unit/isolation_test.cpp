@@ -91,7 +91,8 @@ TEST(LostPeers, KeepNoPacketsThoughTheirPostsAreStuck) {
 
 // The efa fabric keeps all sends to a peer in order, so those of its other connections would wait for ever.
 TEST(LostPeers, AreThoseToWhichThePayloadOfASendWasLostOnTheEfaFabric) {
-  constexpr std::size_t kGathered = p2p::kLongestCopied + 1, kTagged = 4096;
+  constexpr std::size_t kGathered = p2p::kLongestCopied + 1;
+  constexpr std::size_t kTagged = 4096;
   for (const std::size_t size : {kGathered, kTagged}) {
     const SimFabric::Shape shape{.largest_tagged = kTagged};
     Pair pair({.sender = shape, .receiver = shape, .eager_limit = kGathered});
