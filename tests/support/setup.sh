@@ -17,7 +17,9 @@ no_other=$([ -e "${RAILYARD_OTHER_LIBFABRIC-}/libfabric.so.1" ] ||
 export LSAN_OPTIONS="suppressions=$top/tests/support/lsan.supp:print_suppressions=0"
 # libfabric clears megabytes for each NIC that is opened. Without these, most of a short test goes on page faults.
 GLIBC_TUNABLES=$(printf 'glibc.malloc.%s:' mmap_threshold=33554432 trim_threshold=1073741824 top_pad=4194304)glibc.malloc.hugetlb=1
-export GLIBC_TUNABLES
+export GLIBC_TUNABLES TSAN_OPTIONS="no_huge_pages_for_shadow=0:${TSAN_OPTIONS-}"
+# Each tcp domain would clear 16 MiB for unexpected tagged messages, of which the plugin sends none there.
+is_long_tier || export FI_TCP_MAX_RX_SIZE=128
 
 # For an MPI program, which does the same on each device.
 # shellcheck disable=SC2034
@@ -44,13 +46,14 @@ on_softefa_with() (
 
 # on_few_nics [--OPTION...] PLATFORM [NAME=VALUE...] COMMAND...: the quick tier has only the first 8 NICs of p5 or
 # p5en, as `init` opens every NIC.
-on_few_nics() (
-  is_long_tier || case " $* " in
-  *" p5 "*) export OFI_NCCL_DEVICES=rdmap67s0+rdmap69s0+rdmap68s0+rdmap70s0,rdmap83s0+rdmap85s0+rdmap84s0+rdmap86s0 ;;
-  *" p5en "*) export OFI_NCCL_DEVICES=rdmap67s0+rdmap68s0,rdmap69s0+rdmap70s0,rdmap83s0+rdmap84s0,rdmap85s0+rdmap86s0 ;;
+on_few_nics() {
+  case " $* " in
+  *" p5 "*) first_nics=rdmap67s0+rdmap69s0+rdmap68s0+rdmap70s0,rdmap83s0+rdmap85s0+rdmap84s0+rdmap86s0 ;;
+  *" p5en "*) first_nics=rdmap67s0+rdmap68s0,rdmap69s0+rdmap70s0,rdmap83s0+rdmap84s0,rdmap85s0+rdmap86s0 ;;
+  *) first_nics= ;;
   esac
-  on_softefa "$@"
-)
+  if is_long_tier || [ -z "$first_nics" ]; then on_softefa "$@"; else OFI_NCCL_DEVICES=$first_nics on_softefa "$@"; fi
+}
 
 # each_on_softefa FILTER [--OPTION...] PLATFORM [NAME=VALUE...]: those of plugin_tests, each in a process of its own.
 # A peer that is forked after libfabric has started shares its parent's device files, so the kernel would keep its queue
