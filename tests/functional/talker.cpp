@@ -1,6 +1,7 @@
 // Two processes with a connection, for monitor.sh to watch. It prints the ids of the sender and the receiver, and then
 // "done" for each line of input:
 //   send COUNT SIZE    The one sends these messages to the other.
+//   offer COUNT SIZE   The same without a word to the other, which may be dead.
 //   put COUNT SIZE     The one makes these puts to the other, each with a signal, after one get.
 //   starve             The receiver posts a receive that nothing is sent for, and then only waits, even past the
 //                      sender's end.
@@ -95,9 +96,9 @@ int main() try {
     std::string verb;
     std::istringstream(line) >> verb >> order.count >> order.size;
     order.is_one_sided = verb == "put";
-    put(receiver.channel, order);
+    if (verb != "offer") put(receiver.channel, order);
     if (order.is_one_sided) play_one_sided(scope, receiver.channel, 0, order);
-    if (verb == "send") play<Sending>(connecting.comm, order);
+    if (verb == "send" || verb == "offer") play<Sending>(connecting.comm, order);
     receiver.channel.meet();
     std::cout << "done\n" << std::flush;
   }

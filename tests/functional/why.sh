@@ -72,7 +72,7 @@ check "those of a death name the dead process" soon says 1 \
   ".verdict == \"dead_process\" and (.process | endswith(\"(pid $dead)\"))" --from "$work/death"
 start on_loopback OFI_NCCL_RECORD_DIR="$work/aborted" OFI_NCCL_ABORT_ON_ERROR=1 $talker
 kill -9 "$receiver"
-echo send 1 1000000 >&3
+echo offer 1 1000000 >&3
 check "a rank that aborts leaves its error first" soon grep -rq 'record=1.* error=[a-z]*:+peer' "$work/aborted"
 stop
 
