@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <array>
+#include <atomic>
 
 #include "gpu/library.hpp"
 
@@ -79,7 +80,9 @@ Status start() {
   if (driver().library == nullptr) return make_error(Fault::system, "CUDA's driver, libcuda.so.1, is not installed");
   if (!driver().missing.empty())
     return make_error(Fault::system, "CUDA's driver lacks {}, as those before 11.7 do", driver().missing);
-  const int code = driver().init(0);
+  // Once cuInit has failed, it crashes in a forked child.
+  static std::atomic<int> code = 0;
+  if (code == 0) code = driver().init(0);
   return code == 0 ? Status{} : failure("start", code);
 }
 

@@ -38,6 +38,8 @@ subtests on_few_nics --gpu p5 $programs/plugin_tests --gtest_filter='Gpu.*:EfaGp
 # With few engines, those that end share them with those that go on.
 subtests on_few_nics --gpu p5 OFI_NCCL_ENGINES_PER_DEVICE=2 $programs/plugin_tests --gtest_filter='Restarts.*'
 [ -z "$SANITIZERS" ] || end_of_quick_tier
+subtests on_few_nics --gpu p5en CUDA_VISIBLE_DEVICES= OFI_NCCL_DISABLE_GDR_REQUIRED_CHECK=1 $programs/plugin_tests \
+  --gtest_filter='Lifecycle.AForkedChild*'
 
 if [ ! -x $programs/ring ]; then
   skip "they were not built: install Open MPI and CLI11" "the MPI programs on the efa provider"

@@ -117,7 +117,6 @@ void* map_for_cpu(Address address, std::size_t size) {
 
 extern "C" {
 
-int cuInit(unsigned /*flags*/) { return 0; }
 int cuGetErrorName(int /*code*/, const char** name) { return give(name, "an error of softefa's GPU"); }
 int cuDeviceGetCount(int* count) {
   const char* all = std::getenv(kGpusVariable);
@@ -126,6 +125,16 @@ int cuDeviceGetCount(int* count) {
   if (visible == nullptr) return 0;
   const std::string_view list = visible;
   return give(count, std::min(*count, list.empty() ? 0 : static_cast<int>(std::ranges::count(list, ',')) + 1));
+}
+// The real one crashes too, in a child of a process in which it has failed.
+int cuInit(unsigned /*flags*/) {
+  constexpr int kNoDevice = 100;
+  static pid_t failed_in = 0;
+  if (failed_in != 0 && failed_in != getpid()) std::abort();
+  int count = 0;
+  if (cuDeviceGetCount(&count) == 0 && count > 0) return 0;
+  failed_in = getpid();
+  return kNoDevice;
 }
 int cuDeviceGetAttribute(int* value, int /*attribute*/, int /*device*/) { return give(value, 1); }
 int cuDevicePrimaryCtxRetain(void** context, int /*device*/) { return give(context, &last_id); }
