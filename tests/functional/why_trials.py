@@ -58,12 +58,15 @@ class Job:
         lines = subprocess.check_output(command, text=True).splitlines()
         return self.why(text="\n".join(line for line in lines if f" host={without_host} " not in line))
 
-    def heal(self, rank, window):
+    def heal(self, rank, window, looks):
         self.tell("heal")
         os.kill(self.pids[rank], signal.SIGCONT)
         fault("heal:all")
-        deadline = time.monotonic() + 30
-        while not (answer := self.ask(window))["ok"] or "no message" in answer["headline"]:
+        deadline = time.monotonic() + 60
+        sound_looks = 0
+        while sound_looks < looks:
+            answer = self.ask(window)
+            sound_looks = sound_looks + 1 if answer["ok"] and "no message" not in answer["headline"] else 0
             assert time.monotonic() < deadline, f"the job has not recovered: {answer}"
 
 
@@ -145,8 +148,8 @@ def try_fault(job, kind, chance, is_last):
     at_fault = wanted.get("suspects", [rank] if wanted["rank"] is not None else [rank, rank ^ 1])
     report(f"{kind} ({how}) at rank {rank}", answer, {"verdict": kind, "host": host, **wanted}, at_fault)
     if not is_last:
-        # A rail that has healed gets its share back over some seconds, which a short look would not see.
-        job.heal(rank, WINDOW if kind.startswith("slow") else "0.5")
+        # A rail that has healed gets its share back over some seconds, which one short look would not see.
+        job.heal(rank, *((WINDOW, 3) if kind.startswith("slow") else ("0.5", 1)))
 
 
 def main():
