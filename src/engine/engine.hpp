@@ -77,7 +77,8 @@ class Engine {
     return is_idle ? 0 : poll(rails, caller);
   }
 
-  void tick() { progress_.tick(); }
+  // `is_idle`: the caller knows that there has been no call and no completion since the last tick.
+  void tick(bool is_idle = false) { progress_.tick(is_idle); }
 
   Census census() const {
     const transport::Transport<F>& transport = progress_.transport;

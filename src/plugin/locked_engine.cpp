@@ -235,10 +235,12 @@ void LockedEngine::take_signals() {
 bool LockedEngine::attend(bool tick) {
   bool is_active = has_new_work_.exchange(false, std::memory_order_relaxed);
   const unsigned before = signals_.fetch_or(tick ? unattended | tick_due : unattended, std::memory_order_relaxed);
+  if ((before & unattended) == 0) was_used_ = true;
   if (std::unique_lock lock(lock_, std::defer_lock); (before & unattended) != 0 && lock.try_lock()) {
     constexpr int kMostPolls = 16;
-    for (int polls = 0; polls < kMostPolls && engine_->poll() > 0; ++polls) is_active = true;
-    if ((signals_.fetch_and(unattended, std::memory_order_relaxed) & tick_due) != 0) engine_->tick();
+    for (int polls = 0; polls < kMostPolls && engine_->poll() > 0; ++polls) is_active = was_used_ = true;
+    if ((signals_.fetch_and(unattended, std::memory_order_relaxed) & tick_due) != 0)
+      engine_->tick(!std::exchange(was_used_, false));
     note_address_work();
   }
   // Last, as it waits for the NIC's firmware.

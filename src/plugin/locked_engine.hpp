@@ -110,6 +110,7 @@ class LockedEngine {
   std::mutex release_mutex_;  // While it is held no region is freed. It is taken before the lock.
   const pid_t process_;
   transport::Time wait_left_ = kCloseWait;
+  bool was_used_ = false;  // Since the helper last made a tick. Only it touches this.
   transport::Time last_wait_{};
 };
 

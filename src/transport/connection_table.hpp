@@ -45,6 +45,17 @@ class ConnectionTable {
     }
   }
 
+  // From `position` to `end`, where it leaves `position`. Idle connections are not in the cache, so it reads ahead.
+  template <class Visitor>
+  void for_each_until(std::size_t& position, std::size_t end, Visitor visit) const {
+    constexpr std::size_t kAhead = 4;
+    for (; position < std::min(end, entries_.size()); ++position) {
+      const auto* const later = reinterpret_cast<const char*>(occupant(position + kAhead));
+      for (std::size_t at = 0; later != nullptr && at <= sizeof(Connection); at += 64) __builtin_prefetch(later + at);
+      if (entries_[position]) visit(*entries_[position]);
+    }
+  }
+
   std::size_t positions() const { return entries_.size(); }
   std::size_t size() const { return entries_.size() - free_.size(); }
 

@@ -17,8 +17,8 @@ class Keepalive {
 
   Sampler<F> sampler;
 
-  void tick(Time elapsed) {
-    sampler.tick(elapsed);
+  void tick(Time elapsed, bool is_idle) {
+    sampler.tick(elapsed, is_idle);
     rails_.retry_all(elapsed, [&](Path& path) { judge_refusals(path); });
     for (Transfer& probe : rails_.probes) {
       if (probe.kind == Operation::Kind::read && !probe.path->peer->is_self) count_silence(*probe.path, elapsed);
@@ -29,11 +29,8 @@ class Keepalive {
 
     // Each connection is surveyed once in every period, and a few at a time.
     since_survey_ += elapsed;
-    const std::size_t positions = transport_.connections.positions();
-    for (; next_position_ < std::min<std::size_t>(positions, positions * since_survey_ / kSurveyPeriod);
-         ++next_position_) {
-      if (Connection* connection = transport_.connections.occupant(next_position_)) survey(*connection);
-    }
+    const std::size_t end = transport_.connections.positions() * since_survey_ / kSurveyPeriod;
+    transport_.connections.for_each_until(next_position_, end, [&](Connection& connection) { survey(connection); });
     if (since_survey_ < kSurveyPeriod) return;
     since_survey_ = {};
     next_position_ = 0;

@@ -46,13 +46,13 @@ class Progress {
     while (rails().fabric.poll(rails().working & 1U << rail, *this) > 0) continue;
   }
 
-  [[gnu::noinline]] void tick() {
+  [[gnu::noinline]] void tick(bool is_idle) {
     if (teardown.why_shut_down) return;
     // Time in which this process did not run counts against no peer.
     const Time now = rails().fabric.now();
     const Time elapsed = std::min<Time>(now - std::exchange(last_tick_, now), kLongestTick);
     rails().fabric.check(*this);
-    keepalive.tick(elapsed);
+    keepalive.tick(elapsed, is_idle);
     if (rails().recovery != nullptr) rails().recovery->tick(elapsed);
     transport.acknowledge_all();
     if (std::exchange(rails().has_lost_a_peer, false)) close_connections_of_lost_peers();

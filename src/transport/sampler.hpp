@@ -20,18 +20,22 @@ class Sampler {
         least_silence_(std::min<Time>(kSecond, rails_.config.peer_timeout / 2)) {}
 
   // A round samples every connection once. It takes one tick, or up to a hundred if there are very many.
-  void tick(Time elapsed) {
+  // `is_idle` means no call and no completion since the last tick. No wait begins then, so if none is under way either,
+  // most ticks are left out.
+  void tick(Time elapsed, bool is_idle) {
+    if (!is_idle) quiet_rounds_ = 0;
+    if (quiet_rounds_ > 1 && ++idle_ticks_ % kIdleSlowdown != 0) return;
     const std::size_t positions = transport_.connections.positions();
-    const std::size_t end = std::min(positions, next_position_ + std::max(kLeastInTick, positions / kMostTicks));
-    for (; next_position_ < end; ++next_position_) {
-      Connection* const connection = transport_.connections.occupant(next_position_);
-      if (connection != nullptr && connection->peer != nullptr) sample(*connection);
-    }
+    const std::size_t end = next_position_ + std::max(kLeastInTick, positions / kMostTicks);
+    transport_.connections.for_each_until(next_position_, end, [&](Connection& connection) {
+      if (connection.peer != nullptr) sample(connection);
+    });
     this_round_ += elapsed;
     if (next_position_ < positions) return;
     weight_ = std::exchange(this_round_, {});
     next_position_ = 0;
     ++round_;
+    ++quiet_rounds_;
   }
 
   // No connection leads to these any more, so their last waits end here.
@@ -70,6 +74,7 @@ class Sampler {
   static constexpr Time kSecond = std::chrono::seconds(1);
   static constexpr std::size_t kLeastInTick = 128;
   static constexpr std::size_t kMostTicks = 100;
+  static constexpr unsigned kIdleSlowdown = 8;
 
   std::uint32_t seconds_now() const { return rails_.fabric.now() / kSecond; }
 
@@ -77,6 +82,7 @@ class Sampler {
     ConnectionSamples& own = connection.samples;
     const bool has_moved = std::exchange(own.progress, progress_of(connection)) != progress_of(connection);
     own.wait = wait_of(connection, has_moved);
+    if (own.wait != Wait::nothing) quiet_rounds_ = 0;
     own.still_for = own.wait == Wait::nothing || has_moved || connection.error ? Time{} : own.still_for + weight_;
 
     PeerSamples& all = connection.peer->samples;
@@ -150,6 +156,8 @@ class Sampler {
   const Time least_silence_;
   std::size_t next_position_ = 0;
   std::uint64_t round_ = 1;
+  std::uint64_t quiet_rounds_ = 0;  // That have ended since the last call, completion or wait.
+  unsigned idle_ticks_ = 0;
   Time this_round_{};
   Time weight_{};  // The time that a sample stands for: that of the last round.
 };

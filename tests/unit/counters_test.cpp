@@ -88,6 +88,21 @@ TEST_F(Counters, AWaitShowsUntilItEndsAndIsAStallPastTheTimeout) {
   EXPECT_EQ(peer_of(receiving).counts.stalls, 1);
 }
 
+TEST_F(Counters, AWaitInAnEngineThatIsLeftAloneCountsInFull) {
+  const auto tick = [&](int times, bool is_idle) {
+    for (; times > 0; --times) {
+      network.now += kTickPeriod;
+      receiver.engine.tick(is_idle);
+    }
+  };
+  tick(1s / kTickPeriod, true);
+  receive(kArena);
+  settle();
+  tick(1, false);
+  tick(500ms / kTickPeriod, true);
+  EXPECT_NEAR(peer_of(receiving).counts.waits.nanoseconds, 5e8, 2e7);
+}
+
 TEST_F(Counters, EachWaitCountsInTheHistogramOfItsPeerOrRail) {
   for (const auto wait : {200ms, 200ms, 2000ms}) {
     receive(kArena);
