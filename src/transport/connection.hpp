@@ -85,6 +85,10 @@ struct Connection : Link<Unacknowledged>, Link<CreditAccount>, Link<Released> {
   bool is_delivered() const {
     return peer_has_ended() || (!wire::is_after(must_arrive, acknowledged) && writes_acknowledged == writes_started);
   }
+  // As of its last sample.
+  bool awaits_peer() const {
+    return samples.wait != counters::Wait::nothing || state != State::open || !is_delivered();
+  }
   // A peer that has been given up may be alive and waiting, and reachable on another rail or later.
   bool owes_reset() const {
     return peer != nullptr && peer->lost && error && !peer->gone_at && !peers_writes && !is_reset;

@@ -30,6 +30,7 @@ class Keepalive {
     // Each connection is surveyed once in every period, and a few at a time.
     since_survey_ += elapsed;
     const std::size_t end = transport_.connections.positions() * since_survey_ / kSurveyPeriod;
+    if (sampler.is_quiet() && survey_number_ % kIdleSlowdown != 0) next_position_ = end;
     transport_.connections.for_each_until(next_position_, end, [&](Connection& connection) { survey(connection); });
     if (since_survey_ < kSurveyPeriod) return;
     since_survey_ = {};
@@ -100,8 +101,7 @@ class Keepalive {
     const std::uint32_t progress = progress_of(connection);
     const bool has_moved = std::exchange(connection.surveyed_progress, progress) != progress;
     if (connection.peer != nullptr) log_if_stalled(connection);
-    const bool waits = (connection.watches_peer && !has_moved) || connection.samples.wait != Wait::nothing ||
-                       connection.state != State::open || !connection.is_delivered();
+    const bool waits = connection.awaits_peer() || (connection.watches_peer && !has_moved);
     if (!waits || connection.state == State::closed) return;
     if (connection.peer != nullptr) probe(*connection.peer, may_read(connection));
     if (transport_.peers.self != nullptr) probe(*transport_.peers.self, true);

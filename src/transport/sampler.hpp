@@ -6,6 +6,9 @@
 
 namespace railyard::transport {
 
+// How much less often the connections of a quiet engine are looked at.
+inline constexpr unsigned kIdleSlowdown = 8;
+
 // It changes whenever the connection moves anything.
 inline std::uint32_t progress_of(const Connection& connection) {
   return connection.expected_sequence + connection.writes_landed + connection.writes_started;
@@ -19,12 +22,15 @@ class Sampler {
         rails_(transport.rails),
         least_silence_(std::min<Time>(kSecond, rails_.config.peer_timeout / 2)) {}
 
+  // Whether a whole round has found nothing to wait for, and nothing has happened since.
+  bool is_quiet() const { return quiet_rounds_ > 1; }
+
   // A round samples every connection once. It takes one tick, or up to a hundred if there are very many.
   // `is_idle` means no call and no completion since the last tick. No wait begins then, so if none is under way either,
   // most ticks are left out.
   void tick(Time elapsed, bool is_idle) {
     if (!is_idle) quiet_rounds_ = 0;
-    if (quiet_rounds_ > 1 && ++idle_ticks_ % kIdleSlowdown != 0) return;
+    if (is_quiet() && ++idle_ticks_ % kIdleSlowdown != 0) return;
     const std::size_t positions = transport_.connections.positions();
     const std::size_t end = next_position_ + std::max(kLeastInTick, positions / kMostTicks);
     transport_.connections.for_each_until(next_position_, end, [&](Connection& connection) {
@@ -74,7 +80,6 @@ class Sampler {
   static constexpr Time kSecond = std::chrono::seconds(1);
   static constexpr std::size_t kLeastInTick = 128;
   static constexpr std::size_t kMostTicks = 100;
-  static constexpr unsigned kIdleSlowdown = 8;
 
   std::uint32_t seconds_now() const { return rails_.fabric.now() / kSecond; }
 
@@ -82,7 +87,7 @@ class Sampler {
     ConnectionSamples& own = connection.samples;
     const bool has_moved = std::exchange(own.progress, progress_of(connection)) != progress_of(connection);
     own.wait = wait_of(connection, has_moved);
-    if (own.wait != Wait::nothing) quiet_rounds_ = 0;
+    if (connection.awaits_peer() || connection.watches_peer) quiet_rounds_ = 0;
     own.still_for = own.wait == Wait::nothing || has_moved || connection.error ? Time{} : own.still_for + weight_;
 
     PeerSamples& all = connection.peer->samples;

@@ -88,11 +88,12 @@ TEST_F(Counters, AWaitShowsUntilItEndsAndIsAStallPastTheTimeout) {
   EXPECT_EQ(peer_of(receiving).counts.stalls, 1);
 }
 
-TEST_F(Counters, AWaitInAnEngineThatIsLeftAloneCountsInFull) {
+TEST_F(Counters, AWaitInAnEngineThatIsLeftAloneCountsInFullAndEndsWithItsPeer) {
   const auto tick = [&](int times, bool is_idle) {
     for (; times > 0; --times) {
       network.now += kTickPeriod;
       receiver.engine.tick(is_idle);
+      settle();
     }
   };
   tick(1s / kTickPeriod, true);
@@ -101,6 +102,9 @@ TEST_F(Counters, AWaitInAnEngineThatIsLeftAloneCountsInFull) {
   tick(1, false);
   tick(500ms / kTickPeriod, true);
   EXPECT_NEAR(peer_of(receiving).counts.waits.nanoseconds, 5e8, 2e7);
+  sender.kill();
+  tick(2s / kTickPeriod, true);
+  EXPECT_TRUE(peer_of(receiving).state.is_lost);
 }
 
 TEST_F(Counters, EachWaitCountsInTheHistogramOfItsPeerOrRail) {
