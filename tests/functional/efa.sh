@@ -72,10 +72,12 @@ check "the benchmarks' ring sends what NCCL would" passes_with " 48 writes" \
   on_softefa --gpu --counters p5en bench/net_bench ring --ll --size 8192 --count 10
 check "peers on different fabrics say so" fails_with "uses efa-direct with unsolicited.*uses efa, in" \
   on_softefa p5en "$MPIRUN" -n 1 $transfer : -n 1 env OFI_NCCL_EFA_FABRIC=efa $transfer
+# shellcheck disable=SC2086
 check "a machine with no DMI runs, and is told the cost" passes_with "instance type cannot be read.*4 rails.*passed" \
-  on_softefa --no-dmi p5 "$MPIRUN" -n 2 $programs/nccl_connection --devices=2
+  on_softefa --no-dmi p5 "$MPIRUN" -n 2 $programs/nccl_connection $few_devices
+# shellcheck disable=SC2086
 check "a machine that hwloc cannot read runs, and is told the cost" passes_with "railyard: hwloc cannot read.*4 rails.*passed" \
-  on_softefa p5 "$MPIRUN" -n 2 env HWLOC_COMPONENTS=stop $programs/nccl_connection --devices=2
+  on_softefa p5 "$MPIRUN" -n 2 env HWLOC_COMPONENTS=stop $programs/nccl_connection $few_devices
 check "a container with few NICs runs, and is told the cost" passes_with "only 3 of the 32.*7 of 8 GPUs.*3 rails.*passed" \
   on_softefa p5 FI_EFA_IFACE=rdmap67s0,rdmap68s0,rdmap69s0 "$MPIRUN" -n 2 $programs/nccl_connection
 

@@ -68,7 +68,8 @@ old_script_runs() {
     "$MPIRUN" -n 2 "$programs/nccl_connection" $few_devices && ! echo "$output" | grep '^railyard:'
 }
 for machine in p4d p5; do check "a script for aws-ofi-nccl runs on $machine" old_script_runs $machine; done
+# shellcheck disable=SC2086
 check "and one with numbers beyond every range" passes_with "out of range.*passed" on_softefa p5 OFI_NCCL_CQ_SIZE=1 \
   OFI_NCCL_CQ_READ_COUNT=1024 OFI_NCCL_EAGER_MAX_SIZE=1048576 OFI_NCCL_MIN_STRIPE_SIZE=0 \
-  OFI_NCCL_RDMA_MAX_POSTED_EAGER_BUFFERS=100000 "$MPIRUN" -n 2 $programs/nccl_connection --devices=2
+  OFI_NCCL_RDMA_MAX_POSTED_EAGER_BUFFERS=100000 "$MPIRUN" -n 2 $programs/nccl_connection $few_devices
 finish
